@@ -1,0 +1,37 @@
+"""Calibration left its own state in the model's buffers.
+
+Calibration runs the model, so a stateful model ends it with the last sample's history. That
+becomes the initial state of the quantized program.
+
+Reset the buffers after calibrating. Under `guard(fix=True)` they get back the values that they
+had when `prepare_pt2e` was called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlint.analysis.state import in_place_writes, mutated_buffers
+from graphlint.mirror import Mirror
+from graphlint.rules import Context, Fault, rule
+
+
+@rule("calibration-state", ("export",))
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    if context.before is None:
+        return
+    for target, earlier in mutated_buffers(context.before).items():
+        later = mutated_buffers(graph).get(target)
+        if later is None or not later.read or not earlier.read or later.type != earlier.type:
+            continue
+        initial = earlier.read()
+        is_statistic = target.rpartition(".")[2] == "num_batches_tracked"
+        if initial is not None and later.read() not in (None, initial) and not is_statistic:
+            yield Fault(
+                f"{target} holds what calibration left in it",
+                in_place_writes(graph).get(target, [later]),
+                fix="restore its initial values" if context.event == "quantized" else None,
+                notes={"help": "reset the buffer after calibrating"},
+                plan=(target, initial),
+                kind=target,
+            )

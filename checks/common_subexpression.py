@@ -1,0 +1,105 @@
+"""The same value is computed twice.
+
+The default edge pipeline merges nothing, so both copies run on every call. The fix keeps the
+first.
+
+Some equal nodes must stay apart, and are not reported: random and mutating operators, nodes that
+fill different output slots, dequantize nodes before partitioning, TOSA rescales, constants, and
+the inner steps of a decomposed operator that a backend matches as a whole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlint.analysis.costs import cycles_by_node, total
+from graphlint.analysis.numbering import first_equal
+from graphlint.analysis.quantization import grid_of
+from graphlint.analysis.state import constants
+from graphlint.mirror import Mirror, Node
+from graphlint.rules import Context, Fault, rule
+
+#: Merging these gains nothing, or takes something from the partitioner or from Vela.
+_NEVER = ("input", "const", "dequantize", "rescale", "identity")
+_FREE = ("reshape", "getitem", "quantize")
+_FUSED_WITH_PRODUCER = (
+    "relu",
+    "relu6",
+    "hardtanh",
+    "clamp",
+    "batch_norm",
+    "_native_batch_norm_legit_no_training",
+)
+
+
+@rule("common-subexpression", ("export", "edge", "tosa"), cost=True, nested=True)
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    first, cycles = first_equal(graph), cycles_by_node(graph, context)
+    slot_of = {
+        first[name]: name
+        for name in sorted(graph.returned, key=graph.position.__getitem__, reverse=True)
+    }
+    merged: dict[Node, Node] = {}
+    for node in graph.nodes:
+        kept = first[node.name]
+        fills_another_slot = node.name in graph.returned and slot_of[kept] != node.name
+        if kept is not node and not fills_another_slot and _may_merge(graph, node, kept, first):
+            merged[node] = kept
+    # A copied branch is told once, at its first operator, and its other operators go with it.
+    branch_of: dict[Node, list[Node]] = {}
+    branches = []
+    for node in graph.nodes:
+        earlier = next(
+            (branch_of[source] for source in graph.operands(node) if source in branch_of), None
+        )
+        if first[node.name] is not node and node.name not in constants(graph):
+            branch_of[node] = earlier or []
+            branches += [] if earlier else [branch_of[node]]
+            branch_of[node].append(node)
+    for branch in branches:
+        removed = [node for node in branch if node in merged]
+        work = [node for node in removed if node.op not in _FREE]
+        if graph.dialect == "edge" and not work:
+            work = [node for node in branch if removed and node.op not in _FREE + _NEVER]
+        spent = total(cycles, branch) if context.oracle else None
+        if work and spent != 0 and (spent or not work[0].is_generated):
+            more = f", with {len(work) - 1} more after it" if len(work) > 1 else ""
+            message = f"{work[0].op} is computed a second time{more}"
+            original = first[work[0].name].source
+            elsewhere = original and original != work[0].source
+            notes = {"first": f"line {original.line}: {original.code}"} if original and elsewhere else {}
+            plan = [(node, merged[node]) for node in removed]
+            yield Fault(
+                message,
+                [*work, first[work[0].name]],
+                notes=notes,
+                fix="compute it once",
+                plan=plan,
+                cycles=spent,
+            )
+
+
+def _may_merge(graph: Mirror, node: Node, kept: Node, first: dict[str, Node]) -> bool:
+    if node.op in _NEVER or node.name in constants(graph):
+        return False
+    if graph.stage == "tosa":
+        return node.dtype not in ("int32", "int48")
+    if _is_inner_step(graph, node) or _is_inner_step(graph, kept):
+        return False
+    # A quantized operator takes its output scale from its readers, and they must agree.
+    grids = {grid_of(user) for value in (node, kept) for user in graph.users(value)}
+    return len(grids) <= 1 or node.op == "quantize" or not any(grids)
+
+
+def _is_inner_step(graph: Mirror, node: Node) -> bool:
+    call = node.marks.get("call")
+    if (
+        graph.dialect == "edge"
+        and call
+        and any(u.marks.get("call") == call for u in graph.users(node))
+    ):
+        return not all(user.op in ("quantize", "dequantize") for user in graph.users(node))
+    is_quantized = any(source.op == "dequantize" for source in graph.operands(node))
+    return is_quantized and any(
+        u.op.removesuffix("_") in _FUSED_WITH_PRODUCER for u in graph.users(node)
+    )

@@ -1,0 +1,40 @@
+"""Transposes and other copies take a large share of the NPU's cycles.
+
+The same reordering can cost fifty times more in one spelling than in another, and which spelling
+wins depends on the NPU. Counting transposes says little, so Vela prices them.
+
+The fix chooses layouts for whole regions of elementwise operators, reductions, slices, pads and
+concatenations; moves slices ahead of transposes; absorbs channel orders and QKV splits into
+constant weights; chooses matmul operand order; and respells the transposes that remain.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlint.analysis.costs import cycles_by_node, is_channel_move, total
+from graphlint.analysis.shortcuts import shortcuts
+from graphlint.mirror import Mirror
+from graphlint.rules import Context, Fault, rule
+
+_COPIES = {"permute": "transposing", "reshape": "copying", "slice": "slicing", "cat": "joining"}
+
+
+@rule("costly-transpose", ("tosa",), cost=True)
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    cycles = cycles_by_node(graph, context)
+    if not cycles:
+        return
+    redundant = shortcuts(graph) if context.settings.runs("redundant-transpose") else []
+    told = {node for shortcut in redundant for node in shortcut.before}
+    for node in graph.nodes:
+        if node.op not in _COPIES or node in told or not (spent := total(cycles, [node])):
+            continue
+        order = f" by {node.args['perms']}" if node.op == "permute" else ""
+        where = " at the delegate's boundary" if is_channel_move(graph, node) else ""
+        yield Fault(
+            f"{_COPIES[node.op]} {graph.operand(node).type}{order}{where} is slow",
+            [node],
+            fix="try other layouts and spellings, and keep what Vela prices lower",
+            cycles=spent,
+        )

@@ -1,0 +1,91 @@
+"""A delegate call, its TOSA graph and Vela's I/O table disagree.
+
+The Ethos-U runtime binds tensors by position and checks almost nothing, so a difference in count,
+order, shape or element size gives wrong data, mostly without an error.
+
+This is a fault of the toolchain. `graphlint reduce` shrinks it for a report.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from graphlint.mirror import ELEMENT_BYTES, Mirror, Node
+from graphlint.readers.vela_blob import BlobTensor
+from graphlint.rules import Context, Fault, rule
+from graphlint.sizes import static
+
+
+@rule("delegate-io-mismatch", ("edge", "tosa", "runtime"))
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    if graph.dialect == "tosa" and context.before:
+        yield from _against_tosa(context.before, graph)
+    for node in graph.nodes:
+        delegate = node.marks.get("delegate")
+        if delegate and delegate.blob:
+            results = {
+                user.args["arg1"]: user for user in graph.users(node) if user.op == "getitem"
+            }
+            # A call on the edge graph need not read every result.
+            count = (
+                len(results)
+                if graph.stage == "runtime"
+                else max(len(delegate.blob.outputs), max(results, default=-1) + 1)
+            )
+            sides = {
+                "input": (graph.operands(node), delegate.blob.inputs),
+                "output": ([results.get(index) for index in range(count)], delegate.blob.outputs),
+            }
+            for side, (passed, table) in sides.items():
+                for problem in _differences(side, passed, table, "Vela's blob"):
+                    yield Fault(problem, [node], "error", kind=side)
+
+
+def _against_tosa(before: Mirror, graph: Mirror) -> Iterator[Fault]:
+    if any(spec.is_mutation for spec in before.output_specs):
+        return
+    names = [node.name for node in before.user_inputs]
+    places = [names.index(node.name) for node in graph.user_inputs if node.name in names]
+    if places != sorted(places):
+        yield Fault(
+            "the TOSA graph takes its inputs in another order than the call",
+            graph.user_inputs,
+            "error",
+        )
+    # Inputs that went unread, and axes that went astray, have rules of their own.
+    read = [node for node in before.user_inputs if node.name in graph.by_name]
+    inputs = (
+        (read if len(read) == len(graph.user_inputs) else before.user_inputs),
+        graph.user_inputs,
+    )
+    outputs = [node for _, _, node in before.slots], [node for _, _, node in graph.slots]
+    for side, (passed, declared) in {"input": inputs, "output": outputs}.items():
+        table = [
+            BlobTensor(static(n.shape) or (), ELEMENT_BYTES.get(n.dtype or "", 0)) for n in declared
+        ]
+        if all(static(node.shape) is not None for node in declared):
+            for problem in _differences(side, passed, table, "the TOSA graph", ordered=False):
+                yield Fault(problem, declared[:1], "error", kind=side)
+
+
+def _differences(
+    side: str,
+    passed: Sequence[Node | None],
+    table: Sequence[BlobTensor],
+    other: str,
+    ordered: bool = True,
+) -> Iterator[str]:
+    if len(passed) != len(table):
+        yield f"the call has {len(passed)} {side}s, and {other} has {len(table)}"
+        return
+    for index, (node, entry) in enumerate(zip(passed, table)):
+        shape = static(node.shape) if node else None
+        if node is None or shape is None:
+            continue
+        stored = [shape[axis] for axis in node.dim_order or range(len(shape))]
+        mine, theirs = ([size for size in sizes if size != 1] for sizes in (stored, entry.shape))
+        transposed = ordered and mine != theirs and sorted(mine) == sorted(theirs)
+        width = ELEMENT_BYTES.get(node.dtype or "")
+        if transposed or math.prod(mine) != math.prod(theirs) or width != entry.element_bytes:
+            yield f"{side} {index} is {node.type} in the call, and {theirs} of {entry.element_bytes}-byte elements in {other}"

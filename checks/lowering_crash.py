@@ -1,0 +1,29 @@
+"""The toolchain raised an exception that no other rule explains.
+
+The finding names the pass and, where the traceback shows one, the node and its source line. The
+original exception is the `__cause__` of the `LintError`.
+
+`graphlint reduce` shrinks the model to a few lines that can be worked around or reported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlint.errors import first_line
+from graphlint.failures import Crash
+from graphlint.mirror import STAGES, Mirror
+from graphlint.rules import Context, Fault, rule
+
+
+@rule("lowering-crash", STAGES)
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    crash = context.failure
+    if not isinstance(crash, Crash):
+        return
+    notes = {"node": f"{crash.node.name} ({crash.node.target})"} if crash.node else {}
+    notes["help"] = "`graphlint reduce` shrinks the model to a few lines that still fail"
+    if "call_module" in str(crash.error) and graph.stage == "export":
+        notes["help"] = "take the module to quantize with `program.module(check_guards=False)`"
+    message = f"{crash.pass_name or 'the toolchain'} raised {first_line(crash.error)}"
+    yield Fault(message, [crash.node] if crash.node else [], "error", notes)

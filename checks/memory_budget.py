@@ -1,0 +1,31 @@
+"""The program needs more memory than its budget.
+
+`arena-budget` limits the memory that ExecuTorch plans for tensors, `scratch-budget` the working
+memory of the largest Ethos-U delegate, and `flash-budget` the size of the `.pte`. The rule is
+silent until one is set.
+
+Integer inputs and outputs shrink the arena. Vela's `--optimise Size` shrinks the scratch memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlint.mirror import Mirror
+from graphlint.rules import Context, Fault, rule
+
+
+@rule("memory-budget", ("runtime",))
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    settings, facts = context.settings, graph.facts
+    scratch = max(
+        (delegate.blob.scratch for delegate in facts["delegates"] if delegate.blob), default=0
+    )
+    needs = (
+        ("the planned arena", facts["arena"], settings.arena_budget),
+        ("the NPU's scratch memory", scratch, settings.scratch_budget),
+        ("the file in flash", facts["file_size"], settings.flash_budget),
+    )
+    for what, needed, budget in needs:
+        if budget is not None and needed > budget:
+            yield Fault(f"{what} takes {needed:,} bytes, and the budget is {budget:,}", [], "error")

@@ -1,0 +1,31 @@
+"""The program calls a CPU kernel that the runner was not built with.
+
+The method then fails to load on the device. The rule is silent until `kernels` lists the
+runner's operators, as in `EXECUTORCH_SELECT_OPS_LIST`.
+
+Add the kernel to the build. `graphlint inspect` lists all that a program needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlint.mirror import Mirror
+from graphlint.rules import Context, Fault, rule
+
+#: The runtime always has these.
+_BUILT_IN = ("executorch_prim::", "aten::sym_size", "aten::sym_numel", "aten::_local_scalar_dense")
+
+
+@rule("missing-kernel", ("runtime",))
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    linked = context.settings.kernels
+    for kernel in graph.facts["kernels"] if linked is not None else ():
+        if (
+            linked is None
+            or kernel.startswith(_BUILT_IN)
+            or {kernel, kernel.partition(".")[0]} & set(linked)
+        ):
+            continue
+        callers = [node for node in graph.nodes if node.marks.get("kernel") == kernel]
+        yield Fault(f"the runner has no kernel {kernel}", callers, "error", kind=kernel)

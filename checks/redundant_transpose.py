@@ -1,0 +1,44 @@
+"""A chain of permutes and views is longer than it has to be.
+
+Each permute copies its whole tensor. The rule composes the axis maps of any chain of permute,
+transpose, view, reshape, squeeze and unsqueeze, through Q/DQ pairs and elementwise operators,
+and with symbolic sizes.
+
+    x.permute(0, 2, 3, 1).relu().permute(0, 3, 1, 2)    # x.relu()
+
+The fix writes the shortest chain with the same effect. With a target, only chains that still
+cost cycles after Arm's passes and Vela's are reported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from graphlint.analysis.costs import cycles_by_node, total
+from graphlint.analysis.shortcuts import shortcuts
+from graphlint.mirror import Mirror, Node
+from graphlint.rules import Context, Fault, rule
+
+
+@rule("redundant-transpose", ("export", "edge", "tosa"), cost=True, nested=True)
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    cycles = cycles_by_node(graph, context)
+    for shortcut in shortcuts(graph):
+        spent = total(cycles, shortcut.before) if context.oracle else None
+        written = [node for node in reversed(shortcut.before) if not node.is_generated]
+        if spent == 0 or not (spent or len(written) > len(shortcut.after)):
+            continue
+        outcome = f"can be {_told(shortcut.after)}" if shortcut.after else "cancel out"
+        outcome = "does nothing" if len(shortcut.before) == 1 and not shortcut.after else outcome
+        yield Fault(
+            f"{_told(shortcut.before)} {outcome}",
+            sorted(written or shortcut.before, key=lambda node: node.op != "permute"),
+            fix="write the shortest form",
+            plan=shortcut.editor,
+            cycles=spent,
+        )
+
+
+def _told(moves: Sequence[Node]) -> str:
+    counts = {op: sum(node.op == op for node in moves) for op in ("permute", "reshape")}
+    return " and ".join(f"{n} {op}{'s' * (n > 1)}" for op, n in counts.items() if n)

@@ -1,0 +1,43 @@
+"""Quantization parameters change across an operator that only moves data.
+
+Arm's backend moves the integers as they are, so they are read with a scale that they were not
+made for. The same happens where a dequantize node disagrees with the quantize node before it.
+
+Give both sides one quantization spec. The fix requantizes after the move.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlint.analysis.moves import MOVES
+from graphlint.analysis.quantization import Grid, grid_of, output_grid
+from graphlint.mirror import Mirror
+from graphlint.rules import Context, Fault, rule
+
+_MOVING = (*MOVES, "slice", "select", "expand", "repeat", "flip")
+
+
+@rule("scale-changes-in-move", ("export", "edge"), nested=True)
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    severity = "error" if context.for_npu else "warning"
+    for node in graph.nodes:
+        if node.op == "dequantize" and node.inputs:
+            source = graph.operand(node)
+            while source.op in _MOVING and source.inputs:
+                source = graph.operand(source)
+            made, read = grid_of(source) if source.op == "quantize" else None, grid_of(node)
+            if made and read and _differ(made, read):
+                yield Fault(f"integers made with {made} are read with {read}", [node, source])
+        elif node.op in _MOVING and node.inputs and graph.operand(node).op == "dequantize":
+            before, after = grid_of(graph.operand(node)), output_grid(graph, node)
+            if before and after and _differ(before, after) and before.dtype == after.dtype:
+                message = f"{node.op} takes {before} and gives {after}, with nothing to requantize"
+                yield Fault(message, [node], severity, fix="requantize after the move", plan=node)
+
+
+def _differ(first: Grid, second: Grid) -> bool:
+    """By more than half a step anywhere on the grid."""
+    return max(abs(first.low - second.low), abs(first.high - second.high)) > first.scale / 2 and (
+        (first.scale, first.zero_point) != (second.scale, second.zero_point)
+    )

@@ -1,0 +1,41 @@
+"""The model was converted without a calibration run.
+
+An observer that has seen no data gives scale 1 and zero point 0, so every activation is rounded to
+a whole number. torch warns once, and the model mostly returns zeros.
+
+Run the prepared model on representative inputs between `prepare_pt2e` and `convert_pt2e`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from graphlint.analysis.quantization import grid_of
+from graphlint.mirror import Mirror, Node
+from graphlint.operators import DATA_MOVEMENT
+from graphlint.rules import Context, Fault, rule
+
+_KEEPS_WHOLE_NUMBERS = DATA_MOVEMENT | {"input"}
+
+
+@rule("uncalibrated-quantization", ("export", "edge"))
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    grids = {
+        node: grid for node in graph.nodes if node.op == "quantize" and (grid := grid_of(node))
+    }
+    default = [node for node, grid in grids.items() if (grid.scale, grid.zero_point) == (1, 0)]
+    # Data that is whole numbers already can have this scale, but what is computed from it will not.
+    computed = [node for node in default if graph.operand(node).op not in _KEEPS_WHOLE_NUMBERS]
+    if 2 * len(default) >= len(grids) and (computed or _feeds_fixed_scale(graph, default)):
+        yield Fault(
+            f"{len(default)} of {len(grids)} activations have the scale of an observer that saw no data",
+            [*(graph.operand(node) for node in computed[:1]), *default[:8]],
+            "error",
+            {"help": "run the prepared model on representative inputs before `convert_pt2e`"},
+        )
+
+
+def _feeds_fixed_scale(graph: Mirror, quantized: Sequence[Node]) -> bool:
+    """Sigmoid and tanh may have a fixed output scale, and whole numbers are no input for them."""
+    readers = (r for node in quantized for real in graph.users(node) for r in graph.users(real))
+    return any(reader.op in ("sigmoid", "tanh") for reader in readers)

@@ -1,0 +1,44 @@
+"""Vela crashes on the graph, hangs or refuses it.
+
+graphlint runs Vela in a process of its own, so yours survives. It then asks Vela about ever smaller
+parts of the graph, and names the operators that are enough to make it fail.
+
+On Ethos-U55, Vela dies on a slice of more than four axes that is reshaped and then read with a
+batch above 1, as in `q, k, v = qkv.unbind(0)`. The fix takes the slice from a view with four axes.
+Otherwise respell the operators named, or shrink the model with `graphlint reduce` and report it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlint.analysis.moves import route_of
+from graphlint.mirror import Mirror
+from graphlint.rules import Context, Fault, rule
+
+
+@rule("vela-crash", ("tosa",))
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    failure = context.failure or (
+        context.oracle and graph.dialect == "tosa" and context.oracle.failure(graph)
+    )
+    if not failure or not hasattr(failure, "output") or _has_a_rule_of_its_own(graph):
+        return
+    culprits = context.oracle.culprits(graph) if context.oracle else []
+    said = [line for line in failure.output.splitlines() if line.strip()][-3:]
+    notes = {"vela": "\n".join(said)} if said else {}
+    shown = [node for node in culprits if node.op not in ("rescale", "const")]
+    notes |= {"operators": "\n".join(node.describe() for node in shown[-6:])} if shown else {}
+    fix = None
+    if any(node.op == "slice" and len(node.shape or ()) > 4 for node in culprits):
+        notes["why"] = (
+            "Vela mishandles a slice of more than four axes that is reshaped and then read"
+        )
+        fix = "take such slices from a view with four axes"
+    yield Fault(f"Vela {' '.join(str(failure).split())[:200]}", culprits[::-1], "error", notes, fix)
+
+
+def _has_a_rule_of_its_own(graph: Mirror) -> bool:
+    routes = [route_of(graph, node) for _, _, node in graph.slots]
+    passes_through = any(route.root.op == "input" and not route.shuffles for route in routes)
+    return passes_through or len(graph.returned) < len(graph.outputs)

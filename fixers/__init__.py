@@ -1,0 +1,1 @@
+"""The fixers of graphlint's own rules, one per file."""

@@ -1,0 +1,112 @@
+"""Respell a reduction as the operations that the NPU does fastest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from graphlint import build
+from graphlint.analysis.moves import route_of
+from graphlint.editor import Editor
+from graphlint.errors import Declined
+from graphlint.mirror import Mirror, Node
+from graphlint.npu import ops
+from graphlint.npu.search import attempts, improve
+from graphlint.npu.spelling import halves
+from graphlint.relayout import reroot
+from graphlint.rules import Context, Fault, fixer
+
+_PAIRWISE = {"reduce_max": "MAXIMUM", "reduce_min": "MINIMUM"}
+#: The longest kernel side that every Ethos-U takes in one operation.
+_MAX_KERNEL = 64
+
+
+@fixer("costly-reduction", order=72)
+def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    names = [node.name for fault in faults for node in fault.plan]
+
+    def places(mirror: Mirror) -> Iterator[Iterable[Editor]]:
+        for node in (mirror[name] for name in names if name in mirror.by_name):
+            forms = (_by_halving, _across_rows) if node.op in _PAIRWISE else (_by_convolution,)
+            yield attempts(partial(_apply, mirror, node), forms)
+
+    improve(editor, context, places)
+
+
+def _apply(mirror: Mirror, node: Node, form: Callable[[Editor, Node], Node]) -> Editor:
+    editor = Editor(mirror)
+    result, readers = form(editor, node), mirror.users(node)
+    if len(readers) == 1 and readers[0].op == "rescale" and not readers[0].args["per_channel"]:
+        # Vela fuses a rescale only if no reshape parts it from its accumulator.
+        node, result = readers[0], editor.copy(readers[0], [result], result.shape)
+    reroot(editor, node, result, [])
+    return editor
+
+
+def _outer_and_inner(shape: Sequence[int], first: int, last: int) -> tuple[int, int]:
+    return math.prod(shape[:first]), math.prod(shape[last + 1 :])
+
+
+def _by_halving(editor: Editor, node: Node) -> Node:
+    """Compare one half with the other until one is left. Halves of an odd length overlap."""
+    value, axis = editor.mirror.operand(node), node.args["axis"]
+    if value.dtype not in ("int8", "int16"):
+        raise Declined("only narrow integers are halved")
+    shape = ops.dims(value)
+    if len(shape) > 3 and shape[0] > 1 and axis == len(shape) - 1:
+        value, axis = build.reshape(editor, value, (1, math.prod(shape[:-2]), *shape[-2:])), 3
+    while (length := ops.dims(value)[axis]) > 1:
+        half = (length + 1) // 2
+        parts = [ops.narrow(editor, value, axis, start, half) for start in (0, length - half)]
+        wide = [ops.convert(editor, part, "int32") for part in parts]
+        best = ops.operator(
+            editor, _PAIRWISE[node.op], wide, ops.dims(wide[0]), nan_mode=ops.PROPAGATE_NAN
+        )
+        value = ops.convert(editor, best, node.dtype or "")
+    return value
+
+
+def _across_rows(editor: Editor, node: Node) -> Node:
+    """Put the reduced axis first, where the NPU's pooling handles sixteen channels at once."""
+    value, axis = editor.mirror.operand(node), node.args["axis"]
+    shape = ops.dims(value)
+    outer, inner = _outer_and_inner(shape, axis, axis)
+    moved = build.permute(editor, value, (axis, *(a for a in range(len(shape)) if a != axis)))
+    rest = halves(outer * inner)
+    moved = build.reshape(editor, moved, (1, shape[axis], *rest))
+    return editor.copy(node, [moved], (1, 1, *rest), axis=1)
+
+
+def _by_convolution(editor: Editor, node: Node) -> Node:
+    """A sum of widened int8 values is a depthwise convolution with a kernel of ones."""
+    mirror = editor.mirror
+    axes, widened = [node.args["axis"]], mirror.operand(node)
+    while widened.op == "reduce_sum":
+        axes.append(widened.args["axis"])
+        widened = mirror.operand(widened)
+    if ops.widening_shift(mirror, widened) != 0 or max(axes) - min(axes) + 1 != len(set(axes)):
+        raise Declined("the sum is not over neighbouring axes of int8 values")
+    value = mirror.operand(widened)
+    shape = ops.dims(value)
+    outer, inner = _outer_and_inner(shape, min(axes), max(axes))
+    kernel = halves(math.prod(shape) // (outer * inner))
+    if max(kernel) > _MAX_KERNEL:
+        raise Declined("the sum is too long for one kernel")
+    if inner == 1 and route_of(mirror, value).shuffles:
+        # The summed axes were moved last, and moving them back undoes that.
+        order = (*range(min(axes), len(shape)), *range(min(axes)))
+        value, outer, inner = build.permute(editor, value, order), 1, outer
+    image = build.reshape(editor, value, (1, outer * kernel[0], kernel[1], inner))
+    if outer > 1:
+        kernel = 1, math.prod(kernel)
+        image = build.reshape(editor, value, (1, outer, kernel[1], inner))
+    return ops.convolve(
+        editor,
+        image,
+        np.ones((*kernel, inner, 1), np.int8),
+        depthwise=True,
+        input_zp=widened.args["input_zp"],
+    )

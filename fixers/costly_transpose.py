@@ -1,0 +1,175 @@
+"""Choose layouts for whole regions, absorb moves into weights, then respell what is left."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from graphlint import build
+from graphlint.analysis.layouts import AXIS_OPERATORS, Layout, Region, regions
+from graphlint.analysis.moves import Route, route_ends, route_of, routes
+from graphlint.analysis.shuffle import Shuffle, Step, compose, permuted
+from graphlint.editor import Editor
+from graphlint.mirror import Mirror, Node
+from graphlint.npu import channels, ops
+from graphlint.npu.oracle import Oracle
+from graphlint.npu.search import MAX_ROUNDS, attempts, improve, respell
+from graphlint.npu.spelling import best_plans, carry_out
+from graphlint.npu.windows import is_wide
+from graphlint.operators import TOSA_REDUCTIONS
+from graphlint.relayout import relayout, reroot, shorten
+from graphlint.rules import Context, Fault, fixer
+
+Places = Iterator[Iterable[Editor]]
+LAYOUTS_PRICED = 2
+_SWAP = (0, 2, 1)
+
+
+@fixer("costly-transpose", order=90)
+def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    assert context.oracle
+    improve(
+        editor,
+        context,
+        _early_slices,
+        _layouts,
+        _absorbed_moves,
+        _operand_orders,
+        rounds=MAX_ROUNDS,
+    )
+    improve(editor, context, partial(_spellings, context.oracle), final=True)
+
+
+def _early_slices(mirror: Mirror) -> Places:
+    """All slices of one value move together: the old moves only go when the last one does."""
+    by_root: dict[str, list[Node]] = {}
+    for node in mirror.nodes:
+        if node.op == "slice":
+            by_root.setdefault(route_of(mirror, mirror.operand(node)).root.name, []).append(node)
+
+    def hoist(slices: list[Node], into_weights: bool) -> Editor | None:
+        if not into_weights and not any(node.inputs[0] in routes(mirror) for node in slices):
+            return None
+        editor = Editor(mirror)
+        for node in slices:
+            channels.slice_first(editor, node, into_weights)
+        return editor
+
+    for slices in by_root.values():
+        yield attempts(partial(hoist, slices), (True, False))
+
+
+def _layouts(mirror: Mirror) -> Places:
+    seen: set[frozenset[str]] = set()
+    for also in (TOSA_REDUCTIONS, AXIS_OPERATORS):
+        for region in regions(mirror, also):
+            if region.names not in seen:
+                seen.add(region.names)
+                tried = attempts(partial(relayout, region), _wishes(region))
+                ranked = sorted(((_saving(e), i, e) for i, e in enumerate(tried)), reverse=True)
+                yield [editor for saving, _, editor in ranked[:LAYOUTS_PRICED] if saving > 0]
+
+
+def _wishes(region: Region) -> list[Layout]:
+    """The NPU reads a matmul's second operand transposed, so that layout is worth a try too."""
+    layouts = region.layouts()
+    for node in (*region.members, *region.ends):
+        route = Route(node) if node.name in region.names else route_of(region.mirror, node)
+        if _is_second_factor(region.mirror, node) and len(both := _swapped(route, node)) < 2:
+            batch, rows, columns = ops.dims(node)
+            wish = route.root.shape or (), (*both, Shuffle())[0], (batch, columns, rows)
+            layouts += filter(None, [region.layout_for(*wish)])
+    return list(dict.fromkeys(layouts))
+
+
+def _is_second_factor(mirror: Mirror, node: Node) -> bool:
+    return any(user.op == "matmul" and user.inputs[1] == node.name for user in mirror.users(node))
+
+
+def _swapped(route: Route, end: Node) -> tuple[Shuffle, ...]:
+    return compose([*route.shuffles, Shuffle.of(ops.dims(end), _SWAP)])
+
+
+def _saving(editor: Editor) -> float:
+    """A rough guess, only to choose which layouts Vela is asked about."""
+    gone, born = editor.outcome()
+    mirror = editor.mirror
+    factors = [mirror[name] for name in editor.replaced if _is_second_factor(mirror, mirror[name])]
+    swaps = [editor[editor.resolve(node.name)] for node in factors]
+    cancelled = sum(_effort(editor, node) for node in swaps if node.args.get("perms") == _SWAP)
+    return (
+        sum(map(partial(_effort, editor), gone))
+        - sum(map(partial(_effort, editor), born))
+        + 2 * cancelled
+    )
+
+
+def _effort(editor: Editor, node: Node) -> float:
+    if not node.inputs or editor[node.inputs[0]].op == "const":
+        return 0
+    if node.op == "reshape":
+        return node.bytes / 8
+    if node.op == "permute":
+        return node.bytes * 2
+    *outer, depth = ops.dims(node) or (1,)
+    return 0 if is_wide(node) else math.prod(outer) * math.ceil(depth / 16) * 4
+
+
+def _absorbed_moves(mirror: Mirror) -> Places:
+    for end in _moved(mirror):
+        yield attempts(partial(channels.into_producer, mirror), [end])
+        readers = [
+            node for node in mirror.users(end) if node.op == "conv2d" and len(node.inputs) == 1
+        ]
+        yield attempts(partial(channels.into_reader, mirror), readers)
+
+
+def _operand_orders(mirror: Mirror) -> Places:
+    """A @ B is the transpose of B' @ A', which pays when the operands arrive transposed."""
+
+    def swap(rescale: Node) -> Editor:
+        editor, product = Editor(mirror), mirror.operand(rescale)
+        operands = [
+            build.permute(editor, factor, _SWAP) for factor in mirror.operands(product)[::-1]
+        ]
+        shape = permuted(ops.dims(product), _SWAP)
+        zero_points = {"a_zp": product.args["b_zp"], "b_zp": product.args["a_zp"]}
+        result = editor.copy(rescale, [editor.copy(product, operands, shape, **zero_points)], shape)
+        reroot(editor, rescale, result, [Shuffle.of(shape, _SWAP)])
+        return editor
+
+    for node in mirror.nodes:
+        if node.op == "rescale" and not node.args["per_channel"] and len(node.inputs) == 1:
+            product = mirror.operand(node)
+            if product.op == "matmul" and len(product.inputs) == 2:
+                yield attempts(swap, [node])
+
+
+def _moved(mirror: Mirror) -> list[Node]:
+    return [end for ends in route_ends(mirror).values() for end in ends]
+
+
+def _spellings(oracle: Oracle, mirror: Mirror) -> Places:
+    def spell(end: Node, choice: int) -> Editor | None:
+        editor = Editor(mirror)
+        return editor if respell(editor, end, oracle, choice) else None
+
+    def end_with_swap(end: Node) -> Editor | None:
+        """Vela cancels a final swap against the one that it adds for a matmul."""
+        editor, route = Editor(mirror), routes(mirror)[end.name]
+        plans = [best_plans(oracle, shuffle, end.dtype or "") for shuffle in _swapped(route, end)]
+        if not all(plans):
+            return None
+        batch, rows, columns = ops.dims(end)
+        passes = [one for options in plans for one in options[0]]
+        swapped = carry_out(editor, route.root, passes, (batch, columns, rows), end)
+        editor.replace(end, build.take_steps(editor, swapped, [Step(ops.dims(end), _SWAP)], end))
+        return editor
+
+    for end in _moved(mirror):
+        yield [
+            *attempts(partial(shorten, mirror), [[end]]),
+            *attempts(partial(spell, end), (0, 1)),
+            *attempts(end_with_swap, [end] if _is_second_factor(mirror, end) else []),
+        ]

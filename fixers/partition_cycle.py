@@ -1,0 +1,51 @@
+"""Unshare dequantize nodes where that is possible, and otherwise split the partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphlint.analysis.partitions import Cycle, split, tag_of
+from graphlint.editor import Editor
+from graphlint.rules import Context, Fault, fixer
+
+
+@fixer("partition-cycle", order=10)
+def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    if editor.mirror.facts.get("frozen") or not _unshare(editor):
+        taken = {node.marks.get("tag") for node in editor.mirror.nodes}
+        for fault in faults:
+            _split(editor, fault.plan, taken)
+
+
+def _unshare(editor: Editor) -> bool:
+    """A dequantize node with one reader can always go wherever that reader goes."""
+    graph = editor.mirror
+    for node in graph.nodes:
+        readers = graph.users(node)
+        if node.op == "dequantize" and tag_of(node) is None:
+            for reader in readers if node.name in graph.returned else readers[1:]:
+                editor.reroute(reader, node, editor.copy(node))
+    return bool(editor)
+
+
+def _split(editor: Editor, cycle: Cycle, taken: set[str | None]) -> None:
+    graph = editor.mirror
+    tags: dict[tuple[str | None, int], str] = {}
+    for name, piece in split(graph, cycle).items():
+        node = graph[name]
+        if not piece:
+            continue
+        if (key := (tag_of(node), piece)) not in tags:
+            tags[key] = f"{tag_of(node)}_{piece}"
+            while tags[key] in taken:
+                tags[key] += "_"
+            taken.add(tags[key])
+        editor.mark(node, tag=tags[key])
+    # Weights follow their first reader; ExecuTorch copies them for any other.
+    for node in dict.fromkeys(
+        source for member in cycle.members for source in graph.operands(member)
+    ):
+        if node.op == "input" and node.marks.get("tag"):
+            readers = [user for user in graph.users(node) if tag_of(user) == node.marks["tag"]]
+            if readers:
+                editor.mark(node, tag=editor[readers[0].name].marks["tag"])

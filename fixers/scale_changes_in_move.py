@@ -1,0 +1,21 @@
+"""Move the data on its old grid, and requantize in a step of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphlint import build
+from graphlint.analysis.quantization import grid_of
+from graphlint.editor import Editor
+from graphlint.rules import Context, Fault, fixer
+
+
+@fixer("scale-changes-in-move", order=30)
+def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    graph = editor.mirror
+    for move in (fault.plan for fault in faults):
+        grid = grid_of(graph.operand(move))
+        assert grid
+        settled = build.rounded(editor, move, grid)
+        for reader in graph.users(move):
+            editor.reroute(reader, move, settled)

@@ -1,0 +1,15 @@
+"""Switch the operators to evaluation mode."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphlint.editor import Editor
+from graphlint.rules import Context, Fault, fixer
+
+
+@fixer("training-mode", order=32)
+def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    for node in (fault.nodes[0] for fault in faults):
+        off = {flag: False for flag in ("train", "training") if flag in node.args}
+        editor.replace(node, editor.copy(node, **off))

@@ -1,0 +1,19 @@
+"""Replace operators that read a tensor for its shape by ones that are told the shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphlint import build
+from graphlint.editor import Editor
+from graphlint.rules import Context, Fault, fixer
+
+_FILLS = {"ones_like": 1, "zeros_like": 0, "new_ones": 1, "new_zeros": 0}
+
+
+@fixer("unused-delegate-input", order=8)
+def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    for node in dict.fromkeys(node for fault in faults for node in fault.nodes):
+        value = _FILLS.get(node.op, node.args.get("fill_value"))
+        args = {"size": node.shape, "fill_value": value, "dtype": node.dtype}
+        editor.replace(node, build.call(editor, "aten.full.default", args, node.shape, node))

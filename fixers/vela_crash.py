@@ -1,0 +1,40 @@
+"""Take slices of more than four axes from a view with four, which Vela handles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphlint import build
+from graphlint.analysis.shuffle import Step
+from graphlint.editor import Editor
+from graphlint.npu import ops
+from graphlint.rules import Context, Fault, fixer
+
+
+@fixer("vela-crash", order=14)
+def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    graph = editor.mirror
+    for node in graph.nodes:
+        if node.op == "slice" and len(ops.dims(node)) > 4 and len(node.inputs) == 1:
+            whole, start, size = _fewer_axes(
+                ops.dims(graph.operand(node)), node.args["start"], ops.dims(node)
+            )
+            if len(whole) <= 4:
+                view = build.reshape(editor, graph.operand(node), whole)
+                part = editor.copy(node, [view], size, start=start, size=size)
+                editor.replace(node, build.take_steps(editor, part, [Step(ops.dims(node))], node))
+
+
+def _fewer_axes(*sides: Sequence[int]) -> tuple[tuple[int, ...], ...]:
+    """An axis that the slice keeps whole can join the one before it."""
+    axes = list(zip(*sides))
+    position = 1
+    while len(axes) > 4 and position < len(axes):
+        whole, _, size = axes[position]
+        if whole == size:
+            axes[position - 1 : position + 1] = [
+                tuple(amount * whole for amount in axes[position - 1])
+            ]
+        else:
+            position += 1
+    return tuple(zip(*axes))

@@ -1,0 +1,29 @@
+"""A verifier, linter and autofixer for PyTorch programs on their way to Arm's Ethos-U NPUs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .api import FixResult, add_arguments, check, fix, fix_option, guard
+from .errors import GraphlintError, LintError
+from .findings import Finding, Report
+
+if TYPE_CHECKING:
+    from .toolchain.unpatched import LintPartitioner, LintPass
+
+__all__ = [
+    "Finding", "FixResult", "GraphlintError", "LintError", "LintPartitioner", "LintPass", "Report",
+    "add_arguments", "check", "fix", "fix_option", "guard",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """These two derive from ExecuTorch's classes, so they load on first use."""
+    if name not in ("LintPartitioner", "LintPass"):
+        raise AttributeError(f"module 'graphlint' has no attribute '{name}'")
+    from .extra import require_toolchain
+
+    require_toolchain(f"graphlint.{name}")
+    from .toolchain import unpatched
+
+    return getattr(unpatched, name)

@@ -1,0 +1,29 @@
+"""Vela's cycles by operator, for the rules about cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from ..mirror import Mirror, Node
+from ..rules import Context
+
+
+def cycles_by_node(mirror: Mirror, context: Context) -> Mapping[str, int]:
+    """Empty unless the graph is on its way to Vela, and Vela can compile it."""
+    price = (
+        context.oracle.try_price(mirror) if context.oracle and mirror.dialect == "tosa" else None
+    )
+    return price.by_node if price else {}
+
+
+def total(cycles: Mapping[str, int], nodes: Iterable[Node]) -> int:
+    return sum(cycles.get(node.name, 0) for node in nodes)
+
+
+def is_channel_move(mirror: Mirror, node: Node) -> bool:
+    """Whether a permute turns an NCHW input into NHWC, or NHWC into an NCHW output."""
+    if node.op != "permute":
+        return False
+    if node.args.get("perms") == (0, 2, 3, 1):
+        return mirror.operand(node).op == "input"
+    return node.args.get("perms") == (0, 3, 1, 2) and node.name in mirror.returned

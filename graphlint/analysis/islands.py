@@ -1,0 +1,68 @@
+"""Float operators in the midst of a quantized graph."""
+
+from __future__ import annotations
+
+from ..mirror import Mirror, Node
+from . import once
+from .state import constants
+
+#: Operators that a backend folds into the one before them, so that the two share one Q/DQ.
+_FUSED = ("relu", "relu6", "hardtanh", "clamp", "batch_norm", "getitem")
+_BOOKKEEPING = ("input", "quantize", "dequantize", "getitem", "copy_", "delegate", "sym_size")
+
+
+def is_float_value(mirror: Mirror, node: Node) -> bool:
+    return node.is_float and node.name not in constants(mirror)
+
+
+def fuses(node: Node) -> bool:
+    return node.op.removesuffix("_") in _FUSED
+
+
+def reads_quantized(mirror: Mirror, operand: Node, reader: Node) -> bool:
+    if operand.op == "dequantize":
+        return True
+    if not fuses(reader) or len(mirror.users(operand)) != 1:
+        return False
+    sources = [node for node in mirror.operands(operand) if is_float_value(mirror, node)]
+    return bool(sources) and all(
+        n.op == "dequantize" or (fuses(operand) and n.inputs) for n in sources
+    )
+
+
+def is_requantized(mirror: Mirror, node: Node) -> bool:
+    """Whether all of an operator's float results go straight to quantize nodes."""
+    waiting = [node]
+    while waiting:
+        value = waiting.pop()
+        if value.shape is not None and not value.is_float:
+            continue
+        if value.name in mirror.returned:
+            return False
+        for user in mirror.users(value):
+            if fuses(user):
+                waiting.append(user)
+            elif user.op != "quantize" and "assert" not in user.op:
+                return False
+    return True
+
+
+@once
+def float_operators(mirror: Mirror) -> list[Node]:
+    """Operators that compute in float on values that were quantized before."""
+    after_quantization: set[str] = set()
+    found = []
+    for node in mirror.nodes:
+        if node.name in constants(mirror):
+            continue
+        if node.op != "dequantize" and after_quantization.isdisjoint(node.inputs):
+            continue
+        after_quantization.add(node.name)
+        operands = [operand for operand in mirror.operands(node) if is_float_value(mirror, operand)]
+        if node.op in _BOOKKEEPING or "assert" in node.op or not operands:
+            continue
+        if not all(reads_quantized(mirror, o, node) for o in operands) or not is_requantized(
+            mirror, node
+        ):
+            found.append(node)
+    return found

@@ -1,0 +1,122 @@
+"""The Python interface."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from . import extra, tasks
+from .config import find_file, settings_for
+from .errors import GraphlintError
+from .findings import Report
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from argparse import ArgumentParser
+
+    from .toolchain.session import Session
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+_FIX_HELP = "let graphlint repair the graphs as they are lowered"
+
+
+@dataclass(frozen=True)
+class FixResult:
+    """`program` is of the kind that was given; for a path it is an `ExportedProgram`."""
+
+    program: Any
+    report: Report
+
+
+def check(program: Any, **options: Any) -> Report:
+    """Check a path, an ExportedProgram, a GraphModule, a PartitionResult or a program manager.
+
+    Options are the configuration's keys, with underscores. With `target`, an exported program is
+    lowered, so that every later stage is checked too.
+    """
+    if isinstance(program, str | os.PathLike):
+        return tasks.check_file(Path(program), settings_for(Path(program), options))
+    settings, report = caller_settings(options), Report()
+    extra.require_toolchain("checking a live program", extra.TORCH)
+    from .toolchain import programs
+
+    if settings.target and programs.is_exported(program):
+        return tasks.check_lowering({"forward": program}, settings, report)
+    tasks.examine_all(programs.mirrors_of(program), settings, report)
+    return tasks.note_unchecked(report, "`target` or `guard` checks them")
+
+
+def fix(program: Any, **options: Any) -> FixResult:
+    """Fix a copy of anything that `check` takes. The argument is left as it was."""
+    options = {**options, "fix": True}
+    report = Report()
+    if isinstance(program, str | os.PathLike):
+        report.path = str(program)
+        settings = settings_for(Path(program), options)
+        program, *others = tasks.load(Path(program), tasks.silent).values()
+        if others:
+            raise GraphlintError(
+                f"{report.path}: holds several programs; `graphlint check --fix` fixes them all"
+            )
+    else:
+        settings = caller_settings(options)
+    extra.require_toolchain("graphlint.fix", extra.TORCH)
+    from .toolchain import programs
+
+    fixed = programs.fix(
+        program, lambda mirrors, realize: tasks.examine_all(mirrors, settings, report, realize)
+    )
+    return FixResult(fixed, tasks.note_unchecked(report, "`guard` checks them"))
+
+
+def guard(fix: bool = False, **options: Any) -> AbstractContextManager[Report]:
+    """Check, and with `fix` repair, whatever is quantized or lowered inside the `with` block.
+
+    An error that is not fixed raises `LintError`. `verify=True` also runs each lowered program
+    beside its source, and `verify_each=True` checks the graph after every backend pass.
+    """
+    return guarded(open_session(fix=fix, **options))
+
+
+@contextmanager
+def guarded(session: Session) -> Iterator[Report]:
+    from .toolchain.guarding import guarding
+
+    try:
+        with guarding(session):
+            yield session.report
+    finally:
+        tasks.note_unchecked(session.report, "the guarded code did not reach them")
+
+
+def open_session(**options: Any) -> Session:
+    extra.require_toolchain("graphlint.guard")
+    from .toolchain.session import Session
+
+    return Session(caller_settings(options), Report())
+
+
+def caller_settings(options: dict[str, Any]) -> Settings:
+    """A live program has no file, so the search starts at the calling script, then the current folder."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "graphlint":
+        frame = frame.f_back
+    script = Path(frame.f_globals.get("__file__") or ".")
+    return settings_for(script, options, find_file(script) or find_file(Path()))
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Give an argparse script a `--fix` flag, for `guard(fix=arguments.fix)`."""
+    parser.add_argument("--fix", action="store_true", help=_FIX_HELP)
+
+
+def fix_option(command: Command) -> Command:
+    """Give a click command a `--fix` flag, which it gets as `fix`."""
+    import click
+
+    return click.option("--fix", is_flag=True, help=_FIX_HELP)(command)

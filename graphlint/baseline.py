@@ -1,0 +1,153 @@
+"""The baseline file: findings and figures that a team has accepted, so that only new ones fail."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from . import atomic
+from .config import read_text
+from .errors import GraphlintError
+from .findings import Finding, Report
+from .mirror import STAGES
+from .settings import Settings
+
+VERSION = 1
+REGRESSION = "baseline-regression"
+_FIELDS = ("rule", "module", "operator", "severity", "stage")
+
+#: Rule, module path, operator and severity. Node names and line numbers change with every export.
+Key = tuple[str, str, str, str]
+
+
+@dataclass
+class _Model:
+    counts: Counter[Key] = field(default_factory=Counter)
+    stages: dict[Key, str] = field(default_factory=dict)
+    figures: dict[str, int] = field(default_factory=dict)
+
+
+def _keys(finding: Finding) -> Counter[Key]:
+    sites = finding._sites or [("", finding.operator)]
+    return Counter((finding.rule, module, operator, finding.severity) for module, operator in sites)
+
+
+class Baseline:
+    def __init__(self, path: Path, may_be_missing: bool = False) -> None:
+        self.path = path
+        self.models: dict[str, _Model] = {}
+        if may_be_missing and not path.exists():
+            return
+        try:
+            self._load(json.loads(read_text(path)))
+        except GraphlintError as error:
+            hint = "" if path.exists() else "; create it with --update-baseline"
+            raise GraphlintError(f"{path}: {error}{hint}") from error
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise GraphlintError(f"{path}: not a graphlint baseline ({error})") from error
+
+    def _load(self, document: Any) -> None:
+        if document["version"] != VERSION:
+            raise GraphlintError(
+                f"version {document['version']!r} is not one that this graphlint reads ({VERSION})"
+            )
+        for name, stored in document["models"].items():
+            model = self.models[name] = _Model(
+                figures={k: int(stored[k]) for k in ("cycles", "sram") if k in stored}
+            )
+            for entry in stored["findings"]:
+                rule, module, operator, severity, stage = (str(entry[key]) for key in _FIELDS)
+                model.counts[rule, module, operator, severity] += int(entry["count"])
+                model.stages[rule, module, operator, severity] = stage
+
+    def _name(self, path: str | None) -> str:
+        return Path(os.path.relpath(path or ".", self.path.parent)).as_posix()
+
+    def accepts(self, finding: Finding) -> bool:
+        return _keys(finding) <= self.models.get(self._name(finding.path), _Model()).counts
+
+    def apply(self, report: Report, settings: Settings) -> None:
+        """Drop the known findings from a report, and add what the baseline has to say."""
+        model = self.models.get(self._name(report.path), _Model())
+        if stale := self._stale(model, report, settings):
+            listed = ", ".join(
+                f"{rule} ({module or 'top level'}, {operator})"
+                for rule, module, operator, _ in stale
+            )
+            report.remarks.append(
+                f"stale in the baseline (--prune-baseline removes them): {listed}"
+            )
+        allowance, new = Counter(model.counts), []
+        for finding in report.findings:
+            if finding.fixed or not _keys(finding) <= allowance:
+                new.append(finding)
+            else:
+                allowance -= _keys(finding)
+        if hidden := len(report.findings) - len(new):
+            report.remarks.append(f"{hidden} known from the baseline")
+        report.findings[:] = new + _regressions(model, report, settings)
+
+    def _stale(self, model: _Model, report: Report, settings: Settings) -> Counter[Key]:
+        """An entry is stale only if this run would have seen it."""
+        stale = model.counts - sum(map(_keys, _unfixed(report)), Counter())
+        return Counter(
+            {k: n for k, n in stale.items() if _was_looked_for(k, model, report, settings)}
+        )
+
+    def update(self, report: Report, settings: Settings) -> None:
+        self.prune(report, settings)
+        model = self.models.setdefault(self._name(report.path), _Model())
+        model.counts |= sum(map(_keys, _unfixed(report)), Counter())
+        model.stages |= {
+            key: finding.stage for finding in _unfixed(report) for key in _keys(finding)
+        }
+        if report.after:
+            model.figures = {"cycles": report.after.cycles, "sram": report.after.sram}
+
+    def prune(self, report: Report, settings: Settings) -> None:
+        if model := self.models.get(self._name(report.path)):
+            model.counts -= self._stale(model, report, settings)
+
+    def save(self) -> None:
+        models = {}
+        for name, model in sorted(self.models.items()):
+            entries = [
+                {**dict(zip(_FIELDS, (*key, model.stages[key]))), "count": count}
+                for key, count in sorted(model.counts.items())
+            ]
+            if entries or model.figures:
+                models[name] = {**model.figures, "findings": entries}
+        atomic.write(
+            self.path,
+            (json.dumps({"version": VERSION, "models": models}, indent=2) + "\n").encode(),
+        )
+
+
+def _unfixed(report: Report) -> list[Finding]:
+    return [finding for finding in report.findings if not finding.fixed]
+
+
+def _was_looked_for(key: Key, model: _Model, report: Report, settings: Settings) -> bool:
+    stage = model.stages[key]
+    return settings.runs(key[0]) and (stage in report.stages or stage not in STAGES)
+
+
+def _regressions(model: _Model, report: Report, settings: Settings) -> list[Finding]:
+    if report.after is None or not settings.runs(REGRESSION):
+        return []
+    found = []
+    measures = (
+        ("cycles", report.after.cycles, settings.cycles_margin),
+        ("sram", report.after.sram, settings.sram_margin),
+    )
+    for name, now, margin in measures:
+        if (known := model.figures.get(name)) and now > known * (1 + margin):
+            what = "cycles" if name == "cycles" else "bytes of SRAM"
+            message = f"Vela estimates {now:,} {what}, {now / known - 1:.1%} above the baseline's {known:,}"
+            severity = settings.severity.get(REGRESSION, "error")
+            found.append(Finding(REGRESSION, severity, "tosa", message, report.path, operator=name))
+    return found

@@ -1,0 +1,50 @@
+"""The `graphlint` command."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from ..errors import GraphlintError
+from .check import check
+from .console import complain
+from .lowering import lower, run, verify
+from .reduce import reduce
+from .show import diff, explain, inspect, rules
+
+
+class _Commands(click.Group):
+    """Exit status 2 means that graphlint could not do its job, whatever the cause."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GraphlintError as error:
+            complain(error)
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            complain("interrupted")
+            ctx.exit(130)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception:
+            import traceback
+
+            traceback.print_exc()
+            complain("graphlint itself failed; please report the traceback above")
+            ctx.exit(2)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    "graphlint",
+    cls=_Commands,
+    commands=[check, lower, run, verify, reduce, inspect, diff, explain, rules],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="graphlint-executorch", prog_name="graphlint")
+def main() -> None:
+    """Verify, lint and fix PyTorch programs on their way to Arm's Ethos-U NPUs."""

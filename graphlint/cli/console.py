@@ -1,0 +1,65 @@
+"""Reports go to standard output. Progress, errors and the toolchain's chatter go to standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import click
+
+from .. import reports
+from ..findings import Report
+from ..reports import text
+from ..reports.plain import printable
+
+#: Work shows its progress once it has taken this long.
+_PATIENCE_SECONDS = 0.5
+
+
+def complain(problem: object) -> None:
+    click.echo(f"{click.style('error', fg='red', bold=True)}: {printable(problem)}", err=True)
+
+
+def show(found: Sequence[Report], output_format: str, fail_on: str = "error") -> None:
+    if output_format == "text":
+        click.echo(text.render(found, colour="NO_COLOR" not in os.environ), nl=False)
+    else:
+        click.echo(reports.render(found, output_format, fail_on).encode(errors="replace"), nl=False)
+
+
+@contextlib.contextmanager
+def working(verbose: bool) -> Iterator[Callable[[str], None]]:
+    """Gives a progress callback, and keeps what the toolchain prints, in C++ too, out of the report."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    saved = os.dup(1), os.dup(2)
+    started, last = time.monotonic(), [""]
+    one_line = os.isatty(saved[1]) and not verbose
+
+    def progress(message: str) -> None:
+        elapsed = time.monotonic() - started
+        if message != last[0] and (elapsed > _PATIENCE_SECONDS or message.startswith("loading")):
+            last[0] = message
+            line = f"[{elapsed:4.0f} s] {printable(message)}"
+            os.write(
+                saved[1],
+                (f"\r\x1b[K{line[:78]}" if one_line else f"{line}\n").encode(errors="replace"),
+            )
+
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(saved[1] if verbose else nowhere.fileno(), 1)
+        os.dup2(saved[1] if verbose else nowhere.fileno(), 2)
+        try:
+            with contextlib.redirect_stdout(sys.stderr if verbose else nowhere):
+                yield progress
+        finally:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            if one_line and last[0]:
+                os.write(saved[1], b"\r\x1b[K")
+            for stream, original in zip((1, 2), saved):
+                os.dup2(original, stream)
+                os.close(original)

@@ -1,0 +1,149 @@
+"""`graphlint lower`, `run` and `verify`."""
+
+from __future__ import annotations
+
+import contextlib
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import api, atomic, extra, tasks
+from ..baseline import Baseline
+from ..errors import GraphlintError, LintError
+from ..findings import Report
+from ..reports.plain import in_bytes
+from ..settings import Settings
+from . import options
+from .console import show, working
+
+
+def _finish(report: Report, settings: Settings, output_format: str, status: int = 0) -> None:
+    show([report], output_format, settings.fail_on)
+    raise click.exceptions.Exit(status or int(bool(report.failing(settings.fail_on))))
+
+
+@click.command()
+@click.argument("model", type=options.FILE)
+@click.option(
+    "-o", "--output", type=options.FILE, help="The .pte to write. [default: beside the model]"
+)
+@options.fixing
+@options.target
+@options.selection
+@options.output_format
+@options.verify_each
+@options.budgets
+@options.verbose
+def lower(
+    model: Path, output: Path | None, output_format: str, verbose: bool, **given: Any
+) -> None:
+    """Lower a quantized .pt2 for Ethos-U, and write the .pte if no error is left."""
+    settings = options.settings_from(
+        model, given | {"drawings": output_format == "html"}, needs_target=True
+    )
+    output = output or model.with_suffix(".pte")
+    if output.resolve() == model.resolve() or not output.resolve().parent.is_dir():
+        raise GraphlintError(f"{output}: the output must be another file, in a folder that exists")
+    baseline = Baseline(settings.baseline) if settings.baseline else None
+    report = Report(path=str(model))
+    with working(verbose) as progress:
+        programs = tasks.load(model, progress, extra.ETHOS_U)
+        accepted = baseline.accepts if baseline else lambda _: False
+        program = tasks.lower(programs, settings, report, progress, tolerated=accepted)
+    if baseline:
+        baseline.apply(report, settings)
+    if program is None or report.errors:
+        _finish(report, settings, output_format, status=1)
+        return
+    atomic.write(output, program)
+    report.remarks.append(f"Wrote {output} ({in_bytes(len(program))}).")
+    _finish(report, settings, output_format)
+
+
+@click.command()
+@click.argument("model", type=options.FILE)
+@click.option(
+    "--inputs",
+    type=options.FILE,
+    multiple=True,
+    help="An .npz, .npy or .pt with one call's inputs; repeat for more calls.",
+)
+@options.fixing
+@options.target
+@options.selection
+@options.output_format
+@options.verbose
+def verify(
+    model: Path, inputs: tuple[Path, ...], output_format: str, verbose: bool, **given: Any
+) -> None:
+    """Run a quantized .pt2 beside its lowering, and find where they diverge."""
+    settings = options.settings_from(model, given | {"verify": True}, needs_target=True)
+    report = Report(path=str(model))
+    with working(verbose) as progress:
+        programs = tasks.load(model, progress, extra.ETHOS_U)
+        from ..toolchain.files import load_inputs
+
+        calls = [
+            load_inputs(path, program) for path in inputs for program in list(programs.values())[:1]
+        ]
+        tasks.lower(programs, settings, report, progress, keep_going=True, inputs=calls or None)
+    # Costs are `check`'s business.
+    report.findings[:] = [
+        finding for finding in report.findings if finding.severity == "error" or finding.fixed
+    ]
+    if "verify" in report.unchecked:
+        _finish(report, settings, output_format, status=1 if report.errors else 2)
+    if not any(finding.rule == "result-mismatch" for finding in report.findings):
+        report.remarks.append("The lowered program agrees with the quantized one, within rounding.")
+    _finish(report, settings, output_format)
+
+
+@click.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+@options.fixing
+@options.switch("--verify", "Run each lowered program beside its source.")
+@options.verify_each
+@options.selection
+@options.output_format
+@options.budgets
+@click.argument("script", type=options.FILE)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def run(script: Path, arguments: tuple[str, ...], output_format: str, **given: Any) -> None:
+    """Run an unchanged lowering script under the guard."""
+    if not script.is_file():
+        raise GraphlintError(f"{script}: no such file")
+    settings = options.settings_from(script, given | {"drawings": output_format == "html"})
+    extra.require_toolchain("graphlint run")
+    from ..toolchain.session import Session
+
+    session, status = Session(settings, Report(path=str(script))), 0
+    sys.argv[:] = [str(script), *arguments]
+    sys.path.insert(0, str(script.absolute().parent))
+    try:
+        with _output_for(output_format), api.guarded(session):
+            runpy.run_path(str(script), run_name="__main__")
+    except LintError:
+        status = 1
+    except SystemExit as ending:
+        status = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
+        if isinstance(ending.code, str):
+            click.echo(ending.code, err=True)
+    except GraphlintError:
+        raise
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    if not session.report.stages:
+        session.report.remarks.append("The script lowered nothing, so nothing was checked.")
+    _finish(session.report, settings, output_format, status)
+
+
+@contextlib.contextmanager
+def _output_for(output_format: str) -> Iterator[None]:
+    """A report that machines read must have standard output to itself."""
+    with contextlib.nullcontext() if output_format == "text" else working(verbose=True):
+        yield

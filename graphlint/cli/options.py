@@ -1,0 +1,101 @@
+"""Options that several commands share. All but `--verbose`, `--config` and the format are settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..config import settings_for
+from ..errors import GraphlintError
+from ..findings import SEVERITIES
+from ..reports import FORMATS
+from ..rules import all_rules
+from ..settings import Settings
+from ..target import TARGETS
+
+Decorator = Callable[[Any], Any]
+FILE = click.Path(path_type=Path, readable=False)
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def completing(choices: Callable[[], Iterable[str]]) -> Callable[..., list[str]]:
+    """Completes the last item of a comma-separated list."""
+
+    def complete(_context: Any, _parameter: Any, typed: str) -> list[str]:
+        done, comma, last = typed.rpartition(",")
+        return [done + comma + choice for choice in choices() if choice.startswith(last)]
+
+    return complete
+
+
+def _rule_list(name: str, text: str) -> Decorator:
+    return click.option(
+        name, metavar="RULE,...", multiple=True, shell_complete=completing(all_rules), help=text
+    )
+
+
+def switch(name: str, text: str) -> Decorator:
+    return click.option(name, is_flag=True, help=text)
+
+
+config = click.option("--config", type=FILE, help="Use this configuration file.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="Show what the toolchain prints.")
+output_format = click.option("--output-format", type=click.Choice(FORMATS), default="text")
+text_or_json = click.option("--output-format", type=click.Choice(("text", "json")), default="text")
+verify_each = switch("--verify-each", "Check the graph after every backend pass.")
+fixing = _together(
+    switch("--fix", "Make the fixes that keep the results and the calling convention."),
+    switch("--unsafe-fixes", "Make the other fixes too. Implies --fix."),
+)
+selection = _together(
+    _rule_list("--select", "Run only these rules."),
+    _rule_list("--ignore", "Do not run these rules."),
+    click.option(
+        "--fail-on", type=click.Choice(SEVERITIES), help="The severity that fails. [default: error]"
+    ),
+    config,
+)
+target = _together(
+    click.option(
+        "--target",
+        metavar="NPU",
+        shell_complete=completing(lambda: TARGETS),
+        help="Such as ethos-u85-256.",
+    ),
+    click.option("--system-config", metavar="NAME", help="Vela's system configuration."),
+    click.option("--memory-mode", metavar="NAME", help="Vela's memory mode, such as Shared_Sram."),
+    click.option("--vela-config", metavar="INI", help="The file that defines those two."),
+    click.option("--vela-flags", metavar="FLAGS", multiple=True, help="More flags for Vela."),
+)
+budgets = _together(
+    *(
+        click.option(
+            f"--{what}-budget", metavar="SIZE", help=f"The most {what} memory, such as 512KiB."
+        )
+        for what in ("arena", "scratch", "flash")
+    ),
+    click.option(
+        "--kernels", metavar="LIST", help="The runner's CPU kernels, or a file that lists them."
+    ),
+)
+
+
+def settings_from(path: Path, options: dict[str, Any], needs_target: bool = False) -> Settings:
+    """Flags that were not given leave the configuration's values alone."""
+    given = {key: value for key, value in options.items() if value and key != "config"}
+    given |= {"fix": True} if given.get("unsafe_fixes") else {}
+    settings = settings_for(path, given, options.get("config"))
+    if needs_target and not settings.target:
+        raise GraphlintError("name the NPU with --target, such as --target ethos-u85-256")
+    return settings

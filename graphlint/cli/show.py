@@ -1,0 +1,108 @@
+"""`graphlint inspect`, `diff`, `explain` and `rules`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import comparison, inspection, readers, tasks
+from ..errors import GraphlintError
+from ..findings import Report, as_json
+from ..reports import json_report, text
+from ..reports.plain import printable
+from ..rules import all_rules, find_rule
+from ..verifier import is_sound
+from . import options
+
+
+def _echo_json(**fields: Any) -> None:
+    click.echo(json.dumps({"version": json_report.VERSION, **fields}, indent=2))
+
+
+@click.command()
+@click.argument("file", type=options.FILE)
+@options.text_or_json
+def inspect(file: Path, output_format: str) -> None:
+    """Show a file's methods, inputs, outputs, delegates, kernels and memory."""
+    artifact = readers.read(file)
+    if not all(map(is_sound, artifact.mirrors)):
+        raise GraphlintError(f"{file}: its graph is malformed; `graphlint check` says how")
+    methods = list(map(inspection.describe, artifact.mirrors))
+    if output_format == "json":
+        _echo_json(path=str(file), format=artifact.kind, methods=methods)
+        return
+    for line in (line for method in methods for line in inspection.as_lines(method)):
+        click.echo(printable(line))
+
+
+@click.command()
+@click.argument("first", metavar="A", type=options.FILE)
+@click.argument("second", metavar="B", type=options.FILE)
+@options.selection
+@options.text_or_json
+def diff(first: Path, second: Path, output_format: str, **given: Any) -> None:
+    """Show what changed from A to B: signature, operators, state and findings."""
+    settings = options.settings_from(second, given)
+    before, after = (readers.read(path).mirrors for path in (first, second))
+    old, new = Report(path=str(first)), Report(path=str(second))
+    tasks.examine_all(before, settings, old)
+    tasks.examine_all(after, settings, new)
+    across = comparison.findings_across(before, after, settings)
+    for finding in across:
+        finding.path = new.path
+    told = {finding.rule for finding in across}
+    gone = [finding for finding in comparison.only_in(old, new) if finding.rule not in told]
+    new.findings[:] = across + [f for f in comparison.only_in(new, old) if f.rule not in told]
+    changes = list(comparison.changes(before, after))
+    if output_format == "json":
+        _echo_json(
+            findings=list(map(as_json, new.findings)),
+            resolved=list(map(as_json, gone)),
+            changes=changes,
+        )
+    else:
+        click.echo(text.render_findings(new.findings, colour=True), nl=False)
+        for change in changes:
+            method = "" if change["method"] == "forward" else f"{change['method']}: "
+            sides = (
+                "none" if change[side] is None else change[side] for side in ("before", "after")
+            )
+            click.echo(
+                printable(
+                    f"{change['kind']:<11}{method}{change['name']}: {' -> '.join(map(str, sides))}"
+                )
+            )
+        for finding in gone:
+            click.echo(printable(f"{'resolved':<11}{finding.rule}: {finding.message}"))
+        if not (changes or gone or new.findings):
+            click.echo("No change in signature, operators, state or findings.")
+    raise click.exceptions.Exit(int(bool(new.failing(settings.fail_on))))
+
+
+@click.command()
+@click.argument("rule", shell_complete=options.completing(all_rules))
+def explain(rule: str) -> None:
+    """Explain a rule."""
+    found = find_rule(rule.lower())
+    stages = f"\n\nStages: {', '.join(found.stages)}" if found.stages else ""
+    click.echo(f"{click.style(found.name, bold=True)}\n\n{found.documentation}{stages}")
+
+
+@click.command()
+@options.text_or_json
+def rules(output_format: str) -> None:
+    """List the rules."""
+    if output_format == "json":
+        _echo_json(
+            rules=[
+                {"name": r.name, "summary": r.summary, "stages": r.stages}
+                for r in all_rules().values()
+            ]
+        )
+        return
+    width = max(map(len, all_rules()), default=0)
+    for rule in all_rules().values():
+        click.echo(f"{rule.name:<{width}}  {rule.summary}")

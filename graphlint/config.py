@@ -1,0 +1,261 @@
+"""Settings from `graphlint.toml` or `[tool.graphlint]`, and from the arguments that override them."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import shlex
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from .errors import GraphlintError
+from .findings import SEVERITIES
+from .rules import find_rule, nearest
+from .settings import Settings, Suppression
+from .target import TARGETS
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+VERSION = 1
+_UNITS = {
+    "": 1,
+    "b": 1,
+    "kb": 10**3,
+    "mb": 10**6,
+    "gb": 10**9,
+    "kib": 2**10,
+    "mib": 2**20,
+    "gib": 2**30,
+}
+_SIZE = re.compile(r"(\d+(?:_\d+)*(?:\.\d+)?) *([a-z]*)")
+_PATHS = ("baseline", "vela-config", "kernels")
+
+
+def settings_for(start: Path, options: Mapping[str, Any], file: Path | None = None) -> Settings:
+    """The settings for a model or script at `start`. Options that are not None come first."""
+    file = file or find_file(start)
+    settings = Settings()
+    if file:
+        try:
+            settings = _from_table(_table_in(file) or {}, start, file.parent.absolute())
+        except GraphlintError as error:
+            raise GraphlintError(f"{file}: {error}") from error
+    given = {key.replace("_", "-"): value for key, value in options.items() if value is not None}
+    chosen = _applied(settings, given, Path(), _KEYS | _SWITCHES)
+    # As in ruff, `--ignore` adds to the file's list, and `--select` starts afresh.
+    kept = settings.ignore if "select" not in given and "ignore" in given else ()
+    stale = "select" in given and "ignore" not in given
+    return replace(chosen, ignore=() if stale else (*kept, *chosen.ignore))
+
+
+def find_file(start: Path) -> Path | None:
+    start = start.absolute()
+    for folder in (start, *start.parents):
+        if (folder / "graphlint.toml").is_file():
+            return folder / "graphlint.toml"
+        shared = folder / "pyproject.toml"
+        try:
+            if (
+                shared.is_file()
+                and "graphlint" in read_text(shared)
+                and _table_in(shared) is not None
+            ):
+                return shared
+        except GraphlintError as error:
+            raise GraphlintError(f"{shared}: {error}") from error
+    return None
+
+
+def read_text(path: Path) -> str:
+    """A text file as editors save it: with or without a byte order mark, in UTF-8 or UTF-16."""
+    try:
+        data = path.read_bytes()
+        return data.decode(
+            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+        )
+    except OSError as error:
+        raise GraphlintError((error.strerror or "cannot be read").lower()) from error
+    except UnicodeError as error:
+        raise GraphlintError("the file is not UTF-8 text") from error
+
+
+def _table_in(file: Path) -> dict[str, Any] | None:
+    try:
+        document = tomllib.loads(read_text(file))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise GraphlintError(f"not valid TOML: {error}") from error
+    tools = document.get("tool")
+    table = tools.get("graphlint") if isinstance(tools, dict) else None
+    if table is None:
+        return None if file.name == "pyproject.toml" else document
+    if file.name != "pyproject.toml" and len(document) > 1:
+        raise GraphlintError("it has settings both inside and outside [tool.graphlint]")
+    return _expect(table, dict, "a table")  # type: ignore[no-any-return]
+
+
+def _from_table(table: dict[str, Any], model: Path, root: Path) -> Settings:
+    table = dict(table)
+    version = table.pop("version", VERSION)
+    if version != VERSION or isinstance(version, bool):
+        raise GraphlintError(
+            f"version {version!r} is not one that this graphlint reads ({VERSION})"
+        )
+    per_file = _expect(table.pop("per-file", {}), dict, "per-file to be a table of patterns")
+    settings = _applied(Settings(root=root), table, root, _KEYS)
+    for pattern, overrides in per_file.items():
+        # Every entry is checked, so that a mistake shows whichever model is at hand.
+        changed = _applied(
+            settings, _expect(overrides, dict, f"a table under '{pattern}'"), root, _KEYS
+        )
+        if matches(model, [pattern], root):
+            more = {
+                "ignore": changed.ignore + settings.ignore,
+                "severity": {**settings.severity, **changed.severity},
+            }
+            settings = replace(
+                changed, suppress=(*{*settings.suppress, *changed.suppress},), **more
+            )  # type: ignore[arg-type]
+    return settings
+
+
+def matches(path: Path, patterns: Sequence[str], root: Path | None) -> bool:
+    """A pattern matches a file's name, its path from the root, or one of its folders."""
+    path = path.absolute()
+    relative = path.relative_to(root) if root and path.is_relative_to(root) else Path(path.name)
+    names = [*relative.parts, *(part.as_posix() for part in (relative, *relative.parents))]
+    cleaned = [pattern.replace("\\", "/").removeprefix("./").rstrip("/") for pattern in patterns]
+    cleaned += [pattern.replace("**/", "") for pattern in cleaned]
+    return any(fnmatchcase(name, pattern) for pattern in cleaned for name in names if name != ".")
+
+
+def _applied(
+    settings: Settings, table: Mapping[str, Any], root: Path, keys: Mapping[str, Any]
+) -> Settings:
+    changes = {}
+    for key, value in table.items():
+        if key not in keys:
+            raise GraphlintError(f"unknown setting '{key}'{nearest(key, [*keys, 'per-file'])}")
+        try:
+            changes[key.replace("-", "_")] = (
+                keys[key](value, root) if key in _PATHS else keys[key](value)
+            )
+        except GraphlintError as error:
+            raise GraphlintError(f"{key}: {error}") from error
+    return replace(settings, **changes)
+
+
+def _expect(value: Any, kind: Any, wanted: str) -> Any:
+    if not isinstance(value, kind):
+        raise GraphlintError(f"expected {wanted}, not {value!r}")
+    return value
+
+
+def _text(value: Any) -> str:
+    return str(_expect(value, str, "text")).strip()
+
+
+def _one_of(choices: Sequence[str]) -> Callable[[Any], str]:
+    def choose(value: Any) -> str:
+        word = _text(value).lower().replace("_", "-")
+        if word not in choices:
+            hint = nearest(word, choices) or f"; choose from {', '.join(choices)}"
+            raise GraphlintError(f"unknown value '{value}'{hint}")
+        return word
+
+    return choose
+
+
+def _words(value: Any) -> tuple[str, ...]:
+    items = [value] if isinstance(value, str) else _expect(value, list | tuple | set, "a list")
+    return tuple(word for item in items for word in _text(item).replace(",", " ").split())
+
+
+def _rules(value: Any) -> tuple[str, ...]:
+    return tuple(find_rule(word.lower()).name for word in _words(value))
+
+
+def _strings(value: Any) -> tuple[str, ...]:
+    return tuple(
+        map(_text, [value] if isinstance(value, str) else _expect(value, list | tuple, "a list"))
+    )
+
+
+def _flags(value: Any) -> tuple[str, ...]:
+    try:
+        return tuple(word for item in _strings(value) for word in shlex.split(item, posix=False))
+    except ValueError as error:
+        raise GraphlintError(str(error).lower()) from error
+
+
+def size(value: Any) -> int:
+    found = None if isinstance(value, bool) else _SIZE.fullmatch(str(value).strip().lower())
+    if not found or found[2] not in _UNITS:
+        raise GraphlintError(f"expected a size such as 524288, '512KiB' or '2 MB', not {value!r}")
+    return int(float(found[1]) * _UNITS[found[2]])
+
+
+def _share(value: Any) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *%", str(value).strip())
+    if not found:
+        raise GraphlintError(f"expected a percentage such as '2%', not {value!r}")
+    return float(found[1]) / 100
+
+
+def _severities(value: Any) -> dict[str, str]:
+    pairs = _expect(value, dict, "a table from rule to severity").items()
+    return {find_rule(rule.lower()).name: _one_of(SEVERITIES)(level) for rule, level in pairs}
+
+
+def _suppressions(value: Any) -> tuple[Suppression, ...]:
+    fields = ("rule", "module", "reason")
+    for entry in _expect(value, list, "a list of tables: [[suppress]]"):
+        for key in _expect(entry, dict, "a table").keys() - fields:
+            raise GraphlintError(f"unknown key '{key}'{nearest(key, fields)}")
+        for key in (key for key in fields if not _text(entry.get(key, ""))):
+            raise GraphlintError(f"every entry needs a {key}")
+    return tuple(
+        Suppression(find_rule(e["rule"].lower()).name, e["module"], e["reason"]) for e in value
+    )
+
+
+def _path(value: Any, root: Path) -> Path:
+    return root / (value if isinstance(value, Path) else _text(value).replace("\\", "/"))
+
+
+def _vela_config(value: Any, root: Path) -> str:
+    """Vela finds its own files, such as `Arm/vela.ini`, by that short name."""
+    return str(path.absolute()) if (path := _path(value, root)).is_file() else _text(value)
+
+
+def _kernels(value: Any, root: Path) -> tuple[str, ...]:
+    if isinstance(value, str | Path) and "::" not in str(value):
+        try:
+            lines = read_text(_path(value, root)).splitlines()
+        except GraphlintError as error:
+            raise GraphlintError(f"{value}: {error}") from error
+        return tuple(
+            re.findall(r"\w+::[\w.]+", "\n".join(line.partition("#")[0] for line in lines))
+        )
+    return _words(value)
+
+
+def _switch(value: Any) -> bool:
+    return bool(_expect(value, bool, "true or false"))
+
+
+_KEYS: dict[str, Any] = {
+    "target": _one_of(TARGETS), "system-config": _text, "memory-mode": _text,
+    "vela-config": _vela_config, "vela-flags": _flags, "select": _rules, "ignore": _rules,
+    "severity": _severities, "suppress": _suppressions, "fail-on": _one_of(SEVERITIES),
+    "exclude": _strings, "arena-budget": size, "scratch-budget": size, "flash-budget": size,
+    "kernels": _kernels, "baseline": _path, "cycles-margin": _share, "sram-margin": _share,
+    "unsafe-fixes": _switch,
+}  # fmt: skip
+_SWITCHES = dict.fromkeys(("fix", "verify", "verify-each", "drawings"), _switch)

@@ -1,0 +1,216 @@
+"""The one way to change a graph. An editor records edits, and `finish` makes a new mirror."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from .analysis import once
+from .errors import Declined
+from .mirror import Mirror, Node, Ref, Spec, with_references
+from .operators import is_removable
+from .sizes import Shape
+
+
+@once
+def serials(mirror: Mirror) -> Iterator[int]:
+    """Shared by all editors of a mirror, so that their edits can be merged."""
+    used = (node.name.rpartition("_fix")[2] for node in mirror.nodes)
+    inherited: Iterator[int] | None = mirror.facts.get("serials")
+    return inherited or count(
+        1 + max((int(n) for n in used if n.isdecimal() and len(n) < 18), default=0)
+    )
+
+
+@once
+def _read_counts(mirror: Mirror) -> Counter[str]:
+    counts = Counter(name for node in mirror.nodes for name in node.inputs)
+    counts.update(value.name for value in mirror.outputs if isinstance(value, Ref))
+    return counts
+
+
+class Editor:
+    """Edits to one mirror. Nodes that they leave unread are removed."""
+
+    def __init__(self, mirror: Mirror) -> None:
+        self.mirror = mirror
+        self.added: dict[str, Node] = {}
+        self.updated: dict[str, Node] = {}
+        self.replaced: dict[str, str] = {}
+        self.slots: list[tuple[Spec, Any]] | None = None
+        self.effects: list[str] = []
+        self.facts: dict[str, Any] = {}
+        self.memo: dict[Any, Node] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.updated or self.replaced or self.facts or self.slots is not None)
+
+    def __getitem__(self, name: str) -> Node:
+        return self.added.get(name) or self.updated.get(name) or self.mirror[name]
+
+    def add(
+        self, op: str, target: str, args: Mapping[str, Any], shape: Shape | None, like: Node,
+        dtype: str | None = None,
+    ) -> Node:  # fmt: skip
+        """A new node. It takes its source line, its partition and by default its type from `like`."""
+        name = f"{op.strip('_').replace('.', '_')}_fix{next(serials(self.mirror))}"
+        marks = {key: like.marks[key] for key in ("tag",) if key in like.marks}
+        marks["like"] = like.origin if like.origin is not None else like.marks.get("like")
+        node = Node(name, op, target, args, shape, dtype or like.dtype, None, like.source, marks)
+        self.added[name] = node
+        return node
+
+    def copy(
+        self, node: Node, operands: Sequence[Node] | None = None, shape: Shape | None = None,
+        **changes: Any,
+    ) -> Node:  # fmt: skip
+        """A node's operator once more, with other operands, shape or arguments if given."""
+        names = node.inputs if operands is None else [operand.name for operand in operands]
+        args = with_references(node.args, names) | changes
+        twin = self.add(node.op, node.target, args, node.shape if shape is None else shape, node)
+        twin.marks = {**node.marks, **twin.marks}
+        twin.origin = None if changes else node.origin
+        twin.read = node.read
+        return twin
+
+    def replace(self, old: Node, new: Node) -> None:
+        """Everything that reads `old` reads `new`, which must hold the same value."""
+        if old.name != new.name:
+            self.replaced[old.name] = new.name
+
+    def append(self, effect: Node) -> None:
+        """Run a new node for its effect, after everything else."""
+        self.effects.append(effect.name)
+
+    def reroute(self, reader: Node, old: Node, new: Node) -> None:
+        """One node reads `new` where it read `old`."""
+        node = self[reader.name]
+        names = [new.name if name == old.name else name for name in node.inputs]
+        self.update(reader, args=with_references(node.args, names))
+
+    def update(self, node: Node, **fields: Any) -> None:
+        store = self.added if node.name in self.added else self.updated
+        store[node.name] = replace(self[node.name], **fields)
+
+    def mark(self, node: Node, **marks: Any) -> None:
+        self.update(node, marks={**self[node.name].marks, **marks})
+
+    def set_output(self, slot: int, node: Node) -> None:
+        """Fill one slot, whichever other slots hold the same value."""
+        slots = self._slots()
+        slots[slot] = slots[slot][0], Ref(node.name)
+
+    def reorder_outputs(self, order: Sequence[int]) -> None:
+        slots = self._slots()
+        self.slots = [slots[slot] for slot in order]
+        self.facts["output_order"] = tuple(order)
+
+    def _slots(self) -> list[tuple[Spec, Any]]:
+        if self.slots is None:
+            self.slots = list(zip(self.mirror.output_specs, self.mirror.outputs))
+        return self.slots
+
+    def merge(self, other: Editor) -> None:
+        """Take over the replacements that another editor of this mirror made."""
+        self.added |= other.added
+        self.replaced |= other.replaced
+
+    def continue_from(self, mirror: Mirror) -> None:
+        """For a fixer that works in rounds: take an edited mirror as the result so far."""
+        self.mirror = mirror
+        self.facts["continued"] = True
+
+    def resolve(self, name: str) -> str:
+        trail = []
+        while name in self.replaced:
+            trail.append(name)
+            name = self.replaced[name]
+            if len(trail) > len(self.replaced):
+                raise Declined("two replacements undo each other")
+        self.replaced.update(dict.fromkeys(trail, name))
+        return name
+
+    def outcome(self) -> tuple[list[Node], list[Node]]:
+        """The nodes that the replacements would remove, and those that they would add."""
+        reads = _read_counts(self.mirror)
+        change: Counter[str] = Counter()
+        born: dict[str, Node] = {}
+        waiting = [(name, reads[name]) for name in self.replaced]
+        while waiting:
+            name, amount = waiting.pop()
+            name = self.resolve(name)
+            change[name] += amount
+            if name in self.added and name not in born:
+                born[name] = self.added[name]
+                waiting += [(source, 1) for source in born[name].inputs]
+        gone: dict[str, Node] = {}
+        unread = list(self.replaced)
+        while unread:
+            node = self[unread.pop()]
+            if node.name in gone or not is_removable(node):
+                continue
+            gone[node.name] = node
+            for source in map(self.resolve, node.inputs):
+                change[source] -= 1
+                if reads[source] + change[source] == 0:
+                    unread.append(source)
+        kept = [node for name, node in born.items() if name not in gone]
+        return [node for name, node in gone.items() if name not in born], kept
+
+    def finish(self) -> Mirror:
+        mirror = self.mirror
+        slots = self.slots or list(zip(mirror.output_specs, mirror.outputs))
+        outputs = [Ref(self.resolve(v.name)) if isinstance(v, Ref) else v for _, v in slots]
+        returned = [value.name for value in outputs if isinstance(value, Ref)]
+        kept = [node.name for node in mirror.nodes if node.name not in self.replaced]
+        nodes = self._in_order(kept + returned + self.effects)
+        specs = [
+            replace(spec, name=value.name) if isinstance(value, Ref) else spec
+            for (spec, _), value in zip(slots, outputs)
+        ]
+        earlier = mirror.facts.get("replaced", {})
+        replaced = {old: self.resolve(new) for old, new in {**earlier, **self.replaced}.items()}
+        return replace(
+            mirror,
+            nodes=_without_dead(nodes, returned),
+            outputs=tuple(outputs),
+            output_specs=tuple(specs),
+            facts={**mirror.facts, **self.facts, "replaced": replaced, "serials": serials(mirror)},
+        )
+
+    def _in_order(self, names: Iterable[str]) -> list[Node]:
+        """The old order, with each new node just before its first reader."""
+        placed: dict[str, Node] = {}
+        entered: set[str] = set()
+        for first in names:
+            stack = [first]
+            while stack:
+                node = self[stack[-1]]
+                sources = [self.resolve(name) for name in node.inputs]
+                missing = [name for name in sources if name not in placed]
+                if missing:
+                    if node.name in entered:
+                        raise Declined(f"the edit makes {node.name} depend on itself")
+                    entered.add(node.name)
+                    stack += reversed(missing)
+                    continue
+                stack.pop()
+                if node.name not in placed:
+                    same = tuple(sources) == node.inputs
+                    placed[node.name] = (
+                        node if same else replace(node, args=with_references(node.args, sources))
+                    )
+        return list(placed.values())
+
+
+def _without_dead(nodes: list[Node], returned: list[str]) -> list[Node]:
+    live = set(returned)
+    kept = []
+    for node in reversed(nodes):
+        if node.name in live or not is_removable(node):
+            live.update(node.inputs)
+            kept.append(node)
+    return kept[::-1]

@@ -1,0 +1,116 @@
+"""Running rules on a mirror, and turning their faults into findings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import GraphlintError, first_line
+from .findings import Finding
+from .mirror import Mirror, Node
+from .rules import Context, Fault, Rule, all_rules
+from .source import Source
+from .verifier import is_sound
+
+#: The only rules that can read a graph whose names do not resolve.
+_STRUCTURAL = ("malformed-graph", "lowering-crash")
+RULE_CRASH = "rule-crash"
+_SEARCH_FOR_SOURCE = 64
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A fault, with the rule that found it and the graph or nested graph that it is in."""
+
+    rule: str
+    graph: Mirror
+    fault: Fault
+    source: Source | None
+
+    @property
+    def place(self) -> Any:
+        """Hits in one place are one finding."""
+        line = self.source and self.source.file and (self.source.file, self.source.line)
+        return self.rule, self.fault.kind, line or self.fault.message
+
+
+def active_rules(mirror: Mirror, context: Context, costs: bool = True) -> list[Rule]:
+    return [
+        rule
+        for rule in all_rules().values()
+        if mirror.stage in rule.stages
+        and context.settings.runs(rule.name)
+        and (costs or not rule.cost)
+        and (rule.name in _STRUCTURAL or is_sound(mirror))
+    ]
+
+
+def find(mirror: Mirror, context: Context, rules: Iterable[Rule]) -> list[Hit]:
+    hits = []
+    for rule in rules:
+        for graph in mirror.walk() if rule.nested else [mirror]:
+            try:
+                for fault in rule.check(graph, context):
+                    hits.append(Hit(rule.name, graph, fault, source_of(graph, fault.nodes)))
+            except GraphlintError:
+                raise
+            except Exception as error:
+                advice = f"the other rules still ran; `--ignore {rule.name}` turns this one off"
+                message = f"rule {rule.name} raised {first_line(error)}"
+                hits.append(Hit(RULE_CRASH, graph, Fault(message, notes={"help": advice}), None))
+    return [hit for hit in hits if not _is_suppressed(hit, context)]
+
+
+def _is_suppressed(hit: Hit, context: Context) -> bool:
+    module = hit.source.module if hit.source else ""
+    return any(entry.covers(hit.rule, module) for entry in context.settings.suppress)
+
+
+def source_of(graph: Mirror, nodes: Sequence[Node]) -> Source | None:
+    """The first node's line, or the nearest neighbour's: inputs and Q/DQ nodes have none."""
+    nearby = list(nodes)
+    for node in nearby:
+        if node.source and node.source.file:
+            return node.source
+        if len(nearby) < _SEARCH_FOR_SOURCE:
+            producers = [graph[name] for name in node.inputs[:1] if name in graph.by_name]
+            readers = graph.users(node)[:1]
+            around = producers + readers if node.op != "dequantize" else readers + producers
+            nearby += [other for other in around if other not in nearby]
+    return next((node.source for node in nodes if node.source), None)
+
+
+def by_place(hits: Iterable[Hit]) -> dict[Any, list[Hit]]:
+    places: dict[Any, list[Hit]] = {}
+    for hit in hits:
+        places.setdefault(hit.place, []).append(hit)
+    return places
+
+
+def to_finding(hits: Sequence[Hit], mirror: Mirror, context: Context) -> Finding:
+    """One finding for the hits in one place, told by the gravest of them."""
+    lead = min(hits, key=lambda hit: (hit.fault.severity != "error", -(hit.fault.cycles or 0)))
+    fault, notes = lead.fault, dict(lead.fault.notes)
+    priced = [hit.fault.cycles for hit in hits if hit.fault.cycles is not None]
+    if fault.fix:
+        notes["unsafe fix" if fault.unsafe else "fix"] = fault.fix
+    return Finding(
+        rule=lead.rule,
+        severity=context.settings.severity.get(lead.rule, fault.severity),
+        stage=mirror.stage,
+        message=fault.message,
+        nodes=list(dict.fromkeys(n.name for hit in (lead, *hits) for n in hit.fault.nodes)),
+        source=lead.source,
+        fixable=fault.fix is not None,
+        method=mirror.name,
+        operator=_operator(lead),
+        count=len(hits),
+        cycles=sum(priced) if priced else None,
+        notes=notes,
+        _sites=[(hit.source.module if hit.source else "", _operator(hit)) for hit in hits],
+    )
+
+
+def _operator(hit: Hit) -> str:
+    return hit.fault.nodes[0].op if hit.fault.nodes else ""

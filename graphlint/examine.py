@@ -1,0 +1,136 @@
+"""One stage of one program: check it, fix it if asked, and tell what was found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from .drawing import draw_finding
+from .engine import Hit, active_rules, by_place, find, to_finding
+from .findings import Finding
+from .fixing.loop import Realize, Repair, can_fix, repair
+from .mirror import Mirror
+from .rules import Context, Rule
+
+#: A cost below this share of the delegate's cycles is not worth a finding of its own.
+MIN_SHARE = 0.01
+#: A cost that no fix lowers is worth one only if it is large.
+MIN_UNFIXED_SHARE = 0.05
+
+
+@dataclass
+class Outcome:
+    """`sound` is the graph with its faults fixed, and `mirror` with its costs fixed too."""
+
+    findings: list[Finding]
+    sound: Mirror
+    mirror: Mirror
+
+
+def examine(
+    mirror: Mirror, context: Context, realize: Realize | None = None, costs: bool = True,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Outcome:  # fmt: skip
+    rules = active_rules(mirror, context, costs)
+    is_priced = mirror.dialect == "tosa" and context.oracle is not None
+    priced = [rule for rule in rules if rule.cost and is_priced]
+    rules = [rule for rule in rules if rule not in priced]
+    realize = realize if context.settings.fix else None
+
+    hits = find(mirror, context, rules)
+    result = Repair(mirror)
+    if realize and any(can_fix(hit, context) for hit in hits):
+        progress(f"fixing the {mirror.stage} graph")
+        result = repair(mirror, context, rules, realize)
+    left = hits if result.mirror is mirror else find(result.mirror, context, rules)
+    findings = _told(result, left, mirror, context)
+    if not priced:
+        return Outcome(findings, result.mirror, result.mirror)
+    cost_findings, fastest = _examine_costs(result.mirror, context, priced, realize, progress)
+    return Outcome(findings + cost_findings, result.mirror, fastest)
+
+
+def _told(result: Repair, left: Sequence[Hit], mirror: Mirror, context: Context) -> list[Finding]:
+    remaining = by_place(left)
+    findings = []
+    for place, hits in by_place(result.applied).items():
+        if place not in remaining:
+            findings.append(finding := _finding(hits, mirror, result.mirror, context))
+            finding.fixed = True
+            if hits[0].fault.unsafe and (difference := result.mirror.facts.get("difference")):
+                finding.notes["measured"] = difference
+    for place, hits in remaining.items():
+        findings.append(finding := _finding(hits, mirror, None, context))
+        if place in result.refusals:
+            _refuse(finding, result.refusals[place])
+    return findings
+
+
+def _finding(
+    hits: Sequence[Hit], mirror: Mirror, fixed: Mirror | None, context: Context
+) -> Finding:
+    finding = to_finding(hits, mirror, context)
+    if context.settings.drawings:
+        finding._drawings = draw_finding(hits[0].graph, hits[0].fault.nodes, fixed)
+    return finding
+
+
+def _refuse(finding: Finding, reason: str) -> None:
+    finding.fixable = False
+    finding.notes = {label: text for label, text in finding.notes.items() if "fix" not in label}
+    finding.notes["not fixed"] = reason
+
+
+def _examine_costs(
+    mirror: Mirror, context: Context, rules: Sequence[Rule], realize: Realize | None,
+    progress: Callable[[str], None],
+) -> tuple[list[Finding], Mirror]:  # fmt: skip
+    assert context.oracle
+    price = context.oracle.try_price(mirror)
+    if price is None:
+        return [], mirror
+    total = max(price.estimate.cycles, 1)
+    hits = find(mirror, context, rules)
+    result = Repair(mirror)
+    if realize and hits:
+        from .fixing.priced import repair_costs
+
+        result = repair_costs(mirror, context, rules, hits, realize, progress)
+    after = by_place(find(result.mirror, context, rules)) if result.mirror is not mirror else None
+    applied = {hit.place for hit in result.applied}
+    findings = []
+    for group in _worth_telling(hits, total):
+        finding = _finding(group, mirror, result.mirror if after is not None else None, context)
+        places = {hit.place for hit in group}
+        left = _cycles([hit for place in places for hit in (after or {}).get(place, ())])
+        if finding.cycles is not None:
+            finding.notes = {"cost": _cost_note(finding.cycles, total), **finding.notes}
+        if places & applied and left < _cycles(group):
+            finding.fixed = True
+            finding.notes["cost"] += f"; {left:,} after the fix"
+        elif realize and can_fix(group[0], context):
+            if _cycles(group) < MIN_UNFIXED_SHARE * total:
+                continue
+            _refuse(finding, result.refusals.get(finding.rule, "Vela prices no other form lower"))
+        findings.append(finding)
+    return sorted(findings, key=lambda finding: -(finding.cycles or 0)), result.mirror
+
+
+def _cycles(hits: Sequence[Hit]) -> int:
+    return sum(hit.fault.cycles or 0 for hit in hits)
+
+
+def _cost_note(cycles: int, total: int) -> str:
+    return f"{cycles:,} cycles, {cycles / total:.0%} of the delegate's (Vela's estimate)"
+
+
+def _worth_telling(hits: Sequence[Hit], total: int) -> list[list[Hit]]:
+    """The places with a cost that matters, and each rule's small ones together if they add up."""
+    groups = []
+    small: dict[str, list[Hit]] = {}
+    for group in by_place(hits).values():
+        if group[0].fault.cycles is None or _cycles(group) >= MIN_SHARE * total:
+            groups.append(group)
+        else:
+            small.setdefault(group[0].rule, []).extend(group)
+    return groups + [group for group in small.values() if _cycles(group) >= MIN_SHARE * total]

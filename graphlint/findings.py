@@ -1,0 +1,97 @@
+"""Findings, and the report that holds them."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from .source import Source
+
+SEVERITIES = ("error", "warning")
+
+
+@dataclass
+class Finding:
+    """One fault. Repeats from one source line are one finding, and `count` says how many."""
+
+    rule: str
+    severity: str
+    stage: str
+    message: str
+    path: str | None = None
+    nodes: list[str] = field(default_factory=list)
+    source: Source | None = None
+    introduced_by: str | None = None
+    fixable: bool = False
+    fixed: bool = False
+    method: str = "forward"
+    operator: str = ""
+    count: int = 1
+    cycles: int | None = None
+    notes: dict[str, str] = field(default_factory=dict)
+
+    #: Every (module, operator) that the finding covers, and pictures for the HTML report.
+    _sites: list[tuple[str, str]] = field(default_factory=list, repr=False, compare=False)
+    _drawings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Vela's estimate for one delegate, or the sum over several. Sizes are in bytes."""
+
+    cycles: int = 0
+    sram: int = 0
+    flash: int = 0
+    moving_cycles: int = 0
+
+    def __add__(self, other: Estimate) -> Estimate:
+        # Delegates run one after another in the same scratch memory.
+        return Estimate(
+            self.cycles + other.cycles,
+            max(self.sram, other.sram),
+            self.flash + other.flash,
+            self.moving_cycles + other.moving_cycles,
+        )
+
+
+@dataclass
+class Report:
+    """What graphlint found in one program.
+
+    `stages` are those that were checked, and `unchecked` maps a stage or a rule to the reason
+    why it was not. `before` and `after` are Vela's estimates without and with the fixes.
+    """
+
+    findings: list[Finding] = field(default_factory=list)
+    path: str | None = None
+    stages: list[str] = field(default_factory=list)
+    unchecked: dict[str, str] = field(default_factory=dict)
+    before: Estimate | None = None
+    after: Estimate | None = None
+    #: Remarks that are not about the program, such as stale baseline entries.
+    remarks: list[str] = field(default_factory=list)
+
+    _drawings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def errors(self) -> list[Finding]:
+        """The errors that are not fixed."""
+        return self.failing("error")
+
+    def failing(self, fail_on: str) -> list[Finding]:
+        levels = SEVERITIES[: SEVERITIES.index(fail_on) + 1]
+        return [f for f in self.findings if not f.fixed and f.severity in levels]
+
+    def __str__(self) -> str:
+        from .reports.text import render
+
+        return render([self])
+
+
+def as_json(finding: Finding) -> dict[str, Any]:
+    source = finding.source and _public(asdict(finding.source))
+    return _public(vars(finding)) | {"source": source}
+
+
+def _public(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if not key.startswith("_")}

@@ -1,0 +1,1 @@
+"""Editing mirrors, and the loop that keeps only proven edits."""

@@ -1,0 +1,116 @@
+"""The fix loop: edit a copy, verify it, prove it, and keep it or say why not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import verifier
+from ..editor import Editor
+from ..engine import Hit, find
+from ..errors import Declined, first_line
+from ..mirror import Mirror
+from ..rules import Context, Fixer, Rule, all_fixers
+
+MAX_SWEEPS = 6
+MAX_ROUNDS = 64
+#: How many rolled-back attempts a rule gets while its good fixes are told from the bad.
+MAX_FAILURES = 8
+
+#: Makes the real program for an edited mirror and proves it against the old one, or declines.
+Realize = Callable[[Mirror, Mirror, bool], Mirror]
+
+
+@dataclass
+class Repair:
+    """`mirror` is the result. `refusals` say why a place, or a whole rule, was not fixed."""
+
+    mirror: Mirror
+    applied: list[Hit] = field(default_factory=list)
+    refusals: dict[Any, str] = field(default_factory=dict)
+
+
+def can_fix(hit: Hit, context: Context) -> bool:
+    allowed = context.settings.unsafe_fixes or not hit.fault.unsafe
+    return hit.fault.fix is not None and allowed and hit.rule in all_fixers()
+
+
+def in_fixing_order(rules: Sequence[Rule]) -> list[tuple[Rule, Fixer]]:
+    pairs = [(rule, all_fixers()[rule.name]) for rule in rules if rule.name in all_fixers()]
+    return sorted(pairs, key=lambda pair: pair[1].order)
+
+
+def repair(mirror: Mirror, context: Context, rules: Sequence[Rule], realize: Realize) -> Repair:
+    """Apply fixers until none has anything left to do."""
+    result = Repair(mirror)
+    for _ in range(MAX_SWEEPS):
+        start = result.mirror
+        for rule, fixer in in_fixing_order(rules):
+            _repair_rule(result, context, rule, fixer, realize)
+        if result.mirror is start:
+            break
+    return result
+
+
+def _repair_rule(
+    result: Repair, context: Context, rule: Rule, fixer: Fixer, realize: Realize
+) -> None:
+    def hits_in(mirror: Mirror, places: Sequence[Any] | None) -> list[Hit]:
+        hits = [hit for hit in find(mirror, context, [rule]) if can_fix(hit, context)]
+        hits = [hit for hit in hits if hit.place not in result.refusals]
+        return hits if places is None else [hit for hit in hits if hit.place in places]
+
+    waiting: list[list[Any] | None] = [None]
+    failures = 0
+    while waiting:
+        places = waiting.pop()
+        hits = made = hits_in(result.mirror, places)
+        if not hits:
+            continue
+        try:
+            edited = result.mirror
+            for _ in range(MAX_ROUNDS):
+                edited = apply(fixer, edited, hits, context)
+                if edited.facts.get("lower_again") or not (hits := hits_in(edited, places)):
+                    break
+                made = made + hits
+            else:
+                raise Declined("the fix does not settle")
+            result.mirror = realize(result.mirror, edited, any(hit.fault.unsafe for hit in made))
+            result.applied += made
+        except Declined as reason:
+            failures += 1
+            failed = list(dict.fromkeys(hit.place for hit in made))
+            if len(failed) == 1 or failures > MAX_FAILURES:
+                result.refusals.update(dict.fromkeys(failed, str(reason)))
+            else:
+                waiting += [failed[len(failed) // 2 :], failed[: len(failed) // 2]]
+
+
+def apply(fixer: Fixer, mirror: Mirror, hits: Sequence[Hit], context: Context) -> Mirror:
+    """One round of a fixer on a graph and its nested graphs, held to the verifier."""
+    try:
+        edited = _edit(fixer, mirror, hits, context)
+    except Declined:
+        raise
+    except Exception as error:
+        raise Declined(f"the fixer raised {first_line(error)}") from error
+    if edited is mirror:
+        raise Declined(
+            "Vela prices no other form lower" if context.oracle else "nothing could be changed"
+        )
+    known = len(list(verifier.problems(mirror)))
+    if len(problems := list(verifier.problems(edited))) > known:
+        raise Declined(f"the result is malformed: {problems[0][0]}")
+    return edited
+
+
+def _edit(fixer: Fixer, mirror: Mirror, hits: Sequence[Hit], context: Context) -> Mirror:
+    editor = Editor(mirror)
+    for node, key, inner in mirror.nested:
+        if (edited := _edit(fixer, inner, hits, context)) is not inner:
+            editor.update(node, args={**editor[node.name].args, key: edited})
+    if faults := [hit.fault for hit in hits if hit.graph is mirror]:
+        fixer.fix(editor, faults, context)
+    return editor.finish() if editor else mirror

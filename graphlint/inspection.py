@@ -1,0 +1,136 @@
+"""What is in a program: its interface, state, delegates, kernels and memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from .analysis.quantization import grid_of, output_grid
+from .analysis.state import mutated_buffers
+from .mirror import Mirror, Node, Ref
+from .readers.vela_blob import Delegate
+from .reports.plain import counted, in_bytes
+from .target import flag_value
+
+
+def describe(mirror: Mirror) -> dict[str, Any]:
+    delegates = mirror.facts.get("delegates") or [
+        n.marks["delegate"] for n in mirror.nodes if "delegate" in n.marks
+    ]
+    results = [
+        value for spec, value in zip(mirror.output_specs, mirror.outputs) if not spec.is_mutation
+    ]
+    stored = [mirror[spec.name] for spec in mirror.input_specs if spec.name and spec.role != "user"]
+    memory = {
+        "arena": mirror.facts.get("arena"),
+        "scratch": max(
+            (delegate.blob.scratch for delegate in delegates if delegate.blob), default=None
+        ),
+        "weights": sum(node.bytes for node in stored) or None,
+        "file": mirror.facts.get("file_size"),
+    }
+    return {
+        "name": mirror.name,
+        "stage": mirror.stage,
+        "inputs": [_tensor(mirror, node) for node in mirror.user_inputs],
+        "outputs": [
+            _tensor(mirror, mirror[v.name]) if isinstance(v, Ref) else {"value": repr(v)}
+            for v in results
+        ],
+        "state": [
+            {**_tensor(mirror, node), "name": target}
+            for target, node in mutated_buffers(mirror).items()
+        ],
+        "operators": dict(operator_counts(mirror).most_common()),
+        "delegates": list(map(_delegate, delegates)),
+        "kernels": mirror.facts.get("kernels"),
+        "memory": memory,
+    }
+
+
+def operator_counts(mirror: Mirror) -> Counter[str]:
+    nodes = (node for graph in mirror.walk() for node in graph.nodes)
+    return Counter(
+        node.op for node in nodes if node.op not in ("input", "stored", "const", "getitem")
+    )
+
+
+def _tensor(mirror: Mirror, node: Node) -> dict[str, Any]:
+    """An integer input's scale is on the dequantize node that reads it, where there is one."""
+    read_as = (grid_of(user) for user in mirror.users(node) if user.op == "dequantize")
+    grid = grid_of(node) or output_grid(mirror, node) or next(filter(None, read_as), None)
+    return {
+        "name": node.name,
+        "dtype": node.dtype,
+        "shape": None
+        if node.shape is None
+        else [s if isinstance(s, int) else str(s) for s in node.shape],
+        "dim_order": node.dim_order and list(node.dim_order),
+        "dynamic": bool(node.marks.get("dynamic")) or not isinstance(node.elements, int),
+        "scale": grid and grid.scale,
+        "zero_point": grid and grid.zero_point,
+    }
+
+
+def _delegate(delegate: Delegate) -> dict[str, Any]:
+    flags, blob = delegate.specs.get("compile_flags", "").split(), delegate.blob
+
+    def table(side: str) -> list[dict[str, Any]] | None:
+        return blob and [
+            {"shape": list(t.shape), "element_bytes": t.element_bytes} for t in getattr(blob, side)
+        ]
+
+    return {
+        "backend": delegate.backend,
+        "size": delegate.size,
+        "target": (blob and blob.npu) or delegate.specs.get("target"),
+        "system_config": flag_value(flags, "--system-config"),
+        "memory_mode": flag_value(flags, "--memory-mode"),
+        "scratch": blob and blob.scratch,
+        "inputs": table("inputs"),
+        "outputs": table("outputs"),
+    }
+
+
+def tensor_text(tensor: dict[str, Any]) -> str:
+    if tensor.get("shape") is None:
+        return str(tensor.get("value", "not a tensor"))
+    parts = [f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"]
+    parts += ["dynamic"] * tensor["dynamic"]
+    parts += [f"dim order {tensor['dim_order']}"] if tensor["dim_order"] else []
+    parts += (
+        [f"scale {tensor['scale']:.9g}, zero point {tensor['zero_point']}"]
+        if tensor["scale"]
+        else []
+    )
+    return "  ".join(parts)
+
+
+def as_lines(method: dict[str, Any]) -> Iterator[str]:
+    yield f"{method['name']} ({method['stage']} stage)"
+    rows = [
+        (f"{side} {i}", tensor_text(t))
+        for side in ("input", "output")
+        for i, t in enumerate(method[f"{side}s"])
+    ]
+    rows += [("state", f"{tensor['name']}  {tensor_text(tensor)}") for tensor in method["state"]]
+    for index, delegate in enumerate(method["delegates"]):
+        scratch = delegate["scratch"] is not None and f"{in_bytes(delegate['scratch'])} of scratch"
+        parts = [delegate[key] for key in ("backend", "target", "system_config", "memory_mode")]
+        rows.append(
+            (
+                f"delegate {index}",
+                ", ".join(filter(None, [*parts, in_bytes(delegate["size"]), scratch])),
+            )
+        )
+    if method["kernels"] is not None:
+        rows.append(("kernels", ",".join(method["kernels"]) or "none"))
+    else:
+        listed = ", ".join(f"{count} {op}" for op, count in method["operators"].items())
+        rows.append(("operators", listed or counted(0, "operator")))
+    if sizes := [
+        f"{name} {in_bytes(size)}" for name, size in method["memory"].items() if size is not None
+    ]:
+        rows.append(("memory", ", ".join(sizes)))
+    yield from (f"  {label:<12}{text}" for label, text in rows)

@@ -1,0 +1,61 @@
+"""A report that fills stage by stage, and tells each fault once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .findings import SEVERITIES, Finding, Report
+from .mirror import STAGES
+
+
+class Ledger:
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        self._told: dict[Any, Finding] = {}
+
+    def checked(self, stage: str) -> None:
+        self.report.stages[:] = [s for s in STAGES if s == stage or s in self.report.stages]
+
+    def record(self, findings: Iterable[Finding], again: bool = False) -> None:
+        """`again` says that the same graph may have been examined before, as by another partitioner."""
+        fresh: dict[Any, Finding] = {}
+        for finding in findings:
+            finding.path = self.report.path
+            earlier = self._told.get(key := _key(finding))
+            if earlier is None or (earlier.fixed and not finding.fixed):
+                self.report.findings.append(finding)
+                fresh[key] = finding
+            elif earlier.stage == finding.stage and earlier.fixed == finding.fixed and not again:
+                _absorb(earlier, finding)
+            elif _supersedes(finding, earlier):
+                finding.introduced_by = finding.introduced_by or earlier.introduced_by
+                self.report.findings[:] = [
+                    finding if f is earlier else f for f in self.report.findings
+                ]
+                fresh[key] = finding
+        self._told |= fresh
+
+    def withdraw(self, outdated: Callable[[Finding], bool]) -> None:
+        self.report.findings[:] = [f for f in self.report.findings if not outdated(f)]
+        self._told = {key: f for key, f in self._told.items() if not outdated(f)}
+
+
+def _key(finding: Finding) -> Any:
+    source = finding.source
+    place = (source.file, source.line) if source and source.file else finding.message
+    return finding.rule, finding.method.partition("/")[0], place
+
+
+def _supersedes(later: Finding, earlier: Finding) -> bool:
+    graver = SEVERITIES.index(later.severity) < SEVERITIES.index(earlier.severity)
+    return graver or (later.fixed and not earlier.fixed)
+
+
+def _absorb(earlier: Finding, later: Finding) -> None:
+    """The same line, met again in another delegate."""
+    earlier.count += later.count
+    earlier.nodes += [name for name in later.nodes if name not in earlier.nodes]
+    earlier._sites += later._sites
+    if earlier.cycles is not None and later.cycles is not None:
+        earlier.cycles += later.cycles

@@ -1,0 +1,271 @@
+"""The mirror: one read-only graph type for every stage and file format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from .sizes import Shape, Size, product
+from .source import Source
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+STAGES = ("export", "edge", "partition", "delegate", "tosa", "runtime")
+
+ELEMENT_BYTES = {
+    **dict.fromkeys(("bool", "int8", "uint8"), 1),
+    **dict.fromkeys(("int16", "uint16", "float16", "bfloat16"), 2),
+    **dict.fromkeys(("int32", "uint32", "float32"), 4),
+    **dict.fromkeys(("int64", "uint64", "float64"), 8),
+    "int48": 6,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """An argument that is another node's value."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """A tensor that is part of a TOSA operator: weights, a table, a zero point."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes
+    name: str = field(default="", compare=False)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """One entry of a signature.
+
+    Input roles are `user`, `parameter`, `buffer`, `constant` and `other`. Output roles are
+    `user`, `other`, and the mutations `buffer`, `parameter` and `input`.
+    """
+
+    role: str
+    name: str | None
+    target: str | None = None
+
+    @property
+    def is_mutation(self) -> bool:
+        return self.role in ("buffer", "parameter", "input")
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Node:
+    """One value and the operator that makes it.
+
+    `op` is the same in every dialect (`permute`), and `target` is the spelling at hand
+    (`aten.permute_copy.default`). `shape` is None for a value that is not one tensor.
+    `marks` holds what the toolchain attached, such as `tag`, the node's partition.
+    """
+
+    name: str
+    op: str
+    target: str = ""
+    args: Mapping[str, Any] = field(default_factory=dict)
+    shape: Shape | None = None
+    dtype: str | None = None
+    dim_order: tuple[int, ...] | None = None
+    source: Source | None = None
+    marks: Mapping[str, Any] = field(default_factory=dict)
+    read: Callable[[], bytes | None] | None = None
+    origin: Any = None
+    inputs: tuple[str, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.inputs = tuple(name for _, name in references(self.args))
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype is not None and "float" in self.dtype
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether the toolchain wrote this node, so that no change to the model would remove it."""
+        return self.source is not None and self.source._generated
+
+    @property
+    def elements(self) -> Size:
+        return product(self.shape or ())
+
+    @property
+    def bytes(self) -> int:
+        """The size of the value, or 0 if it is not known."""
+        count = self.elements
+        return count * ELEMENT_BYTES.get(self.dtype or "", 0) if isinstance(count, int) else 0
+
+    @property
+    def type(self) -> str:
+        return "no tensor" if self.shape is None else f"{self.dtype}{list(self.shape)}"
+
+    def describe(self) -> str:
+        if self.op in ("input", "const"):
+            return f"{self.name}: {self.type}"
+        shown = ", ".join(repr(value)[:60] for value in self.args.values())
+        return f"{self.name}: {self.type} = {self.target}({shown})"
+
+
+def references(args: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each value that the arguments read, after its position: `other`, `tensors[1]`."""
+    for key, value in args.items():
+        if isinstance(value, Ref):
+            yield key, value.name
+        elif isinstance(value, tuple):
+            for index, item in enumerate(value):
+                if isinstance(item, Ref):
+                    yield f"{key}[{index}]", item.name
+                elif isinstance(item, tuple):
+                    yield from references({f"{key}[{index}]": item})
+
+
+def with_references(args: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """The arguments, reading `names` in order in place of what they read now."""
+    remaining = iter(names)
+
+    def swap(value: Any) -> Any:
+        if isinstance(value, Ref):
+            return Ref(next(remaining))
+        return tuple(map(swap, value)) if isinstance(value, tuple) else value
+
+    return {key: swap(value) for key, value in args.items()}
+
+
+@dataclass(eq=False, repr=False)
+class Mirror:
+    """A graph with its signature. Nodes are in program order, inputs included.
+
+    A mirror may be malformed: nodes name what they read, so a name can be undefined or repeated.
+    """
+
+    stage: str
+    dialect: str
+    nodes: list[Node]
+    outputs: tuple[Any, ...]
+    input_specs: tuple[Spec, ...]
+    output_specs: tuple[Spec, ...]
+    name: str = "forward"
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    origin: Any = None
+    _analyses: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    def __repr__(self) -> str:
+        return f"<graph {self.name}>"
+
+    def __getitem__(self, name: str) -> Node:
+        return self.by_name[name]
+
+    @cached_property
+    def by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {node.name: index for index, node in enumerate(self.nodes)}
+
+    @cached_property
+    def graph(self) -> nx.MultiDiGraph[str]:
+        """Edges run from producer to reader, keyed by argument position, and on to `<output>`."""
+        import networkx as nx
+
+        graph: nx.MultiDiGraph[str] = nx.MultiDiGraph()
+        graph.add_nodes_from((node.name, {"node": node}) for node in self.nodes)
+        for node in self.nodes:
+            for position, name in references(node.args):
+                graph.add_edge(name, node.name, key=position)
+        for position, name in references({"outputs": self.outputs}):
+            graph.add_edge(name, "<output>", key=position)
+        return graph
+
+    @cached_property
+    def _users(self) -> dict[str, list[Node]]:
+        users: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for name in dict.fromkeys(node.inputs):
+                users.setdefault(name, []).append(node)
+        return users
+
+    def users(self, node: Node) -> list[Node]:
+        return self._users.get(node.name, [])
+
+    def operands(self, node: Node) -> list[Node]:
+        return [self.by_name[name] for name in node.inputs]
+
+    def operand(self, node: Node) -> Node:
+        """The first value that a node reads."""
+        return self.by_name[node.inputs[0]]
+
+    @cached_property
+    def returned(self) -> frozenset[str]:
+        return frozenset(value.name for value in self.outputs if isinstance(value, Ref))
+
+    @property
+    def slots(self) -> list[tuple[int, Spec, Node]]:
+        """The output slots that a node fills."""
+        pairs = enumerate(zip(self.output_specs, self.outputs))
+        return [(i, spec, self[v.name]) for i, (spec, v) in pairs if isinstance(v, Ref)]
+
+    @cached_property
+    def spec_of(self) -> dict[str | None, Spec]:
+        return {spec.name: spec for spec in self.input_specs}
+
+    @cached_property
+    def by_target(self) -> dict[str | None, Node]:
+        """Inputs under the name that a mutation uses for them."""
+        specs = [spec for spec in self.input_specs if spec.name in self.by_name]
+        return {spec.target or spec.name: self[spec.name or ""] for spec in specs}
+
+    @property
+    def user_inputs(self) -> list[Node]:
+        return [self[s.name] for s in self.input_specs if s.role == "user" and s.name is not None]
+
+    @cached_property
+    def nested(self) -> list[tuple[Node, str, Mirror]]:
+        """Branches and loop bodies, each after its node and argument."""
+        return [
+            (node, key, value)
+            for node in self.nodes
+            for key, value in node.args.items()
+            if isinstance(value, Mirror)
+        ]
+
+    def walk(self) -> Iterator[Mirror]:
+        yield self
+        for _, _, inner in self.nested:
+            yield from inner.walk()
+
+    def analysis(self, compute: Callable[[Mirror], Any]) -> Any:
+        if compute not in self._analyses:
+            self._analyses[compute] = compute(self)
+        return self._analyses[compute]
+
+
+def plain_specs(values: Iterable[Any]) -> tuple[Spec, ...]:
+    """The signature of a graph that has none of its own: everything is the user's."""
+    return tuple(Spec("user", getattr(value, "name", None)) for value in values)
+
+
+def dim_order_of(shape: Shape, strides: Iterable[Size]) -> tuple[int, ...] | None:
+    """Axes from outermost to innermost in memory, or None for the usual order."""
+    weights = [(0, s) if isinstance(s, int) else (len(s.factors), s.coefficient) for s in strides]
+    if len(weights) != len(shape):
+        return None
+    order = sorted(range(len(shape)), key=weights.__getitem__, reverse=True)
+    moving = [axis for axis in order if shape[axis] != 1 and weights[axis] != (0, 0)]
+    return None if moving == sorted(moving) else tuple(order)

@@ -1,0 +1,151 @@
+"""The cost oracle: real Vela, with the user's own flags, behind a cache."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import networkx as nx
+
+from .. import build
+from ..analysis.shuffle import Step
+from ..findings import Estimate
+from ..mirror import Mirror, Node
+from ..readers.tosa import result_names
+from ..target import family, flag_value
+from .tosa_writer import write_tosa
+from .windows import cut_out, scratch_graph
+from .worker import ToolFailed, Worker
+
+PRICING_TIMEOUT_SECONDS = 120.0
+_MOVING = ("Transpose", "MemoryCopy", "Concat", "Slice", "Pad", "Reshape", "Tile", "Reverse")
+_WEIGHT_AREAS = {
+    "DRAM": "dram",
+    "On-chip Flash": "on_chip_flash",
+    "Off-chip Flash": "off_chip_flash",
+}
+
+Row = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Price:
+    """`by_node` holds the cycles of the layers that each TOSA operator became."""
+
+    estimate: Estimate
+    by_node: Mapping[str, int]
+    cpu_operators: int
+
+    def of(self, nodes: Iterable[Node]) -> int:
+        return sum(self.by_node.get(node.name, 0) for node in nodes)
+
+
+class Oracle:
+    def __init__(self, flags: Sequence[str], worker: Worker) -> None:
+        words = " ".join(flags).split()
+        self.flags = [word for word in words if not word.startswith("--verbose")]
+        self.target = flag_value(flags, "--accelerator-config") or ""
+        self.family = family(self.target)
+        self.worker = worker
+        #: What searches have learned about this NPU, under keys of their own.
+        self.memory: dict[Any, Any] = {}
+        self._answers: dict[tuple[bytes, bool], Price | ToolFailed] = {}
+
+    def price(self, mirror: Mirror, by_layer: bool = True) -> Price:
+        """Vela's estimate for a graph. Raises ToolFailed if Vela cannot compile it."""
+        tosa = tosa_bytes(mirror)
+        key = hashlib.sha256(tosa).digest(), by_layer
+        if key not in self._answers:
+            job = "estimate", tosa, self.flags, os.getcwd(), by_layer
+            try:
+                answer, _ = self.worker.call(*job, timeout=PRICING_TIMEOUT_SECONDS)
+                self._answers[key] = _price(mirror, *answer)
+            except ToolFailed as failure:
+                self._answers[key] = failure
+        known = self._answers[key]
+        if isinstance(known, ToolFailed):
+            raise known
+        return known
+
+    def try_price(self, mirror: Mirror, by_layer: bool = True) -> Price | None:
+        try:
+            return self.price(mirror, by_layer)
+        except ToolFailed:
+            return None
+
+    def failure(self, mirror: Mirror) -> ToolFailed | None:
+        try:
+            self.price(mirror)
+        except ToolFailed as failure:
+            return failure
+        return None
+
+    def culprits(self, mirror: Mirror) -> list[Node]:
+        """A few operators that are enough to make Vela fail, found by halving."""
+        operators = [node for node in mirror.nodes if node.inputs]
+        if not mirror.facts["writable"]:
+            return []
+
+        def fails(nodes: Sequence[Node]) -> bool:
+            return self.try_price(cut_out(mirror, {node.name for node in nodes}), False) is None
+
+        ends = range(1, len(operators) + 1)
+        end = bisect_left(ends, True, key=lambda count: fails(operators[:count])) + 1
+        if end > len(operators):
+            return []
+        nearest_first = nx.bfs_tree(mirror.graph, operators[end - 1].name, reverse=True)
+        cone = [mirror[name] for name in nearest_first if mirror[name].inputs]
+        cone = cone if fails(cone) else operators[:end][::-1]
+        count = 1 + bisect_left(range(1, len(cone)), True, key=lambda count: fails(cone[:count]))
+        return sorted(cone[:count], key=lambda node: mirror.position[node.name])
+
+    def price_boundary(self, shape: tuple[int, ...], leaving: bool) -> int:
+        """The cycles of the transpose that an NCHW input or output needs."""
+        nhwc = tuple(shape[axis] for axis in (0, 2, 3, 1))
+        source, order, result = (
+            (nhwc, (0, 3, 1, 2), shape) if leaving else (shape, (0, 2, 3, 1), nhwc)
+        )
+        editor = scratch_graph([source], "int8")
+        (image,) = editor.mirror.nodes
+        editor.set_output(0, build.take_steps(editor, image, [Step(result, order)], image))
+        price = self.try_price(editor.finish())
+        return price.estimate.cycles if price else 0
+
+
+def tosa_bytes(mirror: Mirror) -> bytes:
+    """The flatbuffer that a mirror was read from, or a new one if it has been edited since."""
+    if isinstance(mirror.origin, bytes) and "replaced" not in mirror.facts:
+        return mirror.origin
+    written: bytes = mirror.analysis(write_tosa)
+    return written
+
+
+def _price(mirror: Mirror, summary: Row, layers: list[Row], operators: list[Row]) -> Price:
+    names = result_names(tosa_bytes(mirror)) if layers else []
+    origins = {row["id"]: row for row in operators}
+    by_node: Counter[str] = Counter()
+    moving = 0
+    for layer in layers:
+        origin, cycles = origins.get(layer["source_id"], {}), _whole(layer["op_cycles"])
+        index = int(origin.get("ext_key", -1))
+        name = names[index] if 0 <= index < len(names) else layer["name"]
+        by_node[name] += cycles
+        copies = name in mirror.by_name and mirror[name].marks.get("only_moves")
+        moving += cycles if copies or origin.get("operator") in _MOVING else 0
+    weights = _WEIGHT_AREAS.get(summary["weights_storage_area"])
+    flash = _used(summary, weights) if weights else _whole(summary["total_npu_encoded_weights"])
+    estimate = Estimate(_whole(summary["cycles_total"]), _used(summary, "sram"), flash, moving)
+    return Price(estimate, by_node, sum(layer["operator"] == "Passthrough" for layer in layers))
+
+
+def _used(summary: Row, memory: str) -> int:
+    return round(float(summary.get(f"{memory}_memory_used") or 0) * 1024)
+
+
+def _whole(text: str) -> int:
+    return int(float(text))

@@ -1,0 +1,197 @@
+"""The search behind every cost fix: structure proposes, Vela prices, and only gains are kept."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ..analysis.moves import route_ends, routes
+from ..editor import Editor
+from ..errors import Declined
+from ..mirror import Mirror, Node
+from ..operators import permutation
+from ..relayout import Claims
+from ..rules import Context
+from . import ops
+from .budget import objection
+from .oracle import Oracle, Price
+from .spelling import best_plans, carry_out
+from .windows import structure, window
+
+#: A rewrite must save this share of its window's cycles: less is noise in the estimate.
+MIN_GAIN = 0.01
+MAX_ROUNDS = 12
+#: How often a search may ask about the whole graph while it looks for the rewrites that hurt.
+MAX_RETRIALS = 10
+
+#: Yields, for each place, rewrites of which at most one can be made.
+Proposer = Callable[[Mirror], Iterable[Iterable[Editor]]]
+T = TypeVar("T")
+
+
+def attempts(make: Callable[[T], Editor | None], choices: Iterable[T]) -> Iterator[Editor]:
+    """The rewrites that `make` does not decline."""
+    for choice in choices:
+        with contextlib.suppress(Declined):
+            if editor := make(choice):
+                yield editor
+
+
+@dataclass(frozen=True)
+class _Offer:
+    editor: Editor
+    gone: Sequence[Node]
+    born: Sequence[Node]
+    gain: float
+    kind: Any
+
+
+def improve(
+    editor: Editor, context: Context, *proposers: Proposer, rounds: int = 1, final: bool = False
+) -> None:
+    """Make the proposed rewrites that lower the cycles of the whole graph.
+
+    Unless this is the `final` search, graphs are priced as if their transposes were already
+    respelled, so that a good structure is not judged by a bad spelling.
+    """
+    assert context.oracle
+    search = _Search(
+        context, context.oracle, not final and context.settings.runs("costly-transpose")
+    )
+    start = editor.mirror
+    result = search.run(start, proposers, rounds, careful=False)
+    if result is not start and not search.is_better(result, start):
+        result = search.run(start, proposers, rounds, careful=True)
+    if result is not start:
+        editor.continue_from(result)
+
+
+class _Search:
+    def __init__(self, context: Context, oracle: Oracle, look_ahead: bool) -> None:
+        self.context, self.oracle, self.look_ahead = context, oracle, look_ahead
+        self.retrials = MAX_RETRIALS
+        self.banned: set[Any] = set()
+
+    def run(
+        self, mirror: Mirror, proposers: Sequence[Proposer], rounds: int, careful: bool
+    ) -> Mirror:
+        for _ in range(rounds):
+            start = mirror
+            for proposer in proposers:
+                offers = self.offers(mirror, proposer)
+                offers = self.harmless(mirror, offers) if careful else offers
+                mirror = _applied(mirror, offers)
+            if mirror is start:
+                break
+        return mirror
+
+    def offers(self, mirror: Mirror, proposer: Proposer) -> list[_Offer]:
+        best = []
+        for place in proposer(mirror):
+            priced = [offer for editor in place if (offer := self.offer(editor))]
+            best += [max(priced, key=lambda offer: offer.gain)] if priced else []
+        claims = Claims()
+        return [o for o in sorted(best, key=lambda o: -o.gain) if claims.admit(o.gone, o.born)]
+
+    def offer(self, editor: Editor) -> _Offer | None:
+        gone, born = editor.outcome()
+        before, after = window(editor, gone, born)
+        after = fold_moved_constants(after)
+        kind = structure(before), structure(after)
+        if kind[0] == kind[1] or kind in self.banned:
+            return None
+        old, new = self.cycles(before), self.cycles(after)
+        return (
+            _Offer(editor, gone, born, old - new, kind)
+            if new < old * (1 - MIN_GAIN) < math.inf
+            else None
+        )
+
+    def cycles(self, part: Mirror) -> float:
+        cycles = math.inf
+        for spelled in self.spellings(part):
+            key = "window", structure(spelled)
+            if key not in self.oracle.memory:
+                price = self.oracle.try_price(spelled, by_layer=False)
+                self.oracle.memory[key] = price.estimate.cycles if price else math.inf
+            cycles = min(cycles, self.oracle.memory[key])
+        return cycles
+
+    def spellings(self, mirror: Mirror) -> list[Mirror]:
+        return [mirror, respelled(mirror, self.oracle)] if self.look_ahead else [mirror]
+
+    def price(self, mirror: Mirror) -> Price | None:
+        return self.oracle.try_price(self.spellings(mirror)[-1])
+
+    def is_better(self, new: Mirror, old: Mirror) -> bool:
+        stock = self.context.before and self.oracle.try_price(self.context.before)
+        return not objection(self.price(new), self.price(old), stock, self.context.settings)
+
+    def harmless(self, mirror: Mirror, offers: list[_Offer]) -> list[_Offer]:
+        """Windows cannot see everything. Halve the offers until those that hurt are found."""
+        kinds: dict[Any, list[_Offer]] = {}
+        for offer in offers:
+            kinds.setdefault(offer.kind, []).append(offer)
+        kept: list[_Offer] = []
+        best = mirror
+        waiting = [list(kinds)] if kinds else []
+        while waiting and self.retrials > 0:
+            group = waiting.pop()
+            tried = kept + [offer for kind in group for offer in kinds[kind]]
+            trial = _applied(mirror, tried)
+            if self.is_better(trial, best):
+                kept, best = tried, trial
+                continue
+            self.retrials -= 1
+            if len(group) == 1:
+                self.banned.update(group)
+            else:
+                waiting += [group[len(group) // 2 :], group[: len(group) // 2]]
+        return kept
+
+
+def _applied(mirror: Mirror, offers: Sequence[_Offer]) -> Mirror:
+    editor = Editor(mirror)
+    for offer in offers:
+        editor.merge(offer.editor)
+    return fold_moved_constants(editor.finish()) if offers else mirror
+
+
+def fold_moved_constants(mirror: Mirror) -> Mirror:
+    """A constant is stored in the layout that its reader needs."""
+    editor = Editor(mirror)
+    for node in mirror.nodes:
+        source = (
+            editor[editor.resolve(node.inputs[0])] if node.op in ("permute", "reshape") else None
+        )
+        if source and source.op == "const" and source.dtype in ops.NUMPY_TYPES:
+            values = ops.array(source.args["value"])
+            values = (
+                values.transpose(permutation(node, values.ndim)) if node.op == "permute" else values
+            )
+            editor.replace(
+                node, ops.const_node(editor, ops.constant(values.reshape(ops.dims(node))), node)
+            )
+    return editor.finish() if editor else mirror
+
+
+def respell(editor: Editor, end: Node, oracle: Oracle, choice: int = 0) -> bool:
+    """Carry out the route to `end` by the cheapest passes, or by the next cheapest."""
+    route = routes(editor.mirror)[end.name]
+    plans = [best_plans(oracle, shuffle, end.dtype or "") for shuffle in route.shuffles]
+    if not plans or not all(len(options) > choice for options in plans):
+        return False
+    passes = [one for options in plans for one in options[choice]]
+    editor.replace(end, carry_out(editor, route.root, passes, end.shape or (), route.last or end))
+    return True
+
+
+def respelled(mirror: Mirror, oracle: Oracle) -> Mirror:
+    editor = Editor(mirror)
+    for ends in route_ends(mirror).values():
+        for end in ends:
+            respell(editor, end, oracle)
+    return editor.finish() if editor else mirror

@@ -1,0 +1,135 @@
+"""A TOSA mirror back to a flatbuffer."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import flatbuffers
+
+from ..errors import Declined
+from ..mirror import Constant, Mirror, Node, Ref
+from ..readers.tosa_schema import ATTRIBUTES, DTYPES, OPERATORS, PARAMETERS
+
+_NUMBER = {name: number for number, name in enumerate(OPERATORS)}
+
+
+def write_tosa(mirror: Mirror) -> bytes:
+    if not mirror.facts["writable"]:
+        raise Declined("TOSA graphs with control flow or variables are not rewritten")
+    return _Writer().write(mirror)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.builder = flatbuffers.Builder(1 << 16)
+        self.operators: list[int] = []
+        self.tensors: list[int] = []
+        self.shapes: list[int] = []
+        self.literals: dict[Any, str] = {}
+        self.shared: dict[Any, int] = {}
+
+    def write(self, mirror: Mirror) -> bytes:
+        for node in mirror.nodes:
+            self.node(node)
+        block = self.table(
+            self.text("main"),
+            self.offsets(self.operators),
+            self.offsets(self.tensors),
+            self.texts([node.name for node in mirror.user_inputs]),
+            self.texts([value.name for value in mirror.outputs]),
+            self.offsets(self.shapes),
+        )
+        region = self.table(self.text("main"), self.offsets([block]))
+        version = self.table(*zip("iii?", mirror.facts["version"]))
+        self.builder.Finish(self.table(version, self.offsets([region])), file_identifier=b"TOSA")
+        return bytes(self.builder.Output())
+
+    def node(self, node: Node) -> None:
+        if node.op == "const":
+            self.constant(node.name, node.args["value"])
+            return
+        self.tensor(node.name, node.shape or (), node.dtype or "unknown")
+        if node.op == "input":
+            return
+        kind = node.target.removeprefix("tosa.")
+        operands = [value.name for value in node.args["operands"]]
+        operands += [self.parameter(node.args[key]) for key in PARAMETERS.get(kind, (0, []))[1]]
+        attributes = tuple((form, node.args[key]) for key, form in ATTRIBUTES.get(kind, ()))
+        self.operator(kind, operands, node.name, attributes)
+
+    def parameter(self, value: Ref | Constant | tuple[int, ...]) -> str:
+        if isinstance(value, Ref):
+            return value.name
+        # Vela keys some of its work on a tensor's identity: share only what was shared before.
+        key = (value, value.name) if isinstance(value, Constant) else value
+        if key not in self.literals:
+            name = self.literals[key] = f"literal__{len(self.literals)}"
+            if isinstance(value, Constant):
+                self.constant(name, value)
+            else:
+                data = self.bytes(struct.pack(f"<{len(value)}q", *value))
+                self.shapes.append(self.table(self.text(name), ("I", len(value)), data))
+                self.operator("CONST_SHAPE", [], name, ())
+        return self.literals[key]
+
+    def constant(self, name: str, value: Constant) -> None:
+        self.tensor(name, value.shape, value.dtype, self.bytes(value.data))
+        self.operator("CONST", [], name, ())
+
+    def tensor(self, name: str, shape: Sequence[Any], dtype: str, data: int | None = None) -> None:
+        fields = self.text(name), self.ints(shape), ("I", DTYPES.index(dtype)), data
+        self.tensors.append(self.table(*fields))
+
+    def operator(self, kind: str, operands: list[str], result: str, attributes: Any) -> None:
+        key = kind, attributes
+        if key not in self.shared:
+            vectors = {"ints": self.ints, "bytes": self.bytes, "text": self.text}
+            fields = [vectors[f](v) if f in vectors else (f, v) for f, v in attributes]  # type: ignore[operator]
+            self.shared[key] = self.table(*fields)
+        number = _NUMBER[kind]
+        names = self.texts(operands), self.texts([result])
+        self.operators.append(self.table(("I", number), ("B", number), self.shared[key], *names))
+
+    def table(self, *fields: int | tuple[str, Any] | None) -> int:
+        """Fields are offsets, or scalars after their `struct` code."""
+        builder = self.builder
+        builder.StartObject(len(fields))
+        for slot, field in enumerate(fields):
+            if isinstance(field, tuple):
+                getattr(builder, _PREPEND[field[0]])(slot, field[1], None)
+            elif field is not None:
+                builder.PrependUOffsetTRelativeSlot(slot, field, 0)
+        return int(builder.EndObject())
+
+    def text(self, text: str) -> int:
+        return int(self.builder.CreateSharedString(text))
+
+    def texts(self, texts: Sequence[str]) -> int:
+        return self.offsets([self.text(text) for text in texts])
+
+    def offsets(self, offsets: Sequence[int]) -> int:
+        self.builder.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            self.builder.PrependUOffsetTRelative(offset)
+        return int(self.builder.EndVector())
+
+    def ints(self, values: Sequence[int]) -> int:
+        key = tuple(values)
+        if key not in self.shared:
+            self.builder.StartVector(4, len(values), 4)
+            for value in reversed(values):
+                self.builder.PrependInt32(value)
+            self.shared[key] = int(self.builder.EndVector())
+        return self.shared[key]
+
+    def bytes(self, data: bytes) -> int:
+        self.builder.Prep(8, len(data))
+        return int(self.builder.CreateByteVector(data))
+
+
+_PREPEND = {
+    "i": "PrependInt32Slot", "I": "PrependUint32Slot", "B": "PrependUint8Slot",
+    "?": "PrependBoolSlot",
+}  # fmt: skip

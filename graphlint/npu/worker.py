@@ -1,0 +1,92 @@
+"""A child process for the native tools. Vela and the reference model can take a process down."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import IO, Any
+
+TIMEOUT_SECONDS = 900.0
+
+
+class ToolFailed(Exception):
+    """A tool crashed, hung or refused. `output` is what it printed."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+
+
+class Worker:
+    """Runs the jobs of `jobs.py` one at a time, and starts again after a crash.
+
+    It is a fresh interpreter: a fork hangs once torch has started its threads, and
+    multiprocessing's spawn would run the user's script a second time.
+    """
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._log: IO[bytes] | None = None
+
+    def start(self) -> None:
+        if self._process is None:
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115
+            paths = [path for path in sys.path if isinstance(path, str) and path]
+            script = Path(__file__).with_name("jobs.py")
+            launch = "import runpy, sys; sys.path[:] = sys.argv[2:]; runpy.run_path(sys.argv[1])['serve']()"
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-c", launch, str(script), *paths],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+            )
+
+    def call(self, job: str, *args: Any, timeout: float = TIMEOUT_SECONDS) -> tuple[Any, str]:
+        """A job's result, and what it printed."""
+        self.start()
+        process = self._process
+        assert process and process.stdin and process.stdout
+        try:
+            pickle.dump((job, args), process.stdin)
+            process.stdin.flush()
+            if sys.platform != "win32" and not select.select([process.stdout], [], [], timeout)[0]:
+                raise ToolFailed(f"did not finish in {timeout:.0f} s", self._printed())
+            succeeded, result = pickle.load(process.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            failure = ToolFailed(_ending(process.wait()), self._printed())
+            self.close()
+            raise failure from None
+        except BaseException:
+            self.close()
+            raise
+        printed = self._printed()
+        if not succeeded:
+            raise ToolFailed(result, printed)
+        return result, printed
+
+    def _printed(self) -> str:
+        assert self._log
+        self._log.seek(0)
+        text = self._log.read().decode(errors="replace")
+        self._log.seek(0)
+        self._log.truncate()
+        return text
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            with contextlib.suppress(BrokenPipeError), process:
+                pass
+        if self._log:
+            self._log.close()
+
+
+def _ending(code: int) -> str:
+    return f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"

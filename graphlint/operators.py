@@ -1,0 +1,153 @@
+"""Facts about operators, under one name per operator in every dialect."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from .mirror import Node
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_SPELLINGS = {
+    "permute": "transpose t swapaxes swapdims movedim moveaxis numpy_t mt",
+    "reshape": "view _unsafe_view squeeze unsqueeze flatten unflatten ravel view_as reshape_as",
+    "identity": "alias detach clone contiguous _clone_dim_order lift_fresh",
+    "quantize": "quantize_per_tensor quantize_per_channel",
+    "dequantize": "dequantize_per_tensor dequantize_per_channel",
+    "cat": "concat concatenate",
+    "softmax": "_softmax _safe_softmax",
+    "log_softmax": "_log_softmax",
+    "delegate": "executorch_call_delegate",
+}
+_CANONICAL = {word: name for name, words in _SPELLINGS.items() for word in words.split()}
+_COPYING_VIEWS = _names(
+    "permute transpose t view squeeze unsqueeze alias detach lift_fresh expand slice select split "
+    "split_with_sizes unbind narrow unfold diagonal as_strided"
+)
+
+ELEMENTWISE = _names(
+    "abs neg negate sign exp expm1 log log1p log2 sqrt rsqrt square reciprocal sin cos tan tanh "
+    "sinh cosh asin acos atan erf ceil floor round trunc relu relu6 gelu silu elu selu celu mish "
+    "sigmoid hardsigmoid hardswish hardtanh leaky_relu softplus clamp clamp_min clamp_max clip "
+    "add sub rsub mul div true_divide pow maximum minimum remainder where masked_fill eq ne lt le "
+    "gt ge logical_not logical_and logical_or logical_xor bitwise_not bitwise_and bitwise_or "
+    "bitwise_xor rescale table cast clz intdiv equal_elements greater greater_equal "
+    "arithmetic_right_shift logical_left_shift logical_right_shift"
+)
+TOSA_REDUCTIONS = _names("reduce_max reduce_min reduce_sum reduce_any reduce_all reduce_product")
+CONVOLUTIONS = _names("conv1d conv2d conv3d convolution depthwise_conv2d")
+
+#: Results that may share memory with the first operand, unless spelled as a copy.
+VIEWS = _names(
+    "permute reshape identity expand expand_as broadcast_to slice select narrow split chunk "
+    "split_with_sizes tensor_split unbind unfold diagonal as_strided getitem to type_as dropout "
+    "hsplit vsplit dsplit real imag view_dtype atleast_1d atleast_2d atleast_3d"
+)
+#: Operators that move or pick elements and compute nothing.
+DATA_MOVEMENT = (VIEWS - _names("to type_as dropout real imag view_dtype")) | _names(
+    "cat stack repeat tile flip reverse roll pixel_shuffle pixel_unshuffle channel_shuffle"
+)
+#: Operators that read their first operand's shape and none of its values.
+SHAPE_READERS = _names("full_like ones_like zeros_like new_full new_ones new_zeros")
+
+_UNREPEATABLE = (
+    "rand", "dropout", "bernoulli", "normal", "uniform", "multinomial", "poisson", "binomial",
+    "exponential", "geometric", "cauchy", "gamma", "dirichlet", "rrelu", "empty", "attention",
+    "lstm", "gru", "rnn", "assert", "constrain", "print", "sym_size", "_local_scalar", "item",
+)  # fmt: skip
+_KNOWN_NAMESPACES = ("aten.", "quantized_decomposed.", "dim_order_ops.", "tosa.", "getitem")
+_STATISTICS_UPDATES = ("batch_norm", "instance_norm", "fused_moving_avg")
+
+
+@cache
+def canonical(target: str) -> str:
+    """`aten.permute_copy.default`, `aten.t.default` and `tosa.TRANSPOSE` are all `permute`."""
+    namespace, name, overload = [*target.split("."), "", ""][:3]
+    if not name:
+        return namespace
+    if namespace == "tosa":
+        name = {"SELECT": "where", "EQUAL": "equal_elements"}.get(name, name)
+    elif namespace not in ("aten", "quantized_decomposed", "dim_order_ops", "higher_order"):
+        return f"{namespace}.{name}"
+    name = name.lower()
+    if name.removesuffix("_copy") in _COPYING_VIEWS:
+        name = name.removesuffix("_copy")
+    return "view_dtype" if (name, overload) == ("view", "dtype") else _CANONICAL.get(name, name)
+
+
+def is_in_place(node: Node) -> bool:
+    augmented = node.op.startswith("__i") and node.op != "__invert__"
+    return augmented or (node.op.endswith("_") and not node.op.endswith("__"))
+
+
+def written_operands(node: Node) -> list[str]:
+    """The values that a node may overwrite."""
+    if not node.inputs:
+        return []
+    if is_in_place(node):
+        return list(node.inputs if node.op.startswith("_foreach") else node.inputs[:1])
+    if "out" in node.args or not node.target.startswith(_KNOWN_NAMESPACES):
+        only_reads = node.op in ("cond", "while_loop", "delegate") or node.op.startswith("operator")
+        return [] if only_reads else list(node.inputs)
+    if any(word in node.op for word in _STATISTICS_UPDATES) and "functional" not in node.op:
+        training = node.args.get("training", node.args.get("use_input_stats", False))
+        return list(node.inputs[1:]) if training or "fused" in node.op else []
+    return []
+
+
+def may_alias(node: Node) -> bool:
+    copies = "_copy." in node.target or "clone" in node.target or node.target.startswith("tosa.")
+    return bool(node.inputs) and (is_in_place(node) or (node.op in VIEWS and not copies))
+
+
+def is_pure(node: Node) -> bool:
+    """Whether equal operands always give an equal result, with no other effect."""
+    if not node.target.startswith(_KNOWN_NAMESPACES) or written_operands(node):
+        return False
+    if node.op == "dropout":
+        return not node.args.get("train")
+    if node.op == "scaled_dot_product_attention":
+        return not node.args.get("dropout_p")
+    return _is_repeatable(node.op)
+
+
+@cache
+def _is_repeatable(op: str) -> bool:
+    effects = ("variable", "custom", "cond_if", "while_loop")
+    return not op.startswith(effects) and not any(word in op for word in _UNREPEATABLE)
+
+
+def is_removable(node: Node) -> bool:
+    """Whether a node that nothing reads can go."""
+    harmless = node.op in ("const", "sym_size") or node.op.startswith("operator.")
+    return harmless or is_pure(node)
+
+
+def permutation(node: Node, rank: int) -> tuple[int, ...] | None:
+    """The axis order of a `permute` node in any spelling, or None if it is not a valid one."""
+    args = node.args
+    order = list(range(rank))
+    try:
+        if "dims" in args or "perms" in args:
+            order = [order[axis] for axis in args.get("dims", args.get("perms"))]
+        elif "source" in args:
+            pairs = zip(_as_tuple(args["destination"]), _as_tuple(args["source"]))
+            moved = {order[to]: order[axis] for to, axis in pairs}
+            rest = (axis for axis in range(rank) if axis not in moved.values())
+            order = [moved[i] if i in moved else next(rest) for i in range(rank)]
+        elif len(args) == 3 or ".mT." in node.target:
+            first, second = list(args.values())[1:] or (-2, -1)
+            if rank:
+                order[first], order[second] = order[second], order[first]
+        else:
+            order.reverse()
+    except (IndexError, TypeError, KeyError, StopIteration):
+        return None
+    return tuple(order) if sorted(order) == list(range(rank)) else None
+
+
+def _as_tuple(value: int | tuple[int, ...]) -> tuple[int, ...]:
+    return value if isinstance(value, tuple) else (value,)

@@ -1,0 +1,32 @@
+"""The JSON report."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ..findings import Report, as_json
+
+VERSION = 1
+
+
+def document(reports: Sequence[Report]) -> dict[str, Any]:
+    files = [
+        {
+            "path": report.path,
+            "stages": report.stages,
+            "unchecked": report.unchecked,
+            "remarks": report.remarks,
+            "before": report.before and asdict(report.before),
+            "after": report.after and asdict(report.after),
+        }
+        for report in reports
+    ]
+    findings = [as_json(finding) for report in reports for finding in report.findings]
+    return {"version": VERSION, "findings": findings, "files": files}
+
+
+def render(reports: Sequence[Report]) -> str:
+    return json.dumps(document(reports), indent=2) + "\n"

@@ -1,0 +1,131 @@
+"""Findings for a terminal, in the manner of rustc."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ..findings import Estimate, Finding, Report
+from .locations import in_repository
+from .plain import counted, in_bytes, printable
+
+_COLOURS = {"error": "1;31", "warning": "1;33", "fixed": "1;32", "frame": "34", "bold": "1"}
+
+
+def _paint(text: str, colour: str, on: bool) -> str:
+    return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m" if on else text
+
+
+def render(reports: Sequence[Report], colour: bool = False) -> str:
+    findings = [finding for report in reports for finding in report.findings]
+    lines = [*summary(reports)]
+    for report in reports:
+        name = f"{printable(report.path)}: " if len(reports) > 1 else ""
+        lines += [f"{name}{printable(remark)}" for remark in report.remarks]
+        if report.before and report.after:
+            lines += estimates(name, report.before, report.after)
+    return render_findings(findings, colour) + "\n".join(lines) + "\n"
+
+
+def render_findings(findings: Iterable[Finding], colour: bool = False) -> str:
+    return "".join("\n".join(_lines(finding, colour)) + "\n\n" for finding in findings)
+
+
+def place(finding: Finding) -> str:
+    source = finding.source
+    if source is None or source.file is None:
+        return str(source or "")
+    here = in_repository(source, Path.cwd())
+    file = (
+        f"{here.path}:{here.line}"
+        if here
+        else f"{source.file.rpartition('-packages/')[2]}:{source.line}"
+    )
+    return f"{file}  {source.module}".rstrip()
+
+
+def notes(finding: Finding) -> Iterator[tuple[str, str]]:
+    """Every labelled line under a finding, for all formats."""
+    if finding.introduced_by:
+        yield "introduced by", finding.introduced_by
+    for label, text in finding.notes.items():
+        if label in ("fix", "unsafe fix") and not finding.fixed:
+            if not finding.fixable:
+                continue
+            flags = "--fix --unsafe-fixes" if label == "unsafe fix" else "--fix"
+            text += f" ({flags})" if finding.stage == "export" else f" (lower with {flags})"
+        yield label, text
+
+
+def _lines(finding: Finding, colour: bool) -> Iterator[str]:
+    level = "fixed" if finding.fixed else finding.severity
+    times = f" ({finding.count} times)" if finding.count > 1 else ""
+    heading = _paint(f"{level}[{finding.rule}]", level, colour)
+    yield f"{heading}: {_paint(printable(finding.message), 'bold', colour)}{times}"
+    arrow, bar, equals = (_paint(mark, "frame", colour) for mark in ("  -->", "   |", "   ="))
+    if where := place(finding):
+        yield f"{arrow} {printable(where)}"
+    if finding.source and finding.source.code:
+        yield f"{bar}  {printable(finding.source.code[:160])}"
+    method = finding.method if finding.method not in ("forward", "main") else None
+    nodes = "" if where or not finding.nodes else f"node {finding.nodes[0]}"
+    inside = ", ".join(filter(None, (finding.path, method, f"{finding.stage} stage", nodes)))
+    for label, text in (("in", inside), *notes(finding)):
+        first, *rest = printable(text, keep_lines=label != "in").split("\n")
+        yield f"{equals} {printable(label)}: {first}"
+        yield from (f"{bar}    {line}" for line in rest)
+
+
+def summary(reports: Sequence[Report]) -> Iterator[str]:
+    findings = [finding for report in reports for finding in report.findings]
+    left = [finding for finding in findings if not finding.fixed]
+    counts = [
+        counted(n, level)
+        for level in ("error", "warning")
+        if (n := sum(f.severity == level for f in left))
+    ]
+    fixed, fixable = len(findings) - len(left), sum(finding.fixable for finding in left)
+    files = f" in {counted(len(reports), 'file')}" if len(reports) != 1 else ""
+    line = (
+        f"Found {' and '.join(counts)}{files}."
+        if counts
+        else f"No findings{' left' * bool(fixed)}{files}."
+    )
+    yield " ".join(
+        filter(None, (fixed and f"Fixed {fixed}.", line, fixable and f"{fixable} can be fixed."))
+    )  # type: ignore[arg-type]
+    reasons: dict[str, dict[str, None]] = {}
+    for report in reports:
+        for stage, reason in report.unchecked.items():
+            reasons.setdefault(reason, {})[stage] = None
+    yield from (
+        f"Not checked: {', '.join(stages)} ({printable(reason)})."
+        for reason, stages in reasons.items()
+    )
+
+
+def estimates(name: str, before: Estimate, after: Estimate) -> list[str]:
+    if before == after:
+        figures = f"{after.cycles:,} cycles, {in_bytes(after.sram)} of SRAM, {in_bytes(after.flash)} of flash"
+        return [f"{name}Vela's estimate: {figures}."]
+    speedup = f"{before.cycles / max(after.cycles, 1):.2f}x fewer"
+    rows = [
+        ("", "before", "after", ""),
+        ("cycles", f"{before.cycles:,}", f"{after.cycles:,}", speedup),
+        ("SRAM", in_bytes(before.sram), in_bytes(after.sram), ""),
+        ("flash", in_bytes(before.flash), in_bytes(after.flash), ""),
+    ]
+    return [
+        f"{name}Vela's estimates:",
+        *(f"  {a:<7}{b:>13}{c:>13}  {d}".rstrip() for a, b, c, d in rows),
+    ]
+
+
+def explanation(finding: Finding) -> str:
+    """A finding's message and notes, for formats that have a location of their own."""
+    module = finding.source.module if finding.source else ""
+    inside = ", ".join(filter(None, (finding.path, module)))
+    lines = [printable(finding.message), *([f"in: {printable(inside)}"] if inside else [])]
+    return "\n".join(
+        lines + [printable(f"{label}: {text}", keep_lines=True) for label, text in notes(finding)]
+    )

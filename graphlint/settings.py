@@ -1,0 +1,56 @@
+"""Every setting, whether it came from a flag, an argument or a configuration file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Suppression:
+    rule: str
+    module: str
+    reason: str
+
+    def covers(self, rule: str, module: str) -> bool:
+        """A module path covers the modules inside it, and may hold wildcards."""
+        patterns = self.module, f"{self.module}.*"
+        return rule == self.rule and any(fnmatchcase(module, pattern) for pattern in patterns)
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str | None = None
+    system_config: str | None = None
+    memory_mode: str | None = None
+    vela_config: str | None = None
+    vela_flags: tuple[str, ...] = ()
+
+    select: tuple[str, ...] | None = None
+    ignore: tuple[str, ...] = ()
+    severity: Mapping[str, str] = field(default_factory=dict)
+    suppress: tuple[Suppression, ...] = ()
+    fail_on: str = "error"
+    exclude: tuple[str, ...] = ()
+
+    arena_budget: int | None = None
+    scratch_budget: int | None = None
+    flash_budget: int | None = None
+    kernels: tuple[str, ...] | None = None
+
+    baseline: Path | None = None
+    cycles_margin: float = 0.02
+    sram_margin: float = 0.02
+
+    fix: bool = False
+    unsafe_fixes: bool = False
+    verify: bool = False
+    verify_each: bool = False
+    drawings: bool = False
+    #: The folder that relative patterns start from: the configuration file's.
+    root: Path | None = None
+
+    def runs(self, rule: str) -> bool:
+        return rule not in self.ignore and (self.select is None or rule in self.select)

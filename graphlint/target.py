@@ -1,0 +1,24 @@
+"""Ethos-U configurations."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+TARGETS = (
+    *(f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)),
+    *(f"ethos-u65-{macs}" for macs in (256, 512)),
+    *(f"ethos-u85-{macs}" for macs in (128, 256, 512, 1024, 2048)),
+)
+
+
+def family(name: str) -> str | None:
+    """`u85` for a target or a system configuration that names the Ethos-U85."""
+    return next((part for part in ("u55", "u65", "u85") if part in name.lower()), None)
+
+
+def flag_value(flags: Sequence[str], name: str) -> str | None:
+    """The value of a Vela option. As in Vela, the last one counts."""
+    words = " ".join(flags).replace("=", " ").split()
+    values = [value for option, value in itertools.pairwise(words) if option == name]
+    return values[-1] if values else None

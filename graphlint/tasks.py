@@ -1,0 +1,163 @@
+"""Checking, fixing and lowering one file or one live program, from start to report."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from . import atomic, extra, readers
+from .engine import active_rules, find
+from .errors import GraphlintError
+from .examine import examine
+from .findings import Finding, Report
+from .fixing.loop import Realize, can_fix
+from .ledger import Ledger
+from .mirror import STAGES, Mirror
+from .rules import Context
+from .settings import Settings
+
+Progress = Callable[[str], None]
+
+
+def silent(_: str) -> None:
+    pass
+
+
+def examine_all(
+    mirrors: Iterable[Mirror], settings: Settings, report: Report, realize: Realize | None = None,
+    costs: bool = True,
+) -> list[Mirror]:  # fmt: skip
+    """Each mirror after its fixes. The findings go into `report`."""
+    ledger = Ledger(report)
+    results = []
+    for mirror in mirrors:
+        outcome = examine(mirror, Context(settings), realize, costs)
+        ledger.checked(mirror.stage)
+        ledger.record(outcome.findings)
+        results.append(outcome.mirror)
+    return results
+
+
+def note_unchecked(report: Report, reason: str) -> Report:
+    """Stages after the first that was checked, which were not."""
+    for stage in STAGES[STAGES.index(report.stages[0]) :] if report.stages else ():
+        if stage not in report.stages:
+            report.unchecked.setdefault(stage, reason)
+    return report
+
+
+def check_file(
+    path: Path, settings: Settings, lowers: bool = True, progress: Progress = silent
+) -> Report:
+    artifact = readers.read(path)
+    report = Report(path=str(path))
+    if settings.target and lowers and artifact.kind == "pt2":
+        return check_lowering(load(path, progress, extra.ETHOS_U), settings, report, progress)
+    examine_all(artifact.mirrors, settings, report)
+    if artifact.kind != "pt2":
+        for finding in report.findings:
+            finding.fixable = False
+    return note_unchecked(
+        report,
+        "--target lowers the model and checks them"
+        if artifact.kind == "pt2"
+        else "not in this file",
+    )
+
+
+def load(path: Path, progress: Progress, needs: tuple[str, ...] = extra.TORCH) -> dict[str, Any]:
+    if readers.read(path).kind != "pt2":
+        raise GraphlintError(
+            f"{path}: this is lowered already; give the source program, a .pt2 from torch.export.save"
+        )
+    extra.require_toolchain(f"{path}: loading the model", needs)
+    progress(f"loading {path}")
+    from .toolchain import files
+
+    return files.load(path)
+
+
+def check_lowering(
+    programs: Mapping[str, Any], settings: Settings, report: Report, progress: Progress = silent
+) -> Report:
+    lower(programs, replace(settings, fix=False), report, progress, keep_going=True)
+    return report
+
+
+def lower(
+    programs: Mapping[str, Any], settings: Settings, report: Report, progress: Progress = silent,
+    keep_going: bool = False, tolerated: Callable[[Finding], bool] = lambda _: False, inputs: Any = None,
+) -> bytes | None:  # fmt: skip
+    """The `.pte`, or None if an error stopped the lowering."""
+    extra.require_toolchain("lowering", extra.ETHOS_U)
+    from .toolchain import lowering
+    from .toolchain.session import Session
+
+    session = Session(settings, report, keep_going, progress, tolerated)
+    session.inputs = inputs
+    program = lowering.lower(programs, session)
+    note_unchecked(
+        report, "the lowering stopped before them" if program is None else "nothing was delegated"
+    )
+    if settings.verify and not session.verified:
+        report.unchecked.setdefault("verify", "the lowering stopped")
+    return program
+
+
+def fix_file(
+    path: Path, settings: Settings, out: Path | None, lowers: bool = True, only_show: bool = False,
+    progress: Progress = silent,
+) -> tuple[Report, str]:  # fmt: skip
+    """Fix what a `.pt2` can hold. Gives the report, and the change to the graphs as a unified diff."""
+    version = atomic.version_of(path)
+    artifact = readers.read(path)
+    if artifact.kind != "pt2":
+        raise GraphlintError(
+            f"{path}: a compiled file cannot be fixed; fix the source program, and lower that with --fix"
+        )
+    lowers = lowers and settings.target is not None
+    context = Context(settings)
+    hits = (
+        hit
+        for m in artifact.mirrors
+        for hit in find(m, context, active_rules(m, context, not lowers))
+    )
+    if not any(can_fix(hit, context) for hit in hits):
+        if out and not only_show:
+            atomic.write(out, path.read_bytes())
+        return check_file(path, settings, lowers, progress), ""
+
+    programs = load(path, progress, extra.ETHOS_U if lowers else extra.TORCH)
+    from .toolchain import files, fx_proof
+    from .toolchain.fx_reader import mirror_of
+
+    progress(f"fixing {path}")
+    report = Report(path=str(path))
+    before = [mirror_of(program, "export", name) for name, program in programs.items()]
+    after = examine_all(before, settings, report, fx_proof.realize, costs=not lowers)
+    changed = {new.name: new.origin for old, new in zip(before, after) if new is not old}
+    if not only_show and (changed or out):
+        with atomic.replacing(out or path, None if out else version) as file:
+            files.save_changed(path, changed, file)
+    if lowers:
+        report.findings[:] = [finding for finding in report.findings if finding.fixed]
+        check_lowering(programs | changed, settings, report, progress)
+    else:
+        note_unchecked(report, "--target lowers the model and checks them")
+    return report, "".join(_difference(path, old, new) for old, new in zip(before, after))
+
+
+def _difference(path: Path, old: Mirror, new: Mirror) -> str:
+    def listing(mirror: Mirror) -> list[str]:
+        lines = [node.describe() for graph in mirror.walk() for node in graph.nodes]
+        return [f"{line}\n" for line in (*lines, f"return {', '.join(map(str, mirror.outputs))}")]
+
+    name = f"{path} ({old.name})"
+    return (
+        "".join(difflib.unified_diff(listing(old), listing(new), name, name, n=2))
+        if new is not old
+        else ""
+    )

@@ -1,0 +1,1 @@
+"""Everything that touches torch, or knows ExecuTorch's private names and their differences."""

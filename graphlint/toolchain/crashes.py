@@ -1,0 +1,47 @@
+"""What an exception from the toolchain says about the node that it stopped at."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from torch import fx
+
+from ..errors import LintError
+from ..failures import Crash
+from ..mirror import Node
+from ..operators import canonical
+from .fx_reader import source_of, target_name
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An exception and those behind it: pass managers wrap what their passes raise."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def lint_error_behind(error: BaseException) -> LintError | None:
+    return next((cause for cause in causes(error) if isinstance(cause, LintError)), None)
+
+
+def describe(error: BaseException, pass_name: str | None) -> Crash:
+    chain = list(causes(error))
+    frames = [frame for cause in chain for frame, _ in traceback.walk_tb(cause.__traceback__)]
+    ours = [
+        frame for frame in frames if not frame.f_globals.get("__name__", "").startswith("graphlint")
+    ]
+    node = next(filter(None, (_node_in(frame.f_locals) for frame in reversed(ours))), None)
+    return Crash(chain[-1], pass_name, node)
+
+
+def _node_in(variables: dict[str, Any]) -> Node | None:
+    for name in ("node", "n"):
+        node = variables.get(name)
+        if isinstance(node, fx.Node) and node.op == "call_function":
+            target = target_name(node.target)
+            return Node(node.name, canonical(target), target, source=source_of(node.meta))
+    return None

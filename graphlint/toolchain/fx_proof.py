@@ -1,0 +1,144 @@
+"""The proof of an edit to an fx graph: torch's verifier, index tensors, and seeded inputs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ..analysis.moves import MOVES
+from ..errors import Declined, first_line
+from ..mirror import Mirror, Node
+from ..operators import permutation
+from ..sizes import static
+from .execution import SAMPLE_KINDS, Inputs, Runner, saved_inputs, seeded_inputs
+from .fx_reader import attribute, mirror_of
+from .fx_writer import adapted, rebuilt
+
+
+def realize(old: Mirror, edited: Mirror, unsafe: bool) -> Mirror:
+    """The mirror of a new program that is shown to compute what the old one does."""
+    if "restore" in edited.facts:
+        return _restored(old, edited.facts["restore"])
+    try:
+        new = mirror_of(rebuilt(edited), old.stage, old.name)
+    except Declined:
+        raise
+    except Exception as error:
+        raise Declined(f"torch refuses the result: {first_line(error)}") from error
+    replaced = edited.facts["replaced"]
+    pairs = [(a, b) for a, b in replaced.items() if a in old.by_name and b in new.by_name]
+    pairs = [(a, b) for a, b in pairs if "adapt" not in edited[b].marks]
+    only_moves = [] if unsafe else [_same_indices(old, old[a], new, new[b]) for a, b in pairs]
+    samples = [seeded_inputs(old, kind, seed) for seed, kind in enumerate(SAMPLE_KINDS)]
+    samples = [*filter(None, [saved_inputs(old)]), *samples]
+    note = _compare(old, edited, new, [] if unsafe else pairs, samples, unsafe)
+    if note is None and not (only_moves and all(only_moves)):
+        raise Declined("the program does not run on seeded inputs, so the fix cannot be proven")
+    earlier = {a: replaced.get(b, b) for a, b in old.facts.get("history", {}).items()}
+    facts = {
+        "history": earlier | replaced,
+        "difference": note if unsafe else old.facts.get("difference"),
+    }
+    return replace(new, facts={k: v for k, v in old.facts.items() if k != "serials"} | facts)
+
+
+def _restored(mirror: Mirror, contents: dict[str, bytes]) -> Mirror:
+    """Buffers get their earlier contents back. The graph stays as it is."""
+    for target, data in contents.items():
+        buffer = attribute(mirror.origin, target)
+        buffer.copy_(torch.frombuffer(bytearray(data), dtype=buffer.dtype).reshape(buffer.shape))
+    return mirror_of(mirror.origin, mirror.stage, mirror.name)
+
+
+def _same_indices(old: Mirror, old_node: Node, new: Mirror, new_node: Node) -> bool:
+    """Whether both values are one tensor moved alike. Raises if they are one tensor moved otherwise."""
+    (old_root, old_moves), (new_root, new_moves) = _trace(old, old_node), _trace(new, new_node)
+    shapes = [static(node.shape) for node in (old_root, *old_moves, *new_moves)]
+    if old_root.name != new_root.name or None in shapes:
+        return False
+    indices = torch.arange(torch.Size(shapes[0] or ()).numel()).reshape(shapes[0] or ())
+    if not torch.equal(_moved(indices, old_moves), _moved(indices, new_moves)):
+        raise Declined(f"the elements of {old_node.name} would end up elsewhere")
+    return True
+
+
+def _trace(mirror: Mirror, node: Node) -> tuple[Node, list[Node]]:
+    moves = []
+    while node.op in MOVES and len(moves) < 256:
+        moves.append(node)
+        node = mirror.operand(node)
+    return node, moves[::-1]
+
+
+def _moved(indices: torch.Tensor, moves: list[Node]) -> torch.Tensor:
+    for node in moves:
+        if node.op == "permute":
+            indices = indices.permute(permutation(node, indices.dim()) or ())
+        indices = indices.reshape(static(node.shape) or ())
+    return indices
+
+
+def _compare(
+    old: Mirror, edited: Mirror, new: Mirror, pairs: list[tuple[str, str]], samples: list[Inputs],
+    unsafe: bool,
+) -> str | None:  # fmt: skip
+    """Run both over the samples in a row, so that state carries over. None if nothing ran."""
+    before, after = Runner(old, {a for a, _ in pairs}), Runner(new, {b for _, b in pairs})
+    conversions = edited.facts.get("adapt_outputs", {})
+    slots = [slot for slot, spec in enumerate(old.output_specs) if not spec.is_mutation]
+    largest, reach, calls = 0.0, 0.0, 0
+    for inputs in samples:
+        try:
+            wanted = [adapted(v, conversions.get(s)) for s, v in zip(slots, before.call(inputs))]
+        except Exception:
+            continue
+        try:
+            got = after.call(
+                {k: adapted(v, edited[k].marks.get("adapt")) for k, v in inputs.items()}
+            )
+        except Exception as error:
+            raise Declined(f"the result does not run: {first_line(error)}") from error
+        calls += 1
+        if before.state.keys() != after.state.keys() or len(wanted) != len(got):
+            raise Declined("the outputs or the mutated buffers would change")
+        checks = [(f"output {slot}", a, b) for slot, a, b in zip(slots, wanted, got)]
+        checks += [(name, value, after.state[name]) for name, value in before.state.items()]
+        checks += [(a, before.seen[a], after.seen[b]) for a, b in pairs]
+        for name, expected, actual in checks:
+            if identical(expected, actual):
+                continue
+            if not unsafe or _type(expected) != _type(actual):
+                raise Declined(f"{name} would change on a seeded input")
+            largest = max(largest, float((expected.double() - actual.double()).abs().max()))
+            reach = max(reach, float(expected.double().abs().max()))
+    if not calls:
+        return None
+    if not largest:
+        return f"the same results on {calls} saved and seeded inputs"
+    return f"results differ by up to {largest:.3g}, where they reach {reach:.3g}, on {calls} saved and seeded inputs"
+
+
+def _type(value: Any) -> Any:
+    return (value.shape, value.dtype) if isinstance(value, torch.Tensor) else type(value)
+
+
+def identical(first: Any, second: Any) -> bool:
+    """Equal bit for bit, except that any NaN is as good as another."""
+    if isinstance(first, list | tuple):
+        return len(first) == len(second) and all(map(identical, first, second))
+    if not isinstance(first, torch.Tensor) or _type(first) != _type(second):
+        return _type(first) == _type(second) and bool(first == second)
+    if not first.is_floating_point():
+        return torch.equal(first, second)
+    same = (first == second) & (first.signbit() == second.signbit())
+    return bool((same | (first.isnan() & second.isnan())).all())
+
+
+def compute_alike(first: Any, second: Any) -> bool:
+    """Whether two programs give the same bits over a few calls on inputs that no proof has used."""
+    mirrors = mirror_of(first), mirror_of(second)
+    runners = [Runner(mirror) for mirror in mirrors]
+    calls = [seeded_inputs(mirrors[0], "normal", seed) for seed in (101, 102, 103)]
+    return all(identical(*(runner.call(inputs) for runner in runners)) for inputs in calls)

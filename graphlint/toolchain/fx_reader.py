@@ -1,0 +1,207 @@
+"""Mirrors of live fx graphs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+
+from .. import sizes
+from ..mirror import Mirror, Node, Ref, Spec, dim_order_of, plain_specs
+from ..operators import canonical
+from ..readers.graph_json import INPUT_ROLES, OUTPUT_ROLES
+from ..readers.vela_blob import describe_delegate
+from ..source import Source, locate
+
+_MARKS = {"delegation_tag": "tag", "debug_handle": "handle", "et_init_buffer": "keeps_initial"}
+
+
+def mirror_of(
+    program: ExportedProgram | fx.GraphModule, stage: str | None = None, name: str = "forward"
+) -> Mirror:
+    if isinstance(program, fx.GraphModule):
+        return mirror_graph(program, stage, name)
+    mirror = mirror_graph(program.graph_module, stage, name, program.graph_signature)
+    stored = {**program.state_dict, **program.constants}
+    for spec in mirror.input_specs:
+        if spec.name in mirror.by_name and isinstance(stored.get(spec.target or ""), torch.Tensor):
+            mirror[spec.name].read = partial(_tensor_bytes, stored[spec.target or ""])
+    if program.dialect == "EDGE":
+        mirror.dialect, mirror.stage = "edge", stage or "edge"
+    mirror.origin = program
+    return mirror
+
+
+def mirror_graph(
+    module: fx.GraphModule, stage: str | None = None, name: str = "forward", signature: Any = None
+) -> Mirror:
+    """Without a signature, a module's attributes count as its parameters and buffers."""
+    nodes: list[Node] = []
+    outputs: tuple[Any, ...] = ()
+    inputs: list[Spec] = []
+    for node in module.graph.nodes:
+        if node.op == "output":
+            outputs = tuple(_argument(leaf, module, stage) for leaf in output_leaves(node))
+        elif not _is_argument(node, module):
+            nodes.append(mirrored := _node(node, module, stage))
+            if node.op == "get_attr":
+                inputs.append(Spec("buffer", node.name, str(node.target)))
+            elif mirrored.op == "input":
+                inputs.append(Spec("user", node.name))
+    specs = tuple(inputs), plain_specs(v if isinstance(v, Ref) else 0 for v in outputs)
+    if signature is not None:
+        specs = (
+            _specs(signature.input_specs, INPUT_ROLES),
+            _specs(signature.output_specs, OUTPUT_ROLES),
+        )
+    targets = {node.origin.target for node in nodes if node.origin.op == "call_function"}
+    edge = any(hasattr(target, "to_out_variant") for target in targets)
+    tosa = any(target_name(target).startswith("tosa.") for target in targets)
+    stage = stage or ("tosa" if tosa else "edge" if edge else "export")
+    dialect = "edge" if edge or stage != "export" else "aten"
+    return Mirror(stage, dialect, nodes, outputs, *specs, name=name, origin=module)
+
+
+def output_leaves(output: fx.Node) -> list[Any]:
+    return list(torch.utils._pytree.tree_leaves(output.args[0]))
+
+
+def attribute(module: Any, path: Any) -> Any:
+    return operator.attrgetter(path)(module)
+
+
+def _is_argument(node: fx.Node, module: fx.GraphModule) -> bool:
+    """Branches and delegates are arguments of their call, and constant inputs are no values."""
+    if node.op == "get_attr":
+        return isinstance(attribute(module, node.target), torch.nn.Module)
+    literal = isinstance(node.meta.get("val", node), int | float | str | None)
+    return node.op == "placeholder" and literal and not node.users
+
+
+def _specs(specs: Any, roles: Mapping[str, str]) -> tuple[Spec, ...]:
+    def name(argument: Any) -> str | None:
+        return None if type(argument).__name__ == "ConstantArgument" else str(argument.name)
+
+    return tuple(
+        Spec(roles.get(s.kind.name.lower(), "other"), name(s.arg), s.target) for s in specs
+    )
+
+
+@cache
+def target_name(target: Any) -> str:
+    if target is operator.getitem:
+        return "getitem"
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return f"higher_order.{target.__name__}"
+    schema = _schema(target)
+    if schema is not None:
+        return f"{schema.name.replace('::', '.')}.{schema.overload_name or 'default'}"
+    module = str(getattr(target, "__module__", "python")).lstrip("_")
+    return f"{module}.{getattr(target, '__name__', target)}"
+
+
+def _schema(target: Any) -> Any:
+    return getattr(getattr(target, "_op", None), "_schema", None) or getattr(
+        target, "_schema", None
+    )
+
+
+@cache
+def argument_names(target: Any) -> tuple[str, ...]:
+    schema = _schema(target)
+    return tuple(argument.name for argument in schema.arguments) if schema is not None else ()
+
+
+def named_arguments(node: fx.Node) -> dict[str, Any]:
+    """A call's arguments in the order of its schema."""
+    names = argument_names(node.target) if node.op == "call_function" else ()
+    given = {names[i] if i < len(names) else f"arg{i}": value for i, value in enumerate(node.args)}
+    return given | {key: node.kwargs[key] for key in (*names, *node.kwargs) if key in node.kwargs}
+
+
+def _node(node: fx.Node, module: fx.GraphModule, stage: str | None) -> Node:
+    marks = {mark: node.meta[key] for key, mark in _MARKS.items() if node.meta.get(key) is not None}
+    if "tosa_special_dtype" in node.meta:
+        marks["backend"] = str(node.meta["tosa_special_dtype"])
+    if node.op in ("placeholder", "get_attr"):
+        mirrored = Node(node.name, "input", "input", marks=marks, origin=node)
+    else:
+        target = target_name(node.target) if node.op == "call_function" else f"python.{node.target}"
+        args = named_arguments(node)
+        if call := node.meta.get("torch_fn"):
+            marks["call"] = call[0]
+        if "_arm_annotation_info" in (node.meta.get("custom") or ()):
+            marks["arm"] = True
+        if canonical(target) == "delegate":
+            marks["delegate"] = _delegate(attribute(module, args.pop("arg0").target))
+        args = {key: _argument(value, module, stage) for key, value in args.items()}
+        mirrored = Node(node.name, canonical(target), target, args, marks=marks, origin=node)
+        mirrored.source = source_of(node.meta)
+    value = node.meta.get("val")
+    if node.op == "get_attr":
+        value = attribute(module, node.target)
+        mirrored.read = partial(_tensor_bytes, value)
+    if isinstance(value, torch.Tensor):
+        mirrored.shape, mirrored.dtype = tuple(map(size_of, value.shape)), _word(value.dtype)
+        if value.layout == torch.strided:
+            mirrored.dim_order = dim_order_of(mirrored.shape, map(size_of, value.stride()))
+    return mirrored
+
+
+def source_of(meta: Mapping[str, Any]) -> Source | None:
+    modules = list((meta.get("nn_module_stack") or {}).values())
+    return locate(meta.get("stack_trace") or "", str(modules[-1][0]) if modules else "")
+
+
+def size_of(size: int | torch.SymInt) -> sizes.Size:
+    return size if isinstance(size, int) else sizes.parse(_expression_text(size.node.expr))
+
+
+@cache
+def _expression_text(expression: Any) -> str:
+    import sympy
+
+    return str(sympy.srepr(expression))
+
+
+def _word(value: Any) -> str:
+    return str(value).removeprefix("torch.")
+
+
+def _argument(value: Any, module: fx.GraphModule, stage: str | None) -> Any:
+    if isinstance(value, fx.Node):
+        if value.op == "get_attr" and isinstance(
+            inner := attribute(module, value.target), fx.GraphModule
+        ):
+            return mirror_graph(inner, stage, str(value.target))
+        return Ref(value.name)
+    if isinstance(value, list | tuple):
+        return tuple(_argument(item, module, stage) for item in value)
+    if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
+        return _word(value)
+    if isinstance(value, torch.device):
+        return value.type
+    if isinstance(value, torch.SymInt):
+        return size_of(value)
+    return value if isinstance(value, int | float | complex | str | None) else f"object {id(value)}"
+
+
+def _delegate(lowered: Any) -> Any:
+    specs = {spec.key: bytes(spec.value) for spec in lowered.compile_specs}
+    return describe_delegate(lowered.backend_id, specs, memoryview(bytes(lowered.processed_bytes)))
+
+
+def _tensor_bytes(tensor: Any) -> bytes | None:
+    if (
+        not isinstance(tensor, torch.Tensor)
+        or tensor.is_meta
+        or type(tensor).__name__ == "FakeTensor"
+    ):
+        return None
+    flat = tensor.detach().cpu().contiguous().reshape(-1)
+    return bytes(flat.clone().view(torch.uint8).numpy().tobytes()) if flat.numel() else None

@@ -1,0 +1,347 @@
+"""An edited mirror back to an fx graph, with metadata, debug handles and the signature kept right."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import fx
+from torch._guards import detect_fake_mode
+from torch.export import ExportedProgram, ExportGraphSignature
+from torch.fx.passes.shape_prop import _extract_tensor_metadata
+
+from ..errors import Declined
+from ..mirror import Mirror, Node, Ref
+from ..sizes import Symbolic, quotient, static
+from .fx_reader import argument_names, attribute, named_arguments, size_of, target_name
+
+_INHERITED = ("stack_trace", "nn_module_stack", "debug_handle", "delegation_tag", "from_node")
+_WRITTEN_MARKS = {"tag": "delegation_tag", "keeps_initial": "et_init_buffer"}
+_WORDS = ("dtype", "layout", "memory_format", "out_dtype")
+_IN_TOSA = {"permute": "TRANSPOSE", "reshape": "RESHAPE", "identity": "IDENTITY"}
+
+
+def rebuilt(mirror: Mirror) -> Any:
+    """A new program or module for an edited mirror. The one that it came from stays as it was."""
+    original = mirror.origin
+    if not isinstance(original, ExportedProgram):
+        return _Writer(mirror, original).module()
+    program = copy.copy(original)
+    program._graph_module = _Writer(mirror, original.graph_module).module()
+    returned = program.graph.output_node().args[0]
+    program._graph_signature = _signature(original.graph_signature, mirror, returned)
+    program._module_call_graph = _call_graph(original.module_call_graph, mirror)
+    if original.example_inputs and any("adapt" in node.marks for node in mirror.user_inputs):
+        program._example_inputs = _adapted_examples(original.example_inputs, mirror)
+    program.validate()
+    return program
+
+
+def _signature(signature: Any, mirror: Mirror, returned: Any) -> ExportGraphSignature:
+    order = mirror.facts.get("output_order", range(len(returned)))
+    outputs = [copy.deepcopy(signature.output_specs[slot]) for slot in order]
+    for spec, value in zip(outputs, returned):
+        if isinstance(value, fx.Node):
+            spec.arg.name = value.name
+    return ExportGraphSignature(copy.deepcopy(signature.input_specs), outputs)
+
+
+def _call_graph(entries: Any, mirror: Mirror) -> Any:
+    """Submodules whose signatures were preserved name their inputs and outputs."""
+    entries = [copy.copy(entry) for entry in entries]
+    for entry in (entry for entry in entries if entry.signature and entry.fqn):
+        renamed = {}
+        for side in ("inputs", "outputs"):
+            renamed[side] = copy.deepcopy(getattr(entry.signature, side))
+            for argument in (a for a in renamed[side] if hasattr(a, "name") and a.name):
+                argument.name = mirror.facts["replaced"].get(argument.name, argument.name)
+                if argument.name not in mirror.by_name:
+                    raise Declined(f"the preserved signature of {entry.fqn} would lose a value")
+        entry.signature = replace(entry.signature, **renamed)
+    return entries
+
+
+def adapted(value: Any, adaptation: Any) -> Any:
+    """An old input or output as a changed calling convention has it."""
+    if adaptation is None:
+        return value
+    kind, detail = adaptation
+    if kind == "permute":
+        return value.permute(detail).contiguous()
+    grid = (
+        detail.scale,
+        detail.zero_point,
+        detail.lowest,
+        detail.highest,
+        getattr(torch, detail.dtype),
+    )
+    return torch.ops.quantized_decomposed.quantize_per_tensor(value, *grid)
+
+
+def _adapted_examples(examples: Any, mirror: Mirror) -> Any:
+    leaves, layout = torch.utils._pytree.tree_flatten(examples)
+    names = [spec.name for spec in mirror.input_specs if spec.role == "user"]
+    changes = [mirror[name].marks.get("adapt") if name else None for name in names]
+    return torch.utils._pytree.tree_unflatten(list(map(adapted, leaves, changes)), layout)
+
+
+def write_marks(node: fx.Node, mirrored: Node) -> None:
+    for mark, key in _WRITTEN_MARKS.items():
+        if mirrored.marks.get(mark) is not None:
+            node.meta[key] = mirrored.marks[mark]
+        elif mark in mirrored.marks:
+            node.meta.pop(key, None)
+
+
+class _Writer:
+    def __init__(self, mirror: Mirror, original: fx.GraphModule) -> None:
+        self.mirror, self.original = mirror, original
+        self.graph = fx.Graph()
+        self.made: dict[str, fx.Node] = {}
+        self.attributes: dict[str, Any] = {}
+        self.restrided: set[fx.Node] = set()
+        self.sizes: dict[Any, Any] = {}
+        values = [node.meta.get("val") for node in original.graph.nodes]
+        self.fake_mode = next(filter(None, map(detect_fake_mode, values)), None)
+        self.in_tosa = {
+            n.target for n in original.graph.nodes if str(target_name(n.target)).startswith("tosa.")
+        }
+
+    def module(self) -> fx.GraphModule:
+        for old in self.original.graph.find_nodes(op="placeholder"):
+            self.placeholder(old)
+        for node in self.mirror.nodes:
+            if node.name not in self.made:
+                self.made[node.name] = self.node(node)
+            write_marks(self.made[node.name], node)
+        self.output()
+        self.graph.set_codegen(copy.deepcopy(self.original.graph._codegen))
+        root = copy.copy(self.original)
+        root._modules = {**root._modules, **self.attributes}
+        module = fx.GraphModule(root, self.graph)
+        module.meta.update(self.original.meta)
+        return module
+
+    def placeholder(self, old: fx.Node) -> None:
+        new = self.made[old.name] = self.graph.create_node(
+            "placeholder", old.target, old.args, name=old.name
+        )
+        new.name, new.meta = old.name, dict(old.meta)
+        node = self.mirror.by_name.get(old.name)
+        if node and "adapt" in node.marks:
+            with self.mode():
+                self.set_value(
+                    new,
+                    torch.empty(static(node.shape) or (), dtype=getattr(torch, node.dtype or "")),
+                )
+            self.restrided.add(new)
+
+    def output(self) -> None:
+        old = self.original.graph.output_node()
+        leaves = [self.made[v.name] if isinstance(v, Ref) else v for v in self.mirror.outputs]
+        layout = torch.utils._pytree.tree_structure(old.args[0])
+        same_count = layout.num_leaves == len(leaves)
+        new = self.graph.output(
+            torch.utils._pytree.tree_unflatten(leaves, layout) if same_count else tuple(leaves)
+        )
+        new.meta = dict(old.meta)
+        if "val" in new.meta:
+            new.meta["val"] = fx.map_arg(new.args[0], lambda node: node.meta.get("val"))
+            new.meta.pop("tensor_meta", None)
+
+    def node(self, node: Node) -> fx.Node:
+        new = self.copied(node) if node.origin is not None else self.built(node)
+        is_new = node.origin is None or node.origin.name != node.name
+        if (
+            new.op == "call_function"
+            and (is_new or not self.restrided.isdisjoint(new.all_input_nodes))
+        ) or (
+            node.origin is not None
+            and any(
+                _layout(a.meta.get("val")) != _layout(b.meta.get("val"))
+                for a, b in zip(new.all_input_nodes, node.origin.all_input_nodes)
+            )
+        ):
+            self.propagate(new, node)
+        return new
+
+    def copied(self, node: Node) -> fx.Node:
+        old, operands = node.origin, iter(node.inputs)
+        given = named_arguments(old)
+
+        def operand(key: str, source: fx.Node) -> fx.Node:
+            if source.op != "get_attr" or not isinstance(
+                attribute(self.original, source.target), torch.nn.Module
+            ):
+                return self.made[next(operands)]
+            inner = node.args.get(key)
+            if isinstance(inner, Mirror) and "replaced" in inner.facts:
+                self.attributes[str(source.target)] = rebuilt(inner)
+            if source.name not in self.made:
+                self.made[source.name] = self.graph.node_copy(source)
+            return self.made[source.name]
+
+        values = {
+            key: fx.map_arg(value, lambda s, key=key: operand(key, s))
+            for key, value in given.items()
+        }  # type: ignore[misc]
+        args = tuple(values.values())[: len(old.args)]
+        new = self.graph.create_node(
+            old.op, old.target, args, {k: values[k] for k in old.kwargs}, node.name
+        )
+        new.meta = dict(old.meta)
+        return new
+
+    def built(self, node: Node) -> fx.Node:
+        like = node.marks.get("like")
+        meta = {key: like.meta[key] for key in _INHERITED if like and key in like.meta}
+        target = self.operator(node.target)
+        values = {key: self.value(key, value, node, meta) for key, value in node.args.items()}
+        if self.in_tosa and node.op in _IN_TOSA:
+            target, values = self.tosa_spelling(node, list(values.values()), meta)
+        names = argument_names(target)
+        keyword_only = (
+            {a.name for a in target._schema.arguments if a.kwarg_only} if names else set()
+        )
+        count = 0
+        for position, key in enumerate(values):
+            if key in keyword_only or (
+                names and key != names[position] and not key.startswith("arg")
+            ):
+                break
+            count += 1
+        args, kwargs = tuple(values.values())[:count], dict(list(values.items())[count:])
+        new = self.graph.create_node("call_function", target, args, kwargs, node.name)
+        new.meta = meta | (
+            {"torch_fn": (node.name, f"OpOverload.{node.op}")}
+            if self.mirror.dialect == "aten"
+            else {}
+        )
+        return new
+
+    def operator(self, name: str) -> Any:
+        if name == "getitem":
+            return operator.getitem
+        if self.mirror.dialect == "aten":
+            return attribute(torch.ops, name)
+        from executorch.exir.dialects._ops import ops
+
+        return attribute(ops.edge, name)
+
+    def tosa_spelling(self, node: Node, values: list[Any], meta: Any) -> tuple[Any, dict[str, Any]]:
+        """Releases differ in which moves their TOSA dialect has; the graph shows which it uses."""
+        from executorch.exir.dialects._ops import ops
+
+        if not hasattr(ops.backend.tosa, "RESHAPE"):
+            return self.operator(node.target), {f"arg{i}": value for i, value in enumerate(values)}
+        if node.op == "reshape":
+            values[1] = self.helper(ops.backend.tosa.CONST_SHAPE.default, (values[1],), meta)
+        target = getattr(ops.backend.tosa, _IN_TOSA[node.op]).default
+        return target, {f"arg{i}": value for i, value in enumerate(values)}
+
+    def value(self, key: str, value: Any, node: Node, meta: Any) -> Any:
+        if isinstance(value, Ref):
+            return self.made[value.name]
+        if isinstance(value, tuple):
+            if node.op == "reshape" and sum(isinstance(size, Symbolic) for size in value) == 1:
+                return [-1 if isinstance(size, Symbolic) else size for size in value]
+            return [self.value(key, item, node, meta) for item in value]
+        if isinstance(value, Symbolic):
+            return self.symbolic(value, meta)
+        if isinstance(value, str) and key in (*_WORDS, "device"):
+            return torch.device(value) if key == "device" else getattr(torch, value)
+        return value
+
+    def symbolic(self, size: Symbolic, meta: Any) -> fx.Node:
+        """A symbolic size as a product of the sizes of tensors that are there already."""
+        if size in self.sizes:
+            return self.sizes[size]  # type: ignore[no-any-return]
+        rest, factors = size, []
+        for node in list(self.made.values()):
+            value = node.meta.get("val")
+            for axis, extent in enumerate(value.shape if isinstance(value, torch.Tensor) else ()):
+                while (
+                    not isinstance(extent, int)
+                    and (left := quotient(rest, size_of(extent)))
+                    and left != rest
+                ):
+                    factors.append(self.helper(torch.ops.aten.sym_size.int, (node, axis), meta))
+                    if isinstance(left, int):
+                        terms = factors + [left] * (left != 1)
+                        self.sizes[size] = reduce(
+                            lambda a, b: self.helper(operator.mul, (a, b), meta), terms
+                        )
+                        return self.sizes[size]  # type: ignore[no-any-return]
+                    rest = left
+        raise Declined(f"the size {size} cannot be computed from the graph's tensors")
+
+    def helper(self, target: Any, args: tuple[Any, ...], meta: Any) -> fx.Node:
+        new = self.graph.create_node(
+            "call_function", target, args, name=f"size_fix{len(self.graph.nodes)}"
+        )
+        new.meta = dict(meta)
+        self.set_value(new, self.evaluate(new))
+        return new
+
+    def propagate(self, new: fx.Node, node: Node) -> None:
+        """Recompute a node's fake value. A view that its operand's new strides rule out may copy."""
+        old = _layout(new.meta.get("val"))
+        if new.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
+            new.target = (
+                new.target
+                if new.args[0].meta["val"].is_contiguous()
+                else torch.ops.aten.reshape.default
+            )  # type: ignore[union-attr]
+        if self.in_tosa and node.shape is not None:
+            with self.mode():
+                value = torch.empty(
+                    static(node.shape) or (), dtype=getattr(torch, node.dtype or "")
+                )
+        else:
+            value = self.evaluate(new)
+        self.set_value(new, value)
+        if _layout(value) != old:
+            self.restrided.add(new)
+
+    def evaluate(self, node: fx.Node) -> Any:
+        if target_name(node.target) == "tosa.CONST_SHAPE.default":
+            return node.args[0]
+        args, kwargs = fx.map_arg((node.args, node.kwargs), self.value_of)
+        with self.mode(), torch.no_grad():
+            return node.target(*args, **kwargs)  # type: ignore[operator]
+
+    def value_of(self, node: fx.Node) -> Any:
+        if node.op != "get_attr":
+            return node.meta["val"]
+        value = self.attributes.get(str(node.target)) or attribute(self.original, node.target)
+        return (
+            self.mode().from_tensor(value, static_shapes=True)
+            if isinstance(value, torch.Tensor)
+            else value
+        )
+
+    def mode(self) -> Any:
+        if self.fake_mode is None:
+            raise Declined("the graph has no fake tensors to compute shapes with")
+        return self.fake_mode
+
+    @staticmethod
+    def set_value(node: fx.Node, value: Any) -> None:
+        node.meta["val"] = value
+        node.meta.pop("tensor_meta", None)
+        if isinstance(value, torch.Tensor):
+            node.meta["tensor_meta"] = _extract_tensor_metadata(value)
+
+
+def _layout(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_layout(item) for item in value]
+    return (
+        (str(value.shape), str(value.stride()), value.dtype)
+        if isinstance(value, torch.Tensor)
+        else None
+    )

@@ -1,0 +1,146 @@
+"""The guard: which functions it attaches to, and what it cannot cover where one is missing."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ..errors import GraphlintError, LintError
+from ..mirror import Mirror
+from . import crashes
+from .backend_hooks import BackendHooks
+from .partition_hooks import PartitionHooks
+from .patching import Hook, intercepted, locate
+from .program_hooks import ProgramHooks
+from .session import Session
+
+_ACTIVE = threading.Lock()
+_PROGRAM = "executorch.exir.program._program"
+_ARM = "executorch.backends.arm"
+_QUANTIZE = "torchao.quantization.pt2e.quantize_pt2e"
+
+
+@dataclass(frozen=True)
+class _Attachment:
+    """`covers` names what goes unchecked without it. Users call an `entry` themselves."""
+
+    path: str
+    hook: Hook
+    covers: str | None
+    entry: bool = False
+
+
+def _attachments(session: Session) -> list[_Attachment]:
+    programs = ProgramHooks(session)
+    partitions, backend = PartitionHooks(session, programs), BackendHooks(session)
+    lowered = "executorch.exir.lowered_backend_module"
+    manager = session.watcher.run_manager
+    pipeline = f"{_ARM}._passes.arm_pass_manager:ArmPassManager.transform_to_backend_pipeline"
+    return [
+        _Attachment(f"{_QUANTIZE}:prepare_pt2e", programs.prepare, "quantization", True),
+        _Attachment(f"{_QUANTIZE}:prepare_qat_pt2e", programs.prepare, "quantization", True),
+        _Attachment(f"{_QUANTIZE}:convert_pt2e", programs.convert, "quantization", True),
+        _Attachment(f"{_PROGRAM}:to_edge", programs.to_edge, "export", True),
+        _Attachment(f"{_PROGRAM}:to_edge_transform_and_lower", programs.to_edge, "export", True),
+        _Attachment(f"{_PROGRAM}:EdgeProgramManager.transform", programs.transform, "edge", True),
+        _Attachment(
+            f"{_PROGRAM}:EdgeProgramManager.to_backend", partitions.to_backend, "edge", True
+        ),
+        _Attachment(
+            f"{_PROGRAM}:EdgeProgramManager.to_executorch", programs.to_executorch, "runtime", True
+        ),
+        _Attachment(
+            "executorch.exir.backend.partitioner:Partitioner.__call__",
+            partitions.partition,
+            "partition",
+        ),
+        _Attachment(
+            "executorch.exir.backend.utils:WhyNoPartitionReporter.report_reject",
+            partitions.reject,
+            None,
+        ),
+        _Attachment(f"{lowered}:_get_new_signature", partitions.note_signature, "delegate"),
+        _Attachment(
+            f"{lowered}:create_exported_program_from_submodule", partitions.cut_out, "delegate"
+        ),
+        _Attachment("torch.fx.passes.infra.pass_manager:PassManager.__call__", manager, "blame"),
+        _Attachment(
+            "executorch.exir.pass_manager:ExportedProgramPassManager.__call__", manager, None
+        ),
+        _Attachment(pipeline, backend.pipeline, "tosa"),
+        _Attachment(f"{_ARM}.tosa.backend:TOSABackend._preprocess", backend.to_tosa, "tosa"),
+        _Attachment(f"{_ARM}.ethosu.backend:EthosUBackend.preprocess", backend.ethos_u, "vela"),
+        _Attachment("ethosu.vela.vela:main", backend.vela, "vela"),
+    ]
+
+
+@contextmanager
+def guarding(session: Session) -> Iterator[None]:
+    if not _ACTIVE.acquire(blocking=False):
+        raise GraphlintError(
+            "a graphlint guard is active already; guards cannot be nested or run in parallel"
+        )
+    with ExitStack() as stack:
+        stack.callback(_ACTIVE.release)
+        stack.callback(session.worker.close)
+        dispatch = _Dispatch(session)
+        for attachment in _attachments(session):
+            if function := locate(attachment.path):
+                stack.enter_context(intercepted(function, partial(dispatch, attachment)))
+            elif attachment.covers:
+                session.report.unchecked[attachment.covers] = (
+                    f"this installation has no {attachment.path}"
+                )
+        yield
+        session.stop_at_errors()
+
+
+class _Dispatch:
+    """Hooks serve the thread that opened the guard, and turn the toolchain's exceptions into findings."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.thread = threading.get_ident()
+        self.inside_entry = False
+
+    def __call__(
+        self, attachment: _Attachment, original: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
+        if threading.get_ident() != self.thread:
+            if attachment.entry:
+                self.session.report.unchecked["other threads"] = (
+                    "a guard covers only the thread that opened it"
+                )
+            return original(*args, **kwargs)
+        if not attachment.entry or self.inside_entry:
+            return attachment.hook(original, *args, **kwargs)
+        self.inside_entry, self.session.watcher.failed = True, None
+        try:
+            return attachment.hook(original, *args, **kwargs)
+        except (LintError, GraphlintError):
+            raise
+        except Exception as error:
+            if crashes.lint_error_behind(error) or self.explain(error):
+                raise LintError(self.session.report) from error
+            raise
+        finally:
+            self.inside_entry = False
+
+    def explain(self, error: Exception) -> bool:
+        """Whether the report now says why the lowering stopped."""
+        session = self.session
+        if any(finding.stage == session.stage for finding in session.report.errors):
+            return True
+        crash = crashes.describe(error, session.watcher.failed)
+        nothing = Mirror(session.stage, "aten", [], (), (), ())
+        with session.postponing_errors():
+            outcome = session.examine(
+                nothing, session.only_checking(session.context(failure=crash), "lowering-crash")
+            )
+        for finding in outcome.findings:
+            finding.introduced_by = crash.pass_name
+        return any(finding.severity == "error" for finding in outcome.findings)

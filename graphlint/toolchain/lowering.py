@@ -1,0 +1,30 @@
+"""The lowering that graphlint's own commands run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+
+from torch.export import ExportedProgram
+
+from ..errors import LintError
+from . import arm
+from .guarding import guarding
+from .session import Session
+
+
+def lower(programs: Mapping[str, ExportedProgram], session: Session) -> bytes | None:
+    """The `.pte` for the session's target, or None if the lowering stopped at an error."""
+    from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+
+    # Q/DQ nodes that stay on the CPU need out variants, which this import registers.
+    with contextlib.suppress(ImportError):
+        import executorch.kernels.quantized  # noqa: F401
+    with contextlib.suppress(LintError), guarding(session):
+        edge = to_edge_transform_and_lower(
+            dict(programs),
+            partitioner={name: [arm.partitioner(session.settings)] for name in programs},
+            compile_config=EdgeCompileConfig(_check_ir_validity=False),
+        )
+        return bytes(edge.to_executorch().buffer)
+    return None

@@ -1,0 +1,179 @@
+"""Hooks on partitioning, and on cutting each partition out as a program of its own."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from torch import fx
+
+from ..drawing import draw_partitions
+from ..errors import Declined
+from ..mirror import Mirror
+from ..rules import all_rules
+from . import arm, fx_proof
+from .fx_reader import mirror_graph, mirror_of
+from .patching import bound
+from .program_hooks import ProgramHooks
+from .programs import changes_only_tags, partition_mirror, retag, with_programs
+from .session import Session
+
+Original = Callable[..., Any]
+
+
+class _PartitionAgain(BaseException):
+    """A fix changed the graph, which a partitioner may not do, so partitioning starts over."""
+
+    def __init__(self, method: str, program: Any) -> None:
+        self.method, self.program = method, program
+
+
+class PartitionHooks:
+    def __init__(self, session: Session, programs: ProgramHooks) -> None:
+        self.session, self.programs = session, programs
+        self.waiting: list[tuple[str, Any]] = []
+        self.restarted: set[str] = set()
+        self.depth = 0
+        self.method = "forward"
+        self.signature: Any = None
+
+    def to_backend(self, original: Original, manager: Any, partitioner: Any) -> Any:
+        session = self.session
+        chosen = (
+            partitioner
+            if isinstance(partitioner, dict)
+            else dict.fromkeys(manager._edge_programs, partitioner)
+        )
+        programs = dict(manager._edge_programs)
+        for name in (name for name in programs if name in chosen):
+            for_arm = arm.is_arm(chosen[name])
+            if session.oracle(arm.vela_flags(arm.specs_of(chosen[name]))):
+                session.npu_methods.add(name)
+            if for_arm:
+                session.ledger.withdraw(_is_early_cost)
+            programs[name] = session.examine_program(
+                programs[name], "edge", name, costs=not for_arm
+            )
+            if session.settings.verify:
+                session.undelegated.setdefault(name, mirror_of(programs[name], "edge", name))
+        self.restarted.clear()
+        session.progress("partitioning")
+        while True:
+            session.stage = "partition"
+            self.waiting = [(name, programs[name]) for name in chosen if name in programs]
+            try:
+                result = original(with_programs(manager, programs), partitioner)
+                break
+            except _PartitionAgain as again:
+                programs[again.method] = again.program
+            finally:
+                self.waiting = []
+        return result if self.programs.lowering_in_one_call else self.programs.delegated(result)
+
+    def partition(self, original: Original, partitioner: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.depth:
+            return original(partitioner, *args, **kwargs)
+        self.method, program = self.waiting.pop(0) if self.waiting else ("forward", None)
+        self.depth += 1
+        try:
+            result = original(partitioner, *args, **kwargs)
+        finally:
+            self.depth -= 1
+        self.examine(result, program)
+        return result
+
+    def examine(self, result: Any, program: Any) -> None:
+        session, name = self.session, self.method
+        mirror = partition_mirror(result, name, frozen=program is None or name in self.restarted)
+        session.methods[id(result.tagged_exported_program.graph_module)] = name
+        reshaped: list[Any] = []
+
+        def realize(old: Mirror, edited: Mirror, unsafe: bool) -> Mirror:
+            if old.facts["frozen"] or (changes_only_tags(old, edited) and not reshaped):
+                return retag(result, old, edited)
+            # The partitioner saw fake weights. The same edit is made, and proven, on the real program.
+            real = mirror_of(reshaped[-1] if reshaped else program, "edge", name)
+            reshaped.append(fx_proof.realize(real, _carried_over(edited, real), unsafe).origin)
+            return edited
+
+        if session.settings.drawings:
+            session.report._drawings.setdefault("partitions", {})[name] = draw_partitions(mirror)
+        known = list(session.report.errors)
+        with session.postponing_errors():
+            session.examine(mirror, session.context(for_npu=name in session.npu_methods), realize)
+        if reshaped:
+            self.restarted.add(name)
+            session.ledger.withdraw(
+                lambda f: f.stage == "partition" and not f.fixed and f not in known
+            )
+            raise _PartitionAgain(name, reshaped[-1])
+        session.stop_at_errors()
+        session.stage = "delegate"
+
+    def reject(self, original: Original, reporter: Any, node: Any, reason: str) -> Any:
+        self.session.rejections.setdefault(f"{self.method}:{node.name}", reason)
+        return original(reporter, node, reason)
+
+    def note_signature(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        made = original(*args, **kwargs)
+        self.signature = made[0]
+        return made
+
+    def cut_out(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        """Where torch refuses a partition's signature, there is no program to check, only its parts."""
+        call = bound(original, args, kwargs).arguments
+        session, module = self.session, call["submodule"]
+        name = session.methods.get(id(call["owning_program"].graph_module), "forward")
+        self.signature = None
+        try:
+            made = original(*args, **kwargs)
+        except Exception:
+            if self.signature is None:
+                raise
+            mirror = mirror_graph(module, "delegate", name, self.signature)
+            context = session.only_checking(session.context(), "interleaved-mutation-spec")
+            fixed = session.examine(
+                mirror, context, lambda _, new, __: _reorder(new, call["call_module_node"])
+            )
+            if fixed.mirror is mirror:
+                raise
+            made = original(*args, **kwargs)
+        mirror = mirror_of(made[0], "delegate", name)
+        session.methods[tuple(mirror.by_name)] = name
+        session.examine(mirror, session.context(), costs=False)
+        return made
+
+
+def _is_early_cost(finding: Any) -> bool:
+    rule = all_rules().get(finding.rule)
+    return bool(rule and rule.cost) and finding.stage == "export" and not finding.fixed
+
+
+def _carried_over(edited: Mirror, real: Mirror) -> Mirror:
+    """An edit of the partitioner's copy, as an edit of the program that it was copied from."""
+
+    def carried(node: Any) -> Any:
+        marks = {**node.marks, "tag": None}
+        twin = real.by_name.get(node.origin.name) if node.origin is not None else None
+        return replace(node, marks=marks, origin=twin.origin if twin else node.origin)
+
+    return replace(
+        edited, nodes=list(map(carried, edited.nodes)), origin=real.origin, dialect="edge"
+    )
+
+
+def _reorder(edited: Mirror, call: fx.Node) -> Mirror:
+    """Reorder a partition's outputs together with the items that its parent takes from it."""
+    order = edited.facts.get("output_order")
+    if order is None or any(user.target is not operator.getitem for user in call.users):
+        raise Declined("the partition's results are not read one by one")
+    output = edited.origin.graph.output_node()
+    output.args = (tuple(output.args[0][slot] for slot in order),)
+    edited.origin.recompile()
+    for user in call.users:
+        user.update_arg(1, order.index(user.args[1]))
+    if isinstance(call.meta.get("val"), list | tuple):
+        call.meta["val"] = [call.meta["val"][slot] for slot in order]
+    return edited

@@ -1,0 +1,65 @@
+"""Intercepting a function for every caller, whenever and however they imported it."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import operator
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+#: Gets the original function, then the call's arguments.
+Hook = Callable[..., Any]
+
+
+def locate(path: str) -> types.FunctionType | None:
+    """The plain function behind `package.module:Class.name`, or None if this release has none."""
+    module, _, name = path.partition(":")
+    try:
+        found = inspect.unwrap(operator.attrgetter(name)(importlib.import_module(module)))
+    except (ImportError, AttributeError):
+        return None
+    # ExecuTorch's logging decorator hides the function in a closure, without `functools.wraps`.
+    while isinstance(found, types.FunctionType) and found.__code__.co_freevars == ("func",):
+        found = inspect.unwrap(inspect.getclosurevars(found).nonlocals["func"])
+    return found if isinstance(found, types.FunctionType) else None
+
+
+@contextmanager
+def intercepted(function: types.FunctionType, hook: Hook) -> Iterator[None]:
+    """Swap the function's code, since `from x import f` has copied every name that leads to it."""
+    saved = function.__code__, function.__defaults__, function.__kwdefaults__
+    original = types.FunctionType(
+        saved[0], function.__globals__, function.__name__, saved[1], function.__closure__
+    )
+    original.__kwdefaults__ = saved[2]
+    try:
+        function.__code__ = _forwarder(saved[0].co_freevars).replace(co_name=function.__name__)
+        function.__defaults__ = None
+        function.__kwdefaults__ = {"graphlint_hook": partial(hook, original)}
+        yield
+    finally:
+        function.__code__, function.__defaults__, function.__kwdefaults__ = saved
+
+
+def _forwarder(free_variables: tuple[str, ...]) -> types.CodeType:
+    """Code that calls the hook. Python insists that it closes over as many cells as the original."""
+    cells = "".join(f"cell{index}, " for index in range(len(free_variables)))
+    text = (
+        f"def outer({cells}):\n"
+        "    def forward(*args, graphlint_hook, **kwargs):\n"
+        f"        lambda: ({cells})\n"
+        "        return graphlint_hook(*args, **kwargs)\n"
+    )
+    code = compile(text, "<graphlint guard>", "exec")
+    for _ in range(2):
+        code = next(constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return code
+
+
+def bound(function: Callable[..., Any], args: Any, kwargs: Any) -> inspect.BoundArguments:
+    """A call's arguments by name, so that a hook does not depend on a release's argument order."""
+    return inspect.signature(function).bind(*args, **kwargs)

@@ -1,0 +1,198 @@
+"""Hooks on whole programs: quantization, `to_edge`, `transform` and `to_executorch`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from ..analysis.state import mutated_buffers
+from ..blame import with_signature
+from ..mirror import Mirror
+from ..readers.pte import read_pte
+from . import arm, fx_proof, verification
+from .expectation import expectation
+from .fx_reader import mirror_of
+from .patching import bound
+from .programs import with_programs
+from .session import Session
+
+Original = Callable[..., Any]
+
+
+def _by_method(programs: Any) -> dict[str, Any]:
+    return programs if isinstance(programs, dict) else {"forward": programs}
+
+
+class ProgramHooks:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.unquantized: list[Mirror] = []
+        self.lowering_in_one_call = False
+
+    def prepare(self, original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
+        """`prepare_pt2e` works in place, so a fix has to be made in the user's own module too."""
+        if not isinstance(model, torch.fx.GraphModule):
+            return original(model, *args, **kwargs)
+        context = self.session.context(event="quantizing")
+        context = self.session.only_checking(context, "state-lost-in-quantization", "training-mode")
+        mirror = self.session.examine(mirror_of(model, "export"), context, fx_proof.realize).mirror
+        if mirror.origin is not model:
+            model.graph = mirror.origin.graph
+        frozen = mirror_of(model, "export")
+        for node in mutated_buffers(frozen).values():
+            node.read = (lambda data: lambda: data)(node.read and node.read())
+        self.unquantized.append(frozen)
+        return original(model, *args, **kwargs)
+
+    def convert(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        converted = original(*args, **kwargs)
+        self.session.ledger.withdraw(
+            lambda f: (
+                f.rule == "state-lost-in-quantization" and f.severity == "warning" and not f.fixed
+            )
+        )
+        before = self.unquantized.pop(0) if self.unquantized else None
+        context = self.session.context(event="quantized", before=before)
+        context = self.session.only_checking(
+            context, "state-lost-in-quantization", "calibration-state"
+        )
+        return self.session.examine(
+            mirror_of(converted, "export"), context, fx_proof.realize
+        ).mirror.origin
+
+    def to_edge(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        call = bound(original, args, kwargs)
+        given = call.arguments["programs"]
+        fixed = {}
+        for name, program in _by_method(given).items():
+            partitioners = call.arguments.get("partitioner") or []
+            partitioners = (
+                partitioners.get(name, []) if isinstance(partitioners, dict) else partitioners
+            )
+            fixed[name] = self.examine_export(program, name, partitioners)
+        call.arguments["programs"] = fixed if isinstance(given, dict) else fixed["forward"]
+        self.session.stage = "edge"
+        self.session.progress("converting to the edge dialect")
+        self.lowering_in_one_call = "partitioner" in call.arguments
+        try:
+            manager = original(*call.args, **call.kwargs)
+        finally:
+            self.lowering_in_one_call = False
+        return (
+            self.delegated(manager)
+            if call.arguments.get("partitioner")
+            else self.examine_edge(manager)
+        )
+
+    def examine_export(self, program: Any, name: str, partitioners: Any) -> Any:
+        if not isinstance(program, ExportedProgram):
+            return program
+        session = self.session
+        session.progress("checking the exported program")
+        for_arm = [partitioner for partitioner in partitioners if arm.is_arm(partitioner)]
+        oracle = session.oracle(arm.vela_flags(arm.specs_of(for_arm[0]))) if for_arm else None
+        # Arm's passes remove many costs anyway; what they leave is priced at the `tosa` stage.
+        return session.examine_program(
+            program, "export", name, not for_arm, for_npu=bool(oracle), oracle=oracle
+        )
+
+    def examine_edge(self, manager: Any) -> Any:
+        programs = {
+            name: self.session.examine_program(program, "edge", name, costs=False)
+            for name, program in manager._edge_programs.items()
+        }
+        return with_programs(manager, programs)
+
+    def transform(self, original: Original, manager: Any, *args: Any, **kwargs: Any) -> Any:
+        """Only a few passes run here, so each one's result is mirrored as it comes."""
+        session = self.session
+        session.stage = "edge"
+        before = {
+            name: mirror_of(program, "edge", name)
+            for name, program in manager._edge_programs.items()
+        }
+        expected = {name: expectation(m) for name, m in before.items() if session.settings.verify}
+        with session.watcher.recording("edge") as recording:
+            try:
+                result = original(manager, *args, **kwargs)
+            except Exception:
+                # The verifier's complaint names no pass; the last graph that was seen may explain it.
+                if len(before) == 1 and recording.steps:
+                    self.explain_failure(next(iter(before.values())), recording.steps)
+                raise
+        share = (
+            len(recording.steps) // len(before) if len(recording.steps) % len(before) == 0 else 0
+        )
+        programs = {}
+        for index, (name, program) in enumerate(result._edge_programs.items()):
+            steps = recording.steps[index * share : (index + 1) * share]
+            mirror = mirror_of(program, "edge", name)
+            context = session.context(event="transformed", before=before[name])
+            outcome = session.examine(
+                mirror, context, fx_proof.realize, False, lambda s=steps: s, again=True
+            )  # type: ignore[misc]
+            programs[name] = outcome.mirror.origin
+            if name in expected:
+                verification.verify_passes(session, expected[name], outcome.mirror, steps)
+        return with_programs(result, programs)
+
+    def explain_failure(self, start: Mirror, steps: Any) -> None:
+        last = replace(with_signature(steps[-1][1], start), name=start.name)
+        context = self.session.context(event="transformed", before=start)
+        self.session.examine(last, context, None, False, lambda: steps, again=True)
+
+    def delegated(self, manager: Any) -> Any:
+        """Look at what the partitioners left on the CPU."""
+        session = self.session
+        session.ledger.withdraw(
+            lambda f: f.rule in _ABOUT_DELEGATION and not f.fixed and f.stage == "edge"
+        )
+        programs = {}
+        for name, program in manager._edge_programs.items():
+            mirror = mirror_of(program, "edge", name)
+            for node in mirror.nodes:
+                if reason := session.rejections.get(f"{name}:{node.name}"):
+                    node.marks = {**node.marks, "rejected": reason}
+            context = session.context(event="delegated", for_npu=name in session.npu_methods)
+            outcome = session.examine(mirror, context, fx_proof.realize, again=True)
+            programs[name] = outcome.mirror.origin
+            if source := session.undelegated.pop(name, None):
+                verification.verify_lowering(session, source, mirror)
+        return with_programs(manager, programs)
+
+    def to_executorch(self, original: Original, manager: Any, *args: Any, **kwargs: Any) -> Any:
+        session = self.session
+        config = bound(original, (manager, *args), kwargs).arguments.get("config")
+        programs = {}
+        for name, program in manager._edge_programs.items():
+            mirror = mirror_of(program, "edge", name)
+            mirror.facts = {"initialized": _initialized_patterns(config, name)}
+            context = session.only_checking(session.context(event="emitting"), *_ABOUT_STATE)
+            programs[name] = session.examine(
+                mirror, context, fx_proof.realize, again=True
+            ).mirror.origin
+            if _initialized_patterns(config, name):
+                session.ledger.withdraw(
+                    lambda f: f.rule == "initial-state-lost" and f.stage == "export"
+                )
+        session.stage = "runtime"
+        session.progress("planning memory and writing the program")
+        result = original(with_programs(manager, programs), *args, **kwargs)
+        for method in read_pte(result.buffer):
+            session.examine(method, session.context(for_npu=method.name in session.npu_methods))
+        return result
+
+
+_ABOUT_DELEGATION = ("cpu-fallback", "nothing-delegated", "float-io")
+_ABOUT_STATE = ("missing-write-back", "initial-state-lost")
+
+
+def _initialized_patterns(config: Any, method: str) -> tuple[str, ...]:
+    passes = getattr(config, "passes", None) or []
+    passes = passes.get(method, []) if isinstance(passes, dict) else passes
+    keeping = [step for step in passes if type(step).__name__ == "InitializedMutableBufferPass"]
+    return tuple(pattern for step in keeping for pattern in step.patterns)

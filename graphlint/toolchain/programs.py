@@ -1,0 +1,135 @@
+"""The kinds of live program that the Python interface takes."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from torch import fx
+from torch.export import ExportedProgram
+
+from ..analysis.partitions import cycles
+from ..analysis.state import mutated_buffers
+from ..errors import Declined, GraphlintError
+from ..fixing.loop import Realize
+from ..mirror import Mirror
+from ..readers.pte import read_pte
+from . import fx_proof
+from .fx_reader import attribute, mirror_of
+from .fx_writer import write_marks
+
+
+def is_exported(program: Any) -> bool:
+    return isinstance(program, ExportedProgram) and program.dialect != "EDGE"
+
+
+def mirrors_of(program: Any) -> Iterator[Mirror]:
+    if isinstance(program, ExportedProgram | fx.GraphModule):
+        yield mirror_of(program)
+    elif hasattr(program, "partition_tags"):
+        yield partition_mirror(program, "forward", frozen=True)
+    elif hasattr(program, "_edge_programs"):
+        yield from (
+            mirror_of(method, "edge", name) for name, method in program._edge_programs.items()
+        )
+    elif hasattr(program, "executorch_program"):
+        yield from read_pte(program.buffer)
+    else:
+        raise GraphlintError(
+            f"cannot check a {type(program).__name__}: give a path, an ExportedProgram, a GraphModule, "
+            "a PartitionResult or a program manager (torch.export.export makes the first from a model)"
+        )
+
+
+def fix(program: Any, repair: Callable[[Iterable[Mirror], Realize], list[Mirror]]) -> Any:
+    if hasattr(program, "executorch_program"):
+        raise GraphlintError(
+            "a compiled program cannot be fixed; fix the source program, or lower it under guard"
+        )
+    if hasattr(program, "partition_tags"):
+        result = replace(
+            program,
+            tagged_exported_program=backup(program.tagged_exported_program),
+            partition_tags=dict(program.partition_tags),
+        )
+        repair(mirrors_of(result), lambda old, new, _: retag(result, old, new))
+        return result
+    before = list(mirrors_of(program))
+    after = repair(before, fx_proof.realize)
+    fixed = {
+        new.name: new.origin if new is old else _with_own_state(new)
+        for old, new in zip(before, after)
+    }
+    return with_programs(program, fixed) if hasattr(program, "_edge_programs") else fixed["forward"]
+
+
+def _with_own_state(mirror: Mirror) -> Any:
+    """A fixed program shares its weights with the original, but not the buffers that it writes."""
+    program = mirror.origin
+    for target in mutated_buffers(mirror):
+        if not isinstance(program, ExportedProgram):
+            owner, _, name = target.rpartition(".")
+            holder = attribute(program, owner) if owner else program
+            setattr(holder, name, getattr(holder, name).clone())
+        elif target in program.state_dict:
+            program._state_dict = {
+                **program.state_dict,
+                target: copy.deepcopy(program.state_dict[target]),
+            }
+        else:
+            program._constants = {**program.constants, target: program.constants[target].clone()}
+    return program
+
+
+def backup(program: Any) -> Any:
+    """A copy that passes can change freely. Weights are shared, since passes replace and never write them."""
+    shared = {
+        id(tensor): tensor for tensor in (*program.state_dict.values(), *program.constants.values())
+    }
+    shared |= {id(value): value for node in program.graph.nodes for value in node.meta.values()}
+    return copy.deepcopy(program, shared)
+
+
+def with_programs(manager: Any, programs: dict[str, Any]) -> Any:
+    """A manager that holds other programs. The user's own manager stays as it was."""
+    if all(program is manager._edge_programs[name] for name, program in programs.items()):
+        return manager
+    changed = copy.copy(manager)
+    changed._edge_programs = programs
+    return changed
+
+
+def partition_mirror(result: Any, name: str, frozen: bool) -> Mirror:
+    """`frozen` tells fixers that they can change tags and nothing else."""
+    mirror = mirror_of(result.tagged_exported_program, "partition", name)
+    for node in (node for graph in mirror.walk() for node in graph.nodes):
+        if node.marks.get("tag") not in result.partition_tags:
+            node.marks = {key: value for key, value in node.marks.items() if key != "tag"}
+    for graph in mirror.walk():
+        graph.facts = {"frozen": frozen}
+    return mirror
+
+
+def retag(result: Any, old: Mirror, edited: Mirror) -> Mirror:
+    """Write an edit that only changes tags into a partition result."""
+    if not changes_only_tags(old, edited):
+        raise Declined("a partitioner may not change the graph; use graphlint.guard")
+    for before, graph in zip(old.walk(), edited.walk()):
+        if len(cycles(graph)) > len(cycles(before)):
+            raise Declined("the partitions would form more cycles")
+    for before, graph in zip(old.walk(), edited.walk()):
+        for node in graph.nodes:
+            old_tag = before[node.name].marks.get("tag")
+            if node.marks.get("tag") not in (None, old_tag):
+                result.partition_tags[node.marks["tag"]] = result.partition_tags[old_tag]
+            write_marks(node.origin, node)
+    return partition_mirror(result, old.name, old.facts["frozen"])
+
+
+def changes_only_tags(old: Mirror, edited: Mirror) -> bool:
+    return all(
+        graph.by_name.keys() <= before.by_name.keys()
+        for before, graph in zip(old.walk(), edited.walk())
+    )

@@ -1,0 +1,147 @@
+"""One delegate on the TOSA reference model, whole or in part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..analysis.state import constants
+from ..blame import Steps, blame_by_rule
+from ..editor import Editor
+from ..engine import find
+from ..errors import Declined, first_line
+from ..findings import Finding
+from ..mirror import Mirror, Node, Ref, Spec
+from ..npu import reference
+from ..rules import Context, all_rules
+from .execution import Inputs
+from .expectation import expectation
+from .fx_reader import mirror_of
+from .fx_writer import rebuilt
+from .session import Session
+
+
+def run_tosa(
+    session: Session, tosa: Mirror, args: Sequence[Any], results: Sequence[Any]
+) -> list[Any]:
+    """Bind by position and copy bytes, as the runtime does: shapes are never compared."""
+    given = []
+    for node, value in zip(tosa.user_inputs, args):
+        stored = value.permute(value.dim_order()).contiguous().numpy()
+        if stored.nbytes != node.bytes:
+            raise ValueError(
+                f"the delegate takes {node.type} where the call passes {stored.nbytes} bytes"
+            )
+        given.append(np.frombuffer(stored.tobytes(), node.dtype).reshape(reference.dims(node)))
+    (outputs,) = reference.run(tosa, [given], session.worker)
+    if outputs is None:
+        raise Declined("TOSA leaves the result undefined for these inputs")
+    return [_as_tensor(output, fake) for output, fake in zip(outputs, results)]
+
+
+def _as_tensor(output: Any, fake: Any) -> Any:
+    result = torch.empty_strided(tuple(fake.shape), tuple(fake.stride()), dtype=fake.dtype)
+    stored = result.permute(result.dim_order())
+    if output.size != result.numel():
+        raise ValueError(
+            f"the delegate gives {output.size} elements where the call takes {result.numel()}"
+        )
+    stored.copy_(torch.from_numpy(output.copy()).reshape(stored.shape))
+    return result
+
+
+@dataclass
+class Relowering:
+    """One delegate, with the means to take it, or a part of it, through Arm's passes again."""
+
+    session: Session
+    source: Mirror
+    lower: Callable[[Any], Mirror]
+    replay: Callable[[], Steps]
+
+    def difference(
+        self, source: Mirror, tosa: Mirror, calls: Sequence[Inputs] | None
+    ) -> str | None:
+        expected = expectation(source, calls)
+        fakes = [source[value.name].origin.meta["val"] for value in source.outputs]
+        try:
+            got = [
+                run_tosa(self.session, tosa, list(call.values()), fakes) for call in expected.calls
+            ]
+        except ValueError as error:
+            return str(error)
+        return expected.difference(got)
+
+    def first_divergence(self, calls: Sequence[Inputs]) -> Node | None:
+        """Lower ever shorter beginnings of the delegate, until the one that ends at the fault."""
+        fixed = constants(self.source)
+        cuts = [n for n in self.source.nodes if n.op == "quantize" and n.name not in fixed]
+        cuts = cuts or [
+            n for n in self.source.nodes if n.inputs and n.shape and n.name not in fixed
+        ]
+        low, high = 0, len(cuts) - 1
+        while low < high:
+            middle = (low + high) // 2
+            self.session.progress(f"narrowing the mismatch down to {high - low + 1} operators")
+            low, high = (
+                (low, middle) if self._diverges(cuts[: middle + 1], calls) else (middle + 1, high)
+            )
+        if not cuts:
+            return None
+        return self.source.operand(cuts[low]) if cuts[low].op == "quantize" else cuts[low]
+
+    def _diverges(self, cuts: Sequence[Node], calls: Sequence[Inputs]) -> bool:
+        try:
+            part = mirror_of(rebuilt(_beginning(self.source, cuts)), "delegate")
+            tosa = self.lower(part.origin)
+            # Some releases drop the inputs that this part does not read, and some keep them.
+            read = [tosa.by_name.get(node.name) for node in part.user_inputs]
+            expected = expectation(part, calls)
+            fakes = [part[value.name].origin.meta["val"] for value in part.outputs]
+            given = [[value for value, node in zip(call.values(), read) if node] for call in calls]
+            return (
+                expected.difference([run_tosa(self.session, tosa, g, fakes) for g in given])
+                is not None
+            )
+        except Exception:
+            return False
+
+    def without_culprit(self, broken: Mirror, context: Context) -> Mirror:
+        """Leave out the pass that brought a fault in, and hold the result to the source program."""
+        rule = all_rules()["lost-transpose"]
+        suspect = Finding(rule.name, "error", "tosa", "")
+        blame_by_rule(suspect, self.source, self.replay(), context)
+        if suspect.introduced_by is None:
+            raise Declined("the pass at fault was not found")
+        self.session.watcher.skipped = frozenset([suspect.introduced_by])
+        try:
+            mended = self.lower(self.source.origin)
+        except Exception as error:
+            raise Declined(
+                f"the lowering needs {suspect.introduced_by}: {first_line(error)}"
+            ) from error
+        finally:
+            self.session.watcher.skipped = frozenset()
+        if find(mended, context, [rule]) or self.difference(self.source, mended, None):
+            raise Declined(f"the result is wrong without {suspect.introduced_by} too")
+        return mended
+
+
+def _beginning(source: Mirror, cuts: Sequence[Node]) -> Mirror:
+    """The program up to the last cut, returning every cut that no later one depends on."""
+    reached: set[str] = set()
+    ends = []
+    names = {node.name for node in cuts}
+    for node in reversed(source.nodes):
+        if node.name in names and node.name not in reached:
+            ends.append(node)
+        if node.name in names or node.name in reached:
+            reached.update(node.inputs)
+    editor = Editor(source)
+    editor.slots = [(Spec("user", node.name), Ref(node.name)) for node in ends]
+    editor.facts["output_order"] = (len(source.outputs) - 1,) * len(ends)
+    return editor.finish()

@@ -1,0 +1,103 @@
+"""The state of one guarded lowering, and the steps that its hooks share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from ..blame import Steps, blame_by_rule
+from ..errors import LintError
+from ..examine import Outcome, examine
+from ..findings import Finding, Report
+from ..fixing.loop import Realize
+from ..ledger import Ledger
+from ..mirror import Mirror
+from ..npu.oracle import Oracle
+from ..npu.worker import Worker
+from ..rules import Context
+from ..settings import Settings
+from . import fx_proof
+from .fx_reader import mirror_of
+from .passes import PassWatcher
+
+
+class Session:
+    """With `keep_going`, an error does not stop the lowering, so that later stages are checked too."""
+
+    def __init__(
+        self, settings: Settings, report: Report, keep_going: bool = False,
+        progress: Callable[[str], None] = lambda _: None,
+        tolerated: Callable[[Finding], bool] = lambda _: False,
+    ) -> None:  # fmt: skip
+        self.settings, self.report = settings, report
+        self.keep_going, self.progress, self.tolerated = keep_going, progress, tolerated
+        self.ledger = Ledger(report)
+        self.watcher = PassWatcher()
+        self.worker = Worker()
+        #: The stage that the toolchain is working towards, for a crash to be filed under.
+        self.stage = "export"
+        #: Which method each partition's nodes belong to.
+        self.methods: dict[Any, str] = {}
+        #: Why the partitioner left a node out, by the node's name.
+        self.rejections: dict[str, str] = {}
+        #: The TOSA graph behind each compiled blob.
+        self.tosa_behind: dict[bytes, Mirror] = {}
+        #: The methods that are lowered for Ethos-U.
+        self.npu_methods: set[str] = set()
+        #: For `verify`: each method before its first partitioner, and the inputs that the user gave.
+        self.undelegated: dict[str, Mirror] = {}
+        self.inputs: list[dict[str, Any]] | None = None
+        self.verified = False
+        self._oracles: dict[tuple[str, ...], Oracle] = {}
+
+    def oracle(self, flags: Sequence[str] | None) -> Oracle | None:
+        if not flags:
+            return None
+        self.worker.start()
+        return self._oracles.setdefault(tuple(flags), Oracle(flags, self.worker))
+
+    def context(self, **facts: Any) -> Context:
+        return Context(self.settings, lowering=True, **facts)
+
+    def examine(
+        self, mirror: Mirror, context: Context, realize: Realize | None = None, costs: bool = True,
+        steps: Callable[[], Steps] | None = None, again: bool = False,
+    ) -> Outcome:  # fmt: skip
+        """Check and fix a graph, and stop at an error that is left. `steps` led to it from `before`."""
+        outcome = examine(mirror, context, realize, costs, self.progress)
+        self.ledger.checked(mirror.stage)
+        suspects = [f for f in outcome.findings if f.severity == "error" or f.stage != "tosa"]
+        if steps and suspects and context.before:
+            history = steps()
+            for finding in suspects:
+                blame_by_rule(finding, context.before, history, context)
+        self.ledger.record(outcome.findings, again)
+        self.stop_at_errors()
+        return outcome
+
+    def examine_program(
+        self, program: Any, stage: str, name: str, costs: bool, **facts: Any
+    ) -> Any:
+        """The program itself if it is clean or only checked, and otherwise a fixed copy."""
+        mirror = mirror_of(program, stage, name)
+        context = self.context(**facts)
+        return self.examine(mirror, context, fx_proof.realize, costs, again=True).mirror.origin
+
+    def stop_at_errors(self) -> None:
+        if not self.keep_going and not all(map(self.tolerated, self.report.errors)):
+            raise LintError(self.report)
+
+    @contextmanager
+    def postponing_errors(self) -> Iterator[None]:
+        keep_going, self.keep_going = self.keep_going, True
+        try:
+            yield
+        finally:
+            self.keep_going = keep_going
+
+    def only_checking(self, context: Context, *rules: str) -> Context:
+        """The context, narrowed to those of some rules that are on."""
+        chosen = tuple(rule for rule in rules if self.settings.runs(rule))
+        return replace(context, settings=replace(self.settings, select=chosen))
