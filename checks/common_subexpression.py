@@ -67,7 +67,11 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             message = f"{work[0].op} is computed a second time{more}"
             original = first[work[0].name].source
             elsewhere = original and original != work[0].source
-            notes = {"first": f"line {original.line}: {original.code}"} if original and elsewhere else {}
+            notes = (
+                {"first": f"line {original.line}: {original.code}"}
+                if original and elsewhere
+                else {}
+            )
             plan = [(node, merged[node]) for node in removed]
             yield Fault(
                 message,

@@ -68,7 +68,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             f"reads {sum(o.bytes for o in graph.operands(node)):,} bytes and writes {node.bytes:,}"
         )
         notes["help"] = _advice(node, (reason or "").lower())
-        yield Fault(f"{node.op} runs on the CPU", [node], notes=notes)
+        yield Fault(f"{node.op} runs on the CPU", [node], notes=notes, kind=node.op)
 
 
 def _advice(node: Node, reason: str) -> str:

@@ -3,7 +3,8 @@
 The Ethos-U runtime binds tensors by position and checks almost nothing, so a difference in count,
 order, shape or element size gives wrong data, mostly without an error.
 
-This is a fault of the toolchain. `graphlint reduce` shrinks it for a report.
+Vela loses an output that it merges into a later transpose; the fix returns a copy instead.
+`graphlint reduce` shrinks any other case for a report.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from graphlint.analysis.moves import route_of
 from graphlint.mirror import ELEMENT_BYTES, Mirror, Node
 from graphlint.readers.vela_blob import BlobTensor
 from graphlint.rules import Context, Fault, rule
@@ -21,6 +23,7 @@ from graphlint.sizes import static
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     if graph.dialect == "tosa" and context.before:
         yield from _against_tosa(context.before, graph)
+        yield from _dropped_by_vela(graph, context)
     for node in graph.nodes:
         delegate = node.marks.get("delegate")
         if delegate and delegate.blob:
@@ -40,6 +43,17 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             for side, (passed, table) in sides.items():
                 for problem in _differences(side, passed, table, "Vela's blob"):
                     yield Fault(problem, [node], "error", kind=side)
+
+
+def _dropped_by_vela(graph: Mirror, context: Context) -> Iterator[Fault]:
+    price = context.oracle.try_price(graph) if context.oracle else None
+    routes = [route_of(graph, node) for _, _, node in graph.slots]
+    distinct = {id(route) if route.shuffles else route.root for route in routes}
+    if price and len(price.outputs) < len(distinct):
+        read = [node for _, _, node in graph.slots if graph.users(node)]
+        message = f"the TOSA graph has {len(graph.outputs)} outputs, and Vela's blob has {len(price.outputs)}"
+        fix = "return copies of the outputs that the graph also reads" if read else None
+        yield Fault(message, sorted(read, key=lambda node: node.op != "permute"), "error", fix=fix)
 
 
 def _against_tosa(before: Mirror, graph: Mirror) -> Iterator[Fault]:

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from graphlint.analysis.moves import route_of
 from graphlint.mirror import Mirror, Node
 from graphlint.rules import Context, Fault, rule
 
@@ -21,19 +22,28 @@ _WRAPPERS = ("identity",)
 
 @rule("duplicate-output-slot", ("export", "edge", "delegate", "tosa"))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    if graph.facts.get("no_signature") and any(n.name.startswith("b_") for n in graph.user_inputs):
+    # A pass sees no signature, so it cannot tell a buffer's new value from an output.
+    if graph.facts.get("in_pass") and any(n.name.startswith("b_") for n in graph.user_inputs):
         return
+    # Vela drops identities and reshapes, and then lists what they had in common once.
+    price = context.oracle.try_price(graph) if context.oracle and graph.dialect == "tosa" else None
+    merged_by_vela = price is not None and len(price.outputs) < len(graph.outputs)
     filled: dict[Node, list[int]] = {}
     for slot, spec, node in graph.slots:
         # A buffer's new value may be returned too.
         if node.shape is not None and (graph.stage == "tosa" or not spec.is_mutation):
-            filled.setdefault(node, []).append(slot)
+            route = route_of(graph, node) if merged_by_vela else None
+            tensor = route.root if route and not route.shuffles else node
+            filled.setdefault(tensor, []).append(slot)
     for node, slots in filled.items():
         if len(slots) < 2:
             continue
         named = f"outputs {', '.join(map(str, slots[:-1]))} and {slots[-1]}"
         if graph.stage == "tosa":
-            message, severity = f"{named} reach TOSA as one tensor", "error"
+            message, severity = (
+                f"{named} reach {'the NPU' if merged_by_vela else 'TOSA'} as one tensor",
+                "error",
+            )
         elif _were_distinct(context.before, graph, slots) or _has_orphan(graph, node):
             message, severity = f"{named} were collapsed into one tensor", "error"
         else:

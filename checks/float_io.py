@@ -26,7 +26,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         grids = {grid_of(user) if user.op == "quantize" else None for user in users}
         grid = grids.pop() if len(grids) == 1 and node.name not in graph.returned else None
         if grid and any(_is_on_npu(reader) for user in users for reader in graph.users(user)):
-            firmware.append(f"input {index}: {users[0].dtype} = round(value / {grid.scale:.9g}) {_plus(grid.zero_point)}")
+            firmware.append(
+                f"input {index}: {users[0].dtype} = round(value / {grid.scale:.9g}) {_plus(grid.zero_point)}"
+            )
             nodes.append(node)
     results = [node for _, spec, node in graph.slots if spec.role == "user"]
     for index, node in enumerate(results):

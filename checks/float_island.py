@@ -11,7 +11,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.islands import float_operators, is_float_value, is_requantized
+from graphlint.analysis.islands import (
+    float_operators,
+    is_float_value,
+    is_requantized,
+    unmarked_moves,
+)
 from graphlint.analysis.quantization import grid_of
 from graphlint.analysis.ranges import ranges
 from graphlint.analysis.state import in_place_writes
@@ -23,8 +28,11 @@ from graphlint.rules import Context, Fault, rule
 @rule("float-island", ("export",))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     # Other backends leave operators in float on purpose.
-    if not context.for_npu and not any(node.marks.get("arm") for node in graph.nodes):
+    if not context.for_npu and not any("arm" in node.marks for node in graph.nodes):
         return
+    for node in unmarked_moves(graph):
+        message = f"{node.op} is not marked as quantized, so it runs on the CPU in float"
+        yield Fault(message, [node], fix="mark it; its Q/DQ nodes are there already", plan="mark")
     updates = {write for writes in in_place_writes(graph).values() for write in writes}
     for node in float_operators(graph):
         operands = [operand for operand in graph.operands(node) if is_float_value(graph, operand)]

@@ -19,9 +19,12 @@ from graphlint.rules import Context, Fault, rule
 _SHOWN = 12
 
 
-@rule("partition-cycle", ("partition",), nested=True)
+@rule("partition-cycle", ("edge", "partition"), nested=True)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    for cycle in cycles(graph):
+    if graph.stage == "edge":
+        yield from _shared_dequantize_nodes(graph) if graph.facts.get("in_pass") else ()
+        return
+    for cycle in cycles(graph) if not graph.facts.get("tags_are_stale") else ():
         stops = [_stop(node, cycle.tag) for node in cycle.path]
         if len(stops) > _SHOWN:
             stops[_SHOWN // 2 : -_SHOWN // 2] = ["..."]
@@ -39,3 +42,11 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
 
 def _stop(node: Node, tag: str) -> str:
     return node.name if tag_of(node) == tag else f"{node.name} ({tag_of(node) or 'CPU'})"
+
+
+def _shared_dequantize_nodes(graph: Mirror) -> Iterator[Fault]:
+    """`LintPass` never sees the partitions, so it goes by their usual cause."""
+    for node in graph.nodes:
+        if node.op == "dequantize" and len(graph.users(node)) + (node.name in graph.returned) > 1:
+            message = "a dequantize node with several readers can close a cycle of partitions"
+            yield Fault(message, [node], fix="give each reader its own")

@@ -6,15 +6,23 @@ from collections.abc import Sequence
 
 from graphlint import build
 from graphlint.editor import Editor
+from graphlint.mirror import Node
 from graphlint.rules import Context, Fault, fixer
 
 
 @fixer("duplicate-output-slot", order=20)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    for fault in faults:
-        (node,) = fault.nodes
-        for slot in fault.plan[1:]:
-            # A second dequantize node costs what a clone would, and gives the partitioner nothing to trip on.
-            editor.set_output(
-                slot, editor.copy(node) if node.op == "dequantize" else build.identity(editor, node)
-            )
+    graph = editor.mirror
+    for slot in (slot for fault in faults for slot in fault.plan[1:]):
+        editor.set_output(slot, _own_tensor(editor, graph[graph.outputs[slot].name], context))
+
+
+def _own_tensor(editor: Editor, node: Node, context: Context) -> Node:
+    if node.op == "dequantize":
+        # This costs what a clone would, and gives the partitioner nothing to trip on.
+        return editor.copy(node)
+    if editor.mirror.dialect == "tosa" and context.oracle:
+        from graphlint.npu import ops
+
+        return ops.solid_copy(editor, node)
+    return build.identity(editor, node)

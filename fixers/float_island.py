@@ -18,7 +18,11 @@ from graphlint.rules import Context, Fault, fixer
 @fixer("float-island", order=34)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     graph = editor.mirror
-    for node in (fault.nodes[0] for fault in faults):
+    for fault in faults:
+        (node,) = fault.nodes
+        editor.mark(node, arm=True)
+        if fault.plan == "mark":
+            continue
         grid = next(filter(None, map(grid_of, graph.operands(node))))
         if node.op not in DATA_MOVEMENT:
             grid = _spanning(grid, *ranges(graph)[node.name])
@@ -41,10 +45,6 @@ def _quantize(editor: Editor, node: Node, grid: Grid) -> None:
             editor, node.target.replace("_.", "."), dict(node.args), node.shape, node
         )
         editor.replace(node, result)
-    # Each reader gets a dequantize node of its own, as the partitioner needs.
-    for reader in graph.users(node):
-        if reader.op != "quantize" or grid_of(reader) != grid:
-            editor.reroute(reader, node, build.rounded(editor, result, grid))
-    for slot, _, returned in graph.slots:
-        if returned is node:
-            editor.set_output(slot, build.rounded(editor, result, grid))
+    else:
+        editor.mark(node, arm=True)
+    build.round_for_readers(editor, node, grid, instead=result)

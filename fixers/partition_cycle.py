@@ -22,9 +22,11 @@ def _unshare(editor: Editor) -> bool:
     graph = editor.mirror
     for node in graph.nodes:
         readers = graph.users(node)
-        if node.op == "dequantize" and tag_of(node) is None:
+        if node.op == "dequantize":
             for reader in readers if node.name in graph.returned else readers[1:]:
                 editor.reroute(reader, node, editor.copy(node))
+    if editor:
+        editor.facts["tags_are_stale"] = True
     return bool(editor)
 
 

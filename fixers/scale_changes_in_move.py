@@ -16,6 +16,4 @@ def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     for move in (fault.plan for fault in faults):
         grid = grid_of(graph.operand(move))
         assert grid
-        settled = build.rounded(editor, move, grid)
-        for reader in graph.users(move):
-            editor.reroute(reader, move, settled)
+        build.round_for_readers(editor, move, grid)

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from .analysis.moves import MOVES, Route, route_of
-from .analysis.quantization import Grid
+from .analysis.quantization import Grid, grid_of
 from .analysis.shuffle import Shuffle, Step, compose, spell
 from .editor import Editor
 from .mirror import Node, Ref
 from .operators import canonical
 from .sizes import Shape
 
+_QUANTIZE = "quantized_decomposed.quantize_per_tensor.default"
+_DEQUANTIZE = "quantized_decomposed.dequantize_per_tensor.default"
 _SPELLINGS = {
     "aten": ("aten.permute.default", "aten.reshape.default", "aten.clone.default"),
     "edge": ("aten.permute_copy.default", "aten.view_copy.default", "aten.clone.default"),
@@ -101,14 +103,29 @@ def permute(editor: Editor, value: Node, order: Sequence[int]) -> Node:
 
 def rounded(editor: Editor, value: Node, grid: Grid) -> Node:
     """A dequantize node of its own, after a quantize node that all such calls share."""
-    parameters = {
-        "scale": grid.scale, "zero_point": grid.zero_point, "quant_min": grid.lowest,
-        "quant_max": grid.highest, "dtype": grid.dtype,
-    }  # fmt: skip
-    spelling = "quantized_decomposed.{}quantize_per_tensor.default"
     if (key := (value.name, grid)) not in editor.memo:
-        args = {"input": value, **parameters}
-        editor.memo[key] = call(editor, spelling.format(""), args, value.shape, value, grid.dtype)
-    return call(
-        editor, spelling.format("de"), {"input": editor.memo[key], **parameters}, value.shape, value
-    )
+        args = _on_grid(value, grid)
+        editor.memo[key] = call(editor, _QUANTIZE, args, value.shape, value, grid.dtype)
+    return dequantized(editor, editor.memo[key], grid, value)
+
+
+def round_for_readers(editor: Editor, value: Node, grid: Grid, instead: Node | None = None) -> None:
+    """Each reader of a value gets it rounded, from a dequantize node of its own as partitioners need."""
+    source = instead or value
+    for reader in editor.mirror.users(value):
+        if reader.op != "quantize" or grid_of(reader) != grid:
+            editor.reroute(reader, value, rounded(editor, source, grid))
+    for slot, _, returned in editor.mirror.slots:
+        if returned is value:
+            editor.set_output(slot, rounded(editor, source, grid))
+
+
+def dequantized(editor: Editor, integers: Node, grid: Grid, like: Node) -> Node:
+    return call(editor, _DEQUANTIZE, _on_grid(integers, grid), integers.shape, like)
+
+
+def _on_grid(value: Node, grid: Grid) -> dict[str, Any]:
+    return {
+        "input": value, "scale": grid.scale, "zero_point": grid.zero_point,
+        "quant_min": grid.lowest, "quant_max": grid.highest, "dtype": grid.dtype,
+    }  # fmt: skip

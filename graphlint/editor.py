@@ -42,6 +42,8 @@ class Editor:
         self.replaced: dict[str, str] = {}
         self.slots: list[tuple[Spec, Any]] | None = None
         self.effects: list[str] = []
+        #: Why a fixer that changed nothing did not.
+        self.refusal: str | None = None
         self.facts: dict[str, Any] = {}
         self.memo: dict[Any, Node] = {}
 

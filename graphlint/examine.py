@@ -43,6 +43,10 @@ def examine(
         progress(f"fixing the {mirror.stage} graph")
         result = repair(mirror, context, rules, realize)
     left = hits if result.mirror is mirror else find(result.mirror, context, rules)
+    # One fix can cure another rule's error too.
+    cured = [hit for hit in hits if hit.fault.severity == "error"]
+    applied = {hit.place for hit in result.applied}
+    result.applied += [hit for hit in cured if hit.place not in applied]
     findings = _told(result, left, mirror, context)
     if not priced:
         return Outcome(findings, result.mirror, result.mirror)
@@ -97,7 +101,6 @@ def _examine_costs(
 
         result = repair_costs(mirror, context, rules, hits, realize, progress)
     after = by_place(find(result.mirror, context, rules)) if result.mirror is not mirror else None
-    applied = {hit.place for hit in result.applied}
     findings = []
     for group in _worth_telling(hits, total):
         finding = _finding(group, mirror, result.mirror if after is not None else None, context)
@@ -105,7 +108,7 @@ def _examine_costs(
         left = _cycles([hit for place in places for hit in (after or {}).get(place, ())])
         if finding.cycles is not None:
             finding.notes = {"cost": _cost_note(finding.cycles, total), **finding.notes}
-        if places & applied and left < _cycles(group):
+        if after is not None and left < _cycles(group) * (1 - MIN_SHARE):
             finding.fixed = True
             finding.notes["cost"] += f"; {left:,} after the fix"
         elif realize and can_fix(group[0], context):

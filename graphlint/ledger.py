@@ -23,12 +23,13 @@ class Ledger:
         for finding in findings:
             finding.path = self.report.path
             earlier = self._told.get(key := _key(finding))
-            if earlier is None or (earlier.fixed and not finding.fixed):
+            came_back = earlier is not None and earlier.fixed and not finding.fixed
+            if earlier is None or (came_back and finding.stage != "partition"):
                 self.report.findings.append(finding)
                 fresh[key] = finding
             elif earlier.stage == finding.stage and earlier.fixed == finding.fixed and not again:
                 _absorb(earlier, finding)
-            elif _supersedes(finding, earlier):
+            elif came_back or _supersedes(finding, earlier):
                 finding.introduced_by = finding.introduced_by or earlier.introduced_by
                 self.report.findings[:] = [
                     finding if f is earlier else f for f in self.report.findings

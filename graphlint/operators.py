@@ -59,6 +59,7 @@ _UNREPEATABLE = (
     "lstm", "gru", "rnn", "assert", "constrain", "print", "sym_size", "_local_scalar", "item",
 )  # fmt: skip
 _KNOWN_NAMESPACES = ("aten.", "quantized_decomposed.", "dim_order_ops.", "tosa.", "getitem")
+_READING_CALLS = ("cond", "while_loop", "delegate", "python._guards_fn")
 _STATISTICS_UPDATES = ("batch_norm", "instance_norm", "fused_moving_avg")
 
 
@@ -89,8 +90,12 @@ def written_operands(node: Node) -> list[str]:
         return []
     if is_in_place(node):
         return list(node.inputs if node.op.startswith("_foreach") else node.inputs[:1])
-    if "out" in node.args or not node.target.startswith(_KNOWN_NAMESPACES):
-        only_reads = node.op in ("cond", "while_loop", "delegate") or node.op.startswith("operator")
+    if (
+        "out" in node.args
+        or node.target.endswith("out")
+        or not node.target.startswith(_KNOWN_NAMESPACES)
+    ):
+        only_reads = node.op in _READING_CALLS or node.op.startswith("operator")
         return [] if only_reads else list(node.inputs)
     if any(word in node.op for word in _STATISTICS_UPDATES) and "functional" not in node.op:
         training = node.args.get("training", node.args.get("use_input_stats", False))
@@ -106,6 +111,8 @@ def may_alias(node: Node) -> bool:
 def is_pure(node: Node) -> bool:
     """Whether equal operands always give an equal result, with no other effect."""
     if not node.target.startswith(_KNOWN_NAMESPACES) or written_operands(node):
+        return False
+    if node.op in ("set_data", "retain_grad", "record_stream"):
         return False
     if node.op == "dropout":
         return not node.args.get("train")

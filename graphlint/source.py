@@ -10,7 +10,7 @@ _FRAME = re.compile(
     r'^ *File "(.{1,1000}?)", line (\d{1,9})[^\n]*(?:\n {4}([^\n]*))?', re.MULTILINE
 )
 _FRAMEWORK = re.compile(r"(?:^|-packages[/\\])(?:torch|torchao|executorch)[/\\]")
-_PASS = re.compile(r"executorch[/\\](?:backends|exir)[/\\]")
+_PASS = re.compile(r"executorch[/\\](?:backends|exir)[/\\]|torch[/\\]fx[/\\]passes")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,9 @@ class Source:
 @lru_cache(maxsize=8192)
 def locate(stack_trace: str, module: str) -> Source | None:
     """The innermost frame that is not the framework's own."""
-    frames = [frame for frame in _FRAME.findall(stack_trace) if not frame[0].startswith("<eval_with_key")]
+    frames = [
+        frame for frame in _FRAME.findall(stack_trace) if not frame[0].startswith("<eval_with_key")
+    ]
     not_passes = [frame for frame in frames if not _PASS.search(frame[0])]
     chosen = [frame for frame in frames if not _FRAMEWORK.search(frame[0])] or not_passes
     module = module.removeprefix("L['self']").removeprefix(".")

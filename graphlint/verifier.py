@@ -68,9 +68,11 @@ def _slot_problems(mirror: Mirror) -> Iterator[Problem]:
         target = mirror.by_target.get(spec.target)
         if target is None:
             yield f"output {slot} mutates {spec.target}, which is not an input", nodes
-        elif (
-            node
-            and node.shape is not None
-            and (node.shape, node.dtype) != (target.shape, target.dtype)
-        ):
+        elif node and node.shape is not None and not _fills(node, target):
             yield f"{spec.target} is {target.type}, but its new value is {node.type}", nodes
+
+
+def _fills(value: Node, target: Node) -> bool:
+    """torch itself leaves out leading axes of size 1, as in `h.copy_(row)`."""
+    missing = len(target.shape or ()) - len(value.shape or ())
+    return ((1,) * missing + (value.shape or ()), value.dtype) == (target.shape, target.dtype)

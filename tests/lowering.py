@@ -4,14 +4,18 @@ import importlib.metadata
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from types import FunctionType
 
 import numpy as np
+import pytest
 import torch
 import tosa_reference_model
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+import graphlint
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
 RELEASE = tuple(map(int, importlib.metadata.version("executorch").split(".")[:2]))
@@ -23,7 +27,11 @@ class Model(torch.nn.Module):
 
     def __init__(self, function, **parts):
         super().__init__()
-        self.function = function
+        # torch.export keeps only the frames of functions that are called `forward`.
+        code = function.__code__.replace(co_name="forward")
+        self.function = FunctionType(
+            code, function.__globals__, None, function.__defaults__, function.__closure__
+        )
         for name, part in parts.items():
             add = self.register_buffer if isinstance(part, torch.Tensor) else self.add_module
             add(name, part)
@@ -41,13 +49,13 @@ def export(function, *shapes, **parts):
     return torch.export.export(Model(function, **parts).eval(), sample(*shapes))
 
 
-def quantize(program, target=U85, calibrate=True):
+def quantize(program, target=U85, runs=None):
     inputs = program.example_inputs[0]
     quantizer = EthosUQuantizer(EthosUCompileSpec(target))
     quantizer.set_global(get_symmetric_quantization_config())
     observed = prepare_pt2e(program.module(check_guards=False), quantizer)
-    if calibrate:
-        observed(*inputs)
+    for calibration in [inputs] if runs is None else runs:
+        observed(*calibration)
     return torch.export.export(convert_pt2e(observed), inputs)
 
 
@@ -154,3 +162,35 @@ def on_runtime(manager, inputs_per_call):
         program = Runtime.get().load_program(path)
         method = program.load_method("forward")
         return [method.execute(list(inputs))[0].clone() for inputs in inputs_per_call]
+
+
+def named(report, rule):
+    return [finding for finding in report.findings if finding.rule == rule]
+
+
+def caught(rule, action, **options):
+    """The finding with which a check-only guard stops `action`."""
+    with pytest.raises(graphlint.LintError) as raised, graphlint.guard(**options):
+        action()
+    findings = named(raised.value.report, rule)
+    assert [finding.severity for finding in findings][:1] == ["error"], raised.value
+    return findings[0]
+
+
+def mended(rule, action, **options):
+    """What `action` gives under a guard that fixes `rule`."""
+    with graphlint.guard(fix=True, **options) as report:
+        result = action()
+    assert named(report, rule) and all(finding.fixed for finding in named(report, rule)), report
+    return result
+
+
+def live_on(*releases):
+    return pytest.mark.skipif(
+        RELEASE not in releases, reason=f"stock has this fault on {releases} only"
+    )
+
+
+def saved(program, path="model.pt2", **options):
+    torch.export.save(program, path, **options)
+    return Path(path)

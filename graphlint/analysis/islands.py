@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from ..mirror import Mirror, Node
+from ..operators import DATA_MOVEMENT
 from . import once
+from .quantization import input_grid, output_grid
 from .state import constants
 
 #: Operators that a backend folds into the one before them, so that the two share one Q/DQ.
@@ -66,3 +68,18 @@ def float_operators(mirror: Mirror) -> list[Node]:
         ):
             found.append(node)
     return found
+
+
+def unmarked_moves(mirror: Mirror) -> list[Node]:
+    """Moves between Q/DQ nodes that Arm's quantizer did not mark, so that its partitioner skips them."""
+    if not any(node.marks.get("arm") for node in mirror.nodes):
+        return []
+    return [
+        node
+        for node in mirror.nodes
+        if node.op in DATA_MOVEMENT - {"identity", "getitem"}
+        and not node.marks.get("arm")
+        and is_float_value(mirror, node)
+        and input_grid(mirror.operand(node)) == output_grid(mirror, node) is not None
+        and is_requantized(mirror, node)
+    ]

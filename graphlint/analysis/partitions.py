@@ -9,6 +9,7 @@ from typing import Any
 
 import networkx as nx
 
+from ..errors import Declined
 from ..mirror import Mirror, Node
 from . import once
 
@@ -86,11 +87,13 @@ def split(mirror: Mirror, cycle: Cycle) -> dict[str, int]:
     pieces: dict[str, int] = {}
     for tag in dict.fromkeys(filter(None, map(tag_of, cycle.members))):
         inside = [node for node in cycle.members if tag_of(node) == tag]
-        for keep_floats_whole in (True, False):
-            trial = unit | _glued(mirror, inside, keep_floats_whole)
-            graph = _quotient(trial, edges)
-            if nx.is_directed_acyclic_graph(graph):
-                break
+        trial = unit | _glued(mirror, inside)
+        graph = _quotient(trial, edges)
+        if not nx.is_directed_acyclic_graph(graph):
+            raise Declined(
+                "every cut falls on a float tensor; graphlint.guard and LintPass unshare the "
+                "dequantize nodes first"
+            )
         labels = split_labels(graph, (trial[node.name] for node in inside))
         for node in inside:
             pieces[node.name] = labels[trial[node.name]]
@@ -98,10 +101,10 @@ def split(mirror: Mirror, cycle: Cycle) -> dict[str, int]:
     return pieces
 
 
-def _glued(mirror: Mirror, inside: list[Node], keep_floats_whole: bool) -> dict[str, Hashable]:
+def _glued(mirror: Mirror, inside: list[Node]) -> dict[str, Hashable]:
     """Nodes that no cut may part: a tuple and its items, and DQ, operator and Q."""
     names = {node.name for node in inside}
-    quantized = keep_floats_whole and any(node.op == "quantize" for node in inside)
+    quantized = any(node.op == "quantize" for node in inside)
     sets = nx.utils.UnionFind(names)
     for node in inside:
         for source in mirror.operands(node):

@@ -85,3 +85,10 @@ def is_normalization(mirror: Mirror, node: Node) -> bool:
     if numerator.op != "exp" or factor.op != "reciprocal":
         return False
     return unquantized(mirror, factor, frozenset({"reciprocal", "sum"})) is numerator
+
+
+def behind_moves(mirror: Mirror, node: Node) -> Node:
+    """The one tensor that a value's elements were taken from."""
+    while node.op in DATA_MOVEMENT and len(node.inputs) == 1:
+        node = mirror.operand(node)
+    return node

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Any
 
 import click
@@ -18,6 +19,10 @@ class _Commands(click.Group):
     """Exit status 2 means that graphlint could not do its job, whatever the cause."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Graphs are many small objects that all live on, so frequent collections only cost time.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(200_000)
+        ctx.call_on_close(lambda: gc.set_threshold(*thresholds))
         try:
             return super().invoke(ctx)
         except GraphlintError as error:

@@ -113,4 +113,6 @@ def _edit(fixer: Fixer, mirror: Mirror, hits: Sequence[Hit], context: Context) -
             editor.update(node, args={**editor[node.name].args, key: edited})
     if faults := [hit.fault for hit in hits if hit.graph is mirror]:
         fixer.fix(editor, faults, context)
+    if not editor and editor.refusal:
+        raise Declined(editor.refusal)
     return editor.finish() if editor else mirror

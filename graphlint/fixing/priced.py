@@ -54,6 +54,4 @@ def repair_costs(
         except Declined as reason:
             result.refusals[name] = str(reason)
             steps.pop()
-    kept = {name for name, _ in steps}
-    result.applied = [hit for hit in hits if hit.rule in kept and can_fix(hit, context)]
     return result

@@ -16,6 +16,8 @@ def objection(
         return "Vela cannot compile the result" if old else "Vela cannot compile the graph"
     if new.cpu_operators > old.cpu_operators:
         return "an operator would move to the CPU"
+    if (new.inputs, new.outputs) != (old.inputs, old.outputs):
+        return "Vela would change the delegate's inputs or outputs"
     if new.estimate.cycles >= old.estimate.cycles:
         return "Vela estimates no fewer cycles"
     base = (stock or old).estimate

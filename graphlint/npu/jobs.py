@@ -24,7 +24,7 @@ def vela(arguments: list[str], folder: str) -> None:
 
 
 def estimate(tosa: bytes, flags: list[str], folder: str, by_layer: bool) -> tuple[Any, ...]:
-    """Vela's summary, and the tables of its layers and of the operators that they came from."""
+    """Vela's summary, its I/O table, its layers, and the operators that those came from."""
     with tempfile.TemporaryDirectory() as output:
         model = Path(output, "model.tosa")
         model.write_bytes(tosa)
@@ -36,9 +36,19 @@ def estimate(tosa: bytes, flags: list[str], folder: str, by_layer: bool) -> tupl
             for database in Path(output).glob("*_debug.xml")
             for table in ElementTree.parse(database).iter("table")
         }
-        return _rows(summary.read_text())[0], *(
-            _rows(tables.get(t, "")) for t in ("perf", "source")
-        )
+        layers = [_rows(tables.get(name, "")) for name in ("perf", "source")]
+        return _rows(summary.read_text())[0], _interface(Path(output, "model_vela.npz")), *layers
+
+
+def _interface(blob: Path) -> tuple[tuple[int, ...], ...]:
+    """The size in bytes of each input, and of each output."""
+    import numpy as np
+
+    with np.load(blob) as data:
+        sides = [
+            zip(data[f"{side}_shape"], data[f"{side}_elem_size"]) for side in ("input", "output")
+        ]
+        return tuple(tuple(int(np.prod(shape) * width) for shape, width in side) for side in sides)
 
 
 def _rows(text: str) -> list[dict[str, str]]:

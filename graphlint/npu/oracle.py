@@ -40,6 +40,9 @@ class Price:
     estimate: Estimate
     by_node: Mapping[str, int]
     cpu_operators: int
+    #: The size in bytes of each input and each output of the compiled blob.
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
 
     def of(self, nodes: Iterable[Node]) -> int:
         return sum(self.by_node.get(node.name, 0) for node in nodes)
@@ -125,7 +128,9 @@ def tosa_bytes(mirror: Mirror) -> bytes:
     return written
 
 
-def _price(mirror: Mirror, summary: Row, layers: list[Row], operators: list[Row]) -> Price:
+def _price(
+    mirror: Mirror, summary: Row, interface: Any, layers: list[Row], operators: list[Row]
+) -> Price:
     names = result_names(tosa_bytes(mirror)) if layers else []
     origins = {row["id"]: row for row in operators}
     by_node: Counter[str] = Counter()
@@ -140,7 +145,8 @@ def _price(mirror: Mirror, summary: Row, layers: list[Row], operators: list[Row]
     weights = _WEIGHT_AREAS.get(summary["weights_storage_area"])
     flash = _used(summary, weights) if weights else _whole(summary["total_npu_encoded_weights"])
     estimate = Estimate(_whole(summary["cycles_total"]), _used(summary, "sram"), flash, moving)
-    return Price(estimate, by_node, sum(layer["operator"] == "Passthrough" for layer in layers))
+    on_cpu = sum(layer["operator"] == "Passthrough" for layer in layers)
+    return Price(estimate, by_node, on_cpu, *interface)
 
 
 def _used(summary: Row, memory: str) -> int:

@@ -67,24 +67,28 @@ def improve(
         result = search.run(start, proposers, rounds, careful=True)
     if result is not start:
         editor.continue_from(result)
+    elif search.objection:
+        editor.refusal = search.objection
 
 
 class _Search:
     def __init__(self, context: Context, oracle: Oracle, look_ahead: bool) -> None:
         self.context, self.oracle, self.look_ahead = context, oracle, look_ahead
         self.retrials = MAX_RETRIALS
+        self.objection: str | None = None
         self.banned: set[Any] = set()
 
     def run(
         self, mirror: Mirror, proposers: Sequence[Proposer], rounds: int, careful: bool
     ) -> Mirror:
-        for _ in range(rounds):
-            start = mirror
+        # Where a place's best rewrite is ruled out, its second best gets a turn.
+        for _ in range(rounds + 2 * careful):
+            start, banned = mirror, len(self.banned)
             for proposer in proposers:
                 offers = self.offers(mirror, proposer)
                 offers = self.harmless(mirror, offers) if careful else offers
                 mirror = _applied(mirror, offers)
-            if mirror is start:
+            if mirror is start and len(self.banned) == banned:
                 break
         return mirror
 
@@ -128,7 +132,9 @@ class _Search:
 
     def is_better(self, new: Mirror, old: Mirror) -> bool:
         stock = self.context.before and self.oracle.try_price(self.context.before)
-        return not objection(self.price(new), self.price(old), stock, self.context.settings)
+        reason = objection(self.price(new), self.price(old), stock, self.context.settings)
+        self.objection = reason or self.objection
+        return not reason
 
     def harmless(self, mirror: Mirror, offers: list[_Offer]) -> list[_Offer]:
         """Windows cannot see everything. Halve the offers until those that hurt are found."""

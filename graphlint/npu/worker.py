@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import os
 import pickle
 import select
 import signal
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -33,9 +36,11 @@ class Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
+        self._owner = 0
 
     def start(self) -> None:
-        if self._process is None:
+        if self._process is None or self._owner != os.getpid() or self._process.poll() is not None:
+            self._owner = os.getpid()
             self._log = tempfile.TemporaryFile()  # noqa: SIM115
             paths = [path for path in sys.path if isinstance(path, str) and path]
             script = Path(__file__).with_name("jobs.py")
@@ -80,12 +85,20 @@ class Worker:
 
     def close(self) -> None:
         process, self._process = self._process, None
-        if process:
+        if process and self._owner == os.getpid():
             process.kill()
             with contextlib.suppress(BrokenPipeError), process:
                 pass
         if self._log:
             self._log.close()
+
+
+@cache
+def shared_worker() -> Worker:
+    """One idle process serves guard after guard, since starting it takes longer than most jobs."""
+    worker = Worker()
+    atexit.register(worker.close)
+    return worker
 
 
 def _ending(code: int) -> str:

@@ -33,6 +33,8 @@ OUTPUT_ROLES = {
     "user_output": "user", "buffer_mutation": "buffer", "parameter_mutation": "parameter",
     "user_input_mutation": "input",
 }  # fmt: skip
+#: Arm's partitioner takes only the operators that its quantizer has marked with this key.
+ARM_MARK = "_arm_annotation_info"
 _TARGET_KEYS = ("parameter_name", "buffer_name", "tensor_constant_name", "user_input_name")
 _PREFIXES = (
     "torch.ops.", "executorch.exir.dialects.edge.ops.", "executorch.exir.dialects.backend.ops.", "_",
@@ -163,8 +165,8 @@ class _GraphReader:
         marks = (
             {"call": _text(metadata["torch_fn"]).split(";")[0]} if metadata.get("torch_fn") else {}
         )
-        if "_arm_annotation_info" in metadata.get("custom", ""):
-            marks["arm"] = True
+        if ARM_MARK in metadata.get("custom", ""):
+            marks["arm"] = '"quantized": false' not in metadata["custom"]
         if canonical(target) == "delegate":
             marks["delegate"] = self.delegate(name, args.pop(next(iter(args))))
         source = _source(metadata)

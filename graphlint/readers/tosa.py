@@ -53,11 +53,17 @@ def _version(root: Table) -> tuple[int, int, int, bool]:
 
 
 class _BlockReader:
-    def __init__(self, buffer: Buffer, regions: dict[str, Table], region: str, outer: _BlockReader | None = None) -> None:
+    def __init__(
+        self,
+        buffer: Buffer,
+        regions: dict[str, Table],
+        region: str,
+        outer: _BlockReader | None = None,
+    ) -> None:
         depth = outer.depth + 1 if outer else 0
         limits.require(depth, limits.MAX_NESTING, "the nesting of graphs")
         self.buffer, self.regions, self.depth = buffer, regions, depth
-        self.block = regions[region]
+        self.block, self.is_nested = regions[region], outer is not None
         self.tensors = {tensor.text(0): tensor for tensor in self.block.tables(2)}
         self.shapes = {shape.text(0): shape for shape in self.block.tables(5)}
         # A region can read the constants of the regions around it.
@@ -77,14 +83,20 @@ class _BlockReader:
         outputs = tuple(map(Ref, self.block.texts(4)))
         read = dict.fromkeys([i for node in body for i in node.inputs] + [o.name for o in outputs])
         defined = {node.name for node in inputs + body}
-        stored = [self.stored(name) for name in read if name not in defined and self.is_stored(name)]
+        stored = [
+            self.stored(name) for name in read if name not in defined and self.is_stored(name)
+        ]
         nodes = _in_order(inputs + stored + body)
         return Mirror(
             "tosa", "tosa", nodes, outputs, plain_specs(inputs), plain_specs(outputs), name
         )
 
     def is_stored(self, name: str) -> bool:
-        return name in self.literals or (name in self.tensors and self.tensors[name].number(4, "?"))
+        """A nested region may also read the values of the regions around it."""
+        return name in self.literals or self.is_nested or self.is_variable(name)
+
+    def is_variable(self, name: str) -> bool:
+        return name in self.tensors and bool(self.tensors[name].number(4, "?"))
 
     def stored(self, name: str) -> Node:
         value = self.literals.get(name)
@@ -129,6 +141,8 @@ class _BlockReader:
         attributes = table.table(2)
         for field, (key, form) in enumerate(ATTRIBUTES.get(kind, ())):
             args[key] = self.attribute(attributes or table.required(2), field, form)
+        writes_variable = any(map(self.is_variable, results))
+        kind = "VARIABLE_WRITE" if writes_variable and kind == "IDENTITY" else kind
         if len(results) == 1 and kind != "VARIABLE_WRITE":
             yield self.node(results[0], f"tosa.{kind}", args=args)
             return

@@ -64,14 +64,14 @@ class BackendHooks:
             return result, self.mirror(bytes(result.processed_bytes), name)
 
         @cache
-        def replay() -> Steps:
+        def replay(source: Mirror) -> Steps:
             session.progress("looking for the pass that brought the fault in")
             with session.watcher.recording("tosa") as recording, contextlib.suppress(Exception):
-                lower(backup(pristine))
+                lower(backup(source.origin))
             return recording.steps
 
         if session.settings.verify_each:
-            self.verify_each(before, replay())
+            self.verify_each(before, replay(before))
         result, mirror = lower(edge_program)
         stock = tosa_bytes(mirror)
         context = session.context(
@@ -86,7 +86,7 @@ class BackendHooks:
             return edited
 
         session.progress("checking the TOSA graph")
-        outcome = session.examine(mirror, context, realize, steps=replay)
+        outcome = session.examine(mirror, context, realize, steps=lambda: replay(before))
         self.count_cycles(outcome)
         self.latest = replace(outcome.mirror, facts={**outcome.mirror.facts, "relower": relower})
         if outcome.mirror is not mirror:

@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from .. import sizes
 from ..mirror import Mirror, Node, Ref, Spec, dim_order_of, plain_specs
 from ..operators import canonical
-from ..readers.graph_json import INPUT_ROLES, OUTPUT_ROLES
+from ..readers.graph_json import ARM_MARK, INPUT_ROLES, OUTPUT_ROLES
 from ..readers.vela_blob import describe_delegate
 from ..source import Source, locate
 
@@ -135,8 +135,8 @@ def _node(node: fx.Node, module: fx.GraphModule, stage: str | None) -> Node:
         args = named_arguments(node)
         if call := node.meta.get("torch_fn"):
             marks["call"] = call[0]
-        if "_arm_annotation_info" in (node.meta.get("custom") or ()):
-            marks["arm"] = True
+        if ARM_MARK in (node.meta.get("custom") or ()):
+            marks["arm"] = bool(node.meta["custom"][ARM_MARK].get("quantized"))
         if canonical(target) == "delegate":
             marks["delegate"] = _delegate(attribute(module, args.pop("arg0").target))
         args = {key: _argument(value, module, stage) for key, value in args.items()}

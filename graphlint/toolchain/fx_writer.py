@@ -16,6 +16,7 @@ from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
 from ..errors import Declined
 from ..mirror import Mirror, Node, Ref
+from ..readers.graph_json import ARM_MARK
 from ..sizes import Symbolic, quotient, static
 from .fx_reader import argument_names, attribute, named_arguments, size_of, target_name
 
@@ -106,6 +107,8 @@ class _Writer:
         self.restrided: set[fx.Node] = set()
         self.sizes: dict[Any, Any] = {}
         values = [node.meta.get("val") for node in original.graph.nodes]
+        marks = (node.meta.get("custom", {}).get(ARM_MARK) for node in original.graph.nodes)
+        self.arm_mark = next((mark for mark in marks if mark and mark.get("quantized")), None)
         self.fake_mode = next(filter(None, map(detect_fake_mode, values)), None)
         self.in_tosa = {
             n.target for n in original.graph.nodes if str(target_name(n.target)).startswith("tosa.")
@@ -118,6 +121,7 @@ class _Writer:
             if node.name not in self.made:
                 self.made[node.name] = self.node(node)
             write_marks(self.made[node.name], node)
+            self.mark_for_arm(self.made[node.name], node)
         self.output()
         self.graph.set_codegen(copy.deepcopy(self.original.graph._codegen))
         root = copy.copy(self.original)
@@ -125,6 +129,12 @@ class _Writer:
         module = fx.GraphModule(root, self.graph)
         module.meta.update(self.original.meta)
         return module
+
+    def mark_for_arm(self, new: fx.Node, node: Node) -> None:
+        """New operators in a quantized graph are quantized, which Arm's partitioner has to be told."""
+        is_new = node.origin is None and node.op not in ("quantize", "dequantize")
+        if self.arm_mark is not None and (is_new or node.marks.get("arm")):
+            new.meta["custom"] = {**new.meta.get("custom", {}), ARM_MARK: self.arm_mark}
 
     def placeholder(self, old: fx.Node) -> None:
         new = self.made[old.name] = self.graph.create_node(
@@ -201,6 +211,8 @@ class _Writer:
         meta = {key: like.meta[key] for key in _INHERITED if like and key in like.meta}
         target = self.operator(node.target)
         values = {key: self.value(key, value, node, meta) for key, value in node.args.items()}
+        if node.op == "identity" and self.mirror.dialect == "edge" and self.has_dim_orders():
+            target = self.operator("dim_order_ops._clone_dim_order.default")
         if self.in_tosa and node.op in _IN_TOSA:
             target, values = self.tosa_spelling(node, list(values.values()), meta)
         names = argument_names(target)
@@ -222,6 +234,11 @@ class _Writer:
             else {}
         )
         return new
+
+    def has_dim_orders(self) -> bool:
+        """The edge dialect has its own clone, unless dim orders were switched off."""
+        used = {target_name(node.target) for node in self.original.graph.nodes}
+        return used.isdisjoint(("aten.clone.default", "aten._to_copy.default"))
 
     def operator(self, name: str) -> Any:
         if name == "getitem":

@@ -20,6 +20,7 @@ from .session import Session
 
 _ACTIVE = threading.Lock()
 _PROGRAM = "executorch.exir.program._program"
+_KNOWN_CRASHES = ("bool-cumsum", "select-of-table")
 _ARM = "executorch.backends.arm"
 _QUANTIZE = "torchao.quantization.pt2e.quantize_pt2e"
 
@@ -86,7 +87,6 @@ def guarding(session: Session) -> Iterator[None]:
         )
     with ExitStack() as stack:
         stack.callback(_ACTIVE.release)
-        stack.callback(session.worker.close)
         dispatch = _Dispatch(session)
         for attachment in _attachments(session):
             if function := locate(attachment.path):
@@ -136,6 +136,14 @@ class _Dispatch:
         if any(finding.stage == session.stage for finding in session.report.errors):
             return True
         crash = crashes.describe(error, session.watcher.failed)
+        with session.postponing_errors():
+            known = session.only_checking(
+                session.context(failure=crash, for_npu=True), *_KNOWN_CRASHES
+            )
+            for mirror in session.exports:
+                findings = session.examine(mirror, known, again=True).findings
+                if any(finding.severity == "error" for finding in findings):
+                    return True
         nothing = Mirror(session.stage, "aten", [], (), (), ())
         with session.postponing_errors():
             outcome = session.examine(

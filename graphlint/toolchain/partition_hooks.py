@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,7 @@ from .programs import changes_only_tags, partition_mirror, retag, with_programs
 from .session import Session
 
 Original = Callable[..., Any]
+_MAX_RESTARTS = 4
 
 
 class _PartitionAgain(BaseException):
@@ -34,7 +36,7 @@ class PartitionHooks:
     def __init__(self, session: Session, programs: ProgramHooks) -> None:
         self.session, self.programs = session, programs
         self.waiting: list[tuple[str, Any]] = []
-        self.restarted: set[str] = set()
+        self.restarts: Counter[str] = Counter()
         self.depth = 0
         self.method = "forward"
         self.signature: Any = None
@@ -58,7 +60,7 @@ class PartitionHooks:
             )
             if session.settings.verify:
                 session.undelegated.setdefault(name, mirror_of(programs[name], "edge", name))
-        self.restarted.clear()
+        self.restarts.clear()
         session.progress("partitioning")
         while True:
             session.stage = "partition"
@@ -86,7 +88,9 @@ class PartitionHooks:
 
     def examine(self, result: Any, program: Any) -> None:
         session, name = self.session, self.method
-        mirror = partition_mirror(result, name, frozen=program is None or name in self.restarted)
+        mirror = partition_mirror(
+            result, name, frozen=program is None or self.restarts[name] >= _MAX_RESTARTS
+        )
         session.methods[id(result.tagged_exported_program.graph_module)] = name
         reshaped: list[Any] = []
 
@@ -104,7 +108,7 @@ class PartitionHooks:
         with session.postponing_errors():
             session.examine(mirror, session.context(for_npu=name in session.npu_methods), realize)
         if reshaped:
-            self.restarted.add(name)
+            self.restarts[name] += 1
             session.ledger.withdraw(
                 lambda f: f.stage == "partition" and not f.fixed and f not in known
             )
@@ -172,7 +176,7 @@ def _reorder(edited: Mirror, call: fx.Node) -> Mirror:
     output = edited.origin.graph.output_node()
     output.args = (tuple(output.args[0][slot] for slot in order),)
     edited.origin.recompile()
-    for user in call.users:
+    for user in list(call.users):
         user.update_arg(1, order.index(user.args[1]))
     if isinstance(call.meta.get("val"), list | tuple):
         call.meta["val"] = [call.meta["val"][slot] for slot in order]

@@ -95,6 +95,8 @@ class ProgramHooks:
         session.progress("checking the exported program")
         for_arm = [partitioner for partitioner in partitioners if arm.is_arm(partitioner)]
         oracle = session.oracle(arm.vela_flags(arm.specs_of(for_arm[0]))) if for_arm else None
+        if oracle:
+            session.npu_methods.add(name)
         # Arm's passes remove many costs anyway; what they leave is priced at the `tosa` stage.
         return session.examine_program(
             program, "export", name, not for_arm, for_npu=bool(oracle), oracle=oracle

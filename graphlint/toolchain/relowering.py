@@ -61,7 +61,9 @@ class Relowering:
     session: Session
     source: Mirror
     lower: Callable[[Any], Mirror]
-    replay: Callable[[], Steps]
+    replay: Callable[[Mirror], Steps]
+    #: The shortest beginning that `first_divergence` saw go wrong.
+    diverging: Mirror | None = None
 
     def difference(
         self, source: Mirror, tosa: Mirror, calls: Sequence[Inputs] | None
@@ -103,10 +105,9 @@ class Relowering:
             expected = expectation(part, calls)
             fakes = [part[value.name].origin.meta["val"] for value in part.outputs]
             given = [[value for value, node in zip(call.values(), read) if node] for call in calls]
-            return (
-                expected.difference([run_tosa(self.session, tosa, g, fakes) for g in given])
-                is not None
-            )
+            differs = expected.difference([run_tosa(self.session, tosa, g, fakes) for g in given])
+            self.diverging = part if differs else self.diverging
+            return differs is not None
         except Exception:
             return False
 
@@ -114,7 +115,7 @@ class Relowering:
         """Leave out the pass that brought a fault in, and hold the result to the source program."""
         rule = all_rules()["lost-transpose"]
         suspect = Finding(rule.name, "error", "tosa", "")
-        blame_by_rule(suspect, self.source, self.replay(), context)
+        blame_by_rule(suspect, self.source, self.replay(self.source), context)
         if suspect.introduced_by is None:
             raise Declined("the pass at fault was not found")
         self.session.watcher.skipped = frozenset([suspect.introduced_by])

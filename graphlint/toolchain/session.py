@@ -15,7 +15,7 @@ from ..fixing.loop import Realize
 from ..ledger import Ledger
 from ..mirror import Mirror
 from ..npu.oracle import Oracle
-from ..npu.worker import Worker
+from ..npu.worker import shared_worker
 from ..rules import Context
 from ..settings import Settings
 from . import fx_proof
@@ -35,7 +35,7 @@ class Session:
         self.keep_going, self.progress, self.tolerated = keep_going, progress, tolerated
         self.ledger = Ledger(report)
         self.watcher = PassWatcher()
-        self.worker = Worker()
+        self.worker = shared_worker()
         #: The stage that the toolchain is working towards, for a crash to be filed under.
         self.stage = "export"
         #: Which method each partition's nodes belong to.
@@ -48,6 +48,8 @@ class Session:
         self.npu_methods: set[str] = set()
         #: For `verify`: each method before its first partitioner, and the inputs that the user gave.
         self.undelegated: dict[str, Mirror] = {}
+        #: The programs on their way to Ethos-U, which may explain a later crash.
+        self.exports: list[Mirror] = []
         self.inputs: list[dict[str, Any]] | None = None
         self.verified = False
         self._oracles: dict[tuple[str, ...], Oracle] = {}
@@ -82,8 +84,12 @@ class Session:
     ) -> Any:
         """The program itself if it is clean or only checked, and otherwise a fixed copy."""
         mirror = mirror_of(program, stage, name)
-        context = self.context(**facts)
-        return self.examine(mirror, context, fx_proof.realize, costs, again=True).mirror.origin
+        mirror = self.examine(
+            mirror, self.context(**facts), fx_proof.realize, costs, again=True
+        ).mirror
+        if stage == "export" and name in self.npu_methods:
+            self.exports.append(mirror)
+        return mirror.origin
 
     def stop_at_errors(self) -> None:
         if not self.keep_going and not all(map(self.tolerated, self.report.errors)):

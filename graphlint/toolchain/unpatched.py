@@ -27,8 +27,7 @@ class LintPass(PassBase):
 
     def call(self, graph_module: fx.GraphModule) -> PassResult:
         mirror = mirror_of(graph_module, "edge")
-        # A pass sees no signature, and a mutation may share its value with an output.
-        mirror.facts = {"no_signature": True}
+        mirror.facts = {"in_pass": True}
         session = self._session
         fixed = session.examine(
             mirror, session.context(), fx_proof.realize, again=True

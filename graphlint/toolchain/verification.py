@@ -60,7 +60,10 @@ def verify_lowering(session: Session, source: Mirror, lowered: Mirror) -> None:
         if relower.difference(relower.source, tosa, calls):
             mismatch = Mismatch(difference, relower.first_divergence(calls))
             return _report(
-                session, tosa, mismatch, lambda f, r=relower: _blame_backend(session, f, r)
+                session,
+                replace(relower.source, stage="tosa"),
+                mismatch,
+                lambda f, r=relower: _blame_backend(session, f, r),
             )  # type: ignore[misc]
     _report(session, lowered, Mismatch(difference, None), lambda _: None)
 
@@ -69,7 +72,8 @@ def _blame_backend(session: Session, finding: Finding, relower: Relowering) -> N
     """Graphs half-way to TOSA cannot be run, but their axes and interfaces can be followed."""
     for rule in ("lost-transpose", "interface-changed"):
         suspect = replace(finding, rule=rule)
-        blame_by_rule(suspect, relower.source, relower.replay(), session.context())
+        part = relower.diverging or relower.source
+        blame_by_rule(suspect, part, relower.replay(part), session.context())
         finding.introduced_by = finding.introduced_by or suspect.introduced_by
 
 

@@ -1,0 +1,264 @@
+"""Small random quantized models, lowered by stock ExecuTorch and under `guard(fix=True)`.
+
+python benchmarks/random_models.py --count 1000 [--first SEED] [--jobs 2]
+"""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import logging
+import multiprocessing
+import os
+import random
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+import lowering
+
+import graphlint
+
+Tensor = torch.Tensor
+Step = Callable[[Tensor, Tensor], Tensor]
+
+
+class RandomModel(nn.Module):
+    """Each step reads the latest value, and sometimes an earlier one of the same shape."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.chance = chance = random.Random(seed)
+        self.layers = nn.ModuleList()
+        self.shape = (
+            chance.choice([1, 1, 2]),
+            *(chance.choice([3, 4, 6, 8, 12, 16]) for _ in range(3)),
+        )
+        self.steps: list[tuple[Step, int]] = []
+        values = [torch.zeros(self.shape)]
+        kinds = (
+            [self.permute] * 3
+            + [self.reshape] * 2
+            + [self.unary, self.binary, self.convolve, self.convolve]
+        )
+        kinds += [
+            self.linear,
+            self.matmul,
+            self.reduce,
+            self.cut,
+            self.join,
+            self.softmax,
+            self.rare,
+        ]
+        for _ in range(chance.randint(3, 7)):
+            other = chance.choice([i for i, v in enumerate(values) if v.shape == values[-1].shape])
+            step = chance.choice(kinds)(values[-1]) or self.unary(values[-1])
+            self.steps.append((step, other))
+            with torch.no_grad():
+                values.append(step(values[-1], values[other]))
+        self.returned = [
+            len(values) - 1,
+            *chance.sample(range(1, len(values)), chance.choice([0, 0, 1, 2])),
+        ]
+        self.is_stateful = chance.random() < 0.12
+        self.register_buffer("state", torch.zeros_like(values[-1]))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        values = [x]
+        for step, other in self.steps:
+            values.append(step(values[-1], values[other]))
+        if self.is_stateful:
+            values[-1] = values[-1] + self.state
+            self.state.copy_(values[-1] * 0.5)
+        return tuple(values[index] for index in self.returned)
+
+    def layer(self, module: nn.Module) -> Step:
+        self.layers.append(module)
+        index = len(self.layers) - 1
+        return lambda x, _: self.layers[index](x)
+
+    def permute(self, x: Tensor) -> Step:
+        order = self.chance.sample(range(x.dim()), x.dim())
+        return lambda x, _: x.permute(order)
+
+    def reshape(self, x: Tensor) -> Step:
+        shape, axis = list(x.shape), self.chance.randrange(x.dim())
+        factor = next((f for f in (4, 3, 2) if shape[axis] % f == 0), 1)
+        if x.dim() > 2 and axis and (x.dim() > 4 or self.chance.random() < 0.5):
+            shape[axis - 1 : axis + 1] = [shape[axis - 1] * shape[axis]]
+        elif x.dim() < 5:
+            shape[axis : axis + 1] = [shape[axis] // factor, factor]
+        return lambda x, _: x.reshape(shape)
+
+    def unary(self, x: Tensor) -> Step:
+        choices = [
+            torch.relu,
+            torch.sigmoid,
+            torch.tanh,
+            torch.abs,
+            lambda v: 1 - v,
+            lambda v: v * 0.3,
+        ]
+        function = self.chance.choice(choices)
+        return lambda x, _: function(x)
+
+    def binary(self, x: Tensor) -> Step:
+        return self.chance.choice(
+            [torch.add, torch.mul, torch.maximum, lambda a, b: a - b.sigmoid()]
+        )
+
+    def convolve(self, x: Tensor) -> Step | None:
+        if x.dim() != 4:
+            return None
+        kernel = self.chance.randint(1, min(4, *x.shape[2:]))
+        stride, padding = self.chance.choice([1, 1, 2, 4]), self.chance.randint(0, kernel // 2)
+        return self.layer(
+            nn.Conv2d(x.shape[1], self.chance.choice([4, 16, 24]), kernel, stride, padding)
+        )
+
+    def linear(self, x: Tensor) -> Step:
+        return self.layer(nn.Linear(x.shape[-1], self.chance.choice([6, 12, 32])))
+
+    def matmul(self, x: Tensor) -> Step | None:
+        return (
+            (lambda a, b: a @ b.transpose(-1, -2))
+            if x.dim() in (3, 4) and x.shape[-2] <= 32
+            else None
+        )
+
+    def reduce(self, x: Tensor) -> Step:
+        function = self.chance.choice([torch.amax, torch.sum, torch.mean])
+        axis, keep = self.chance.randrange(1, x.dim()), x.dim() < 3 or self.chance.random() < 0.6
+        return lambda x, _: function(x, axis, keep)
+
+    def cut(self, x: Tensor) -> Step | None:
+        axis = self.chance.randrange(x.dim())
+        half = x.shape[axis] // 2
+        return (lambda x, _: x.narrow(axis, 0, half) * x.narrow(axis, half, half)) if half else None
+
+    def join(self, x: Tensor) -> Step:
+        axis = self.chance.randrange(x.dim())
+        return lambda a, b: torch.cat([a, b.relu()], axis)
+
+    def softmax(self, x: Tensor) -> Step:
+        return lambda x, _: x.softmax(-1)
+
+    def rare(self, x: Tensor) -> Step:
+        """The first two leave the NPU for the CPU, in float."""
+        return self.chance.choice(
+            [
+                lambda a, _: torch.atan2(a, a.abs() + 1),
+                lambda a, _: torch.fmod(a, 5.0),
+                lambda a, b: torch.where(a > b.tanh(), a, b.tanh()),
+                lambda a, b: torch.ones_like(b) + a,
+                lambda a, _: a.clone(),
+                lambda a, _: nn.functional.pad(a, (1, 2)),
+            ]
+        )
+
+
+@dataclass
+class Outcome:
+    seed: int
+    verdict: str
+    detail: str = ""
+
+    @property
+    def is_ours(self) -> bool:
+        return self.verdict in ("changed by a fix", "broken by a fix")
+
+
+def _lowered(program: Any, target: str, fix: bool) -> tuple[Any, graphlint.Report]:
+    """Without `fix` every rule is off. The guard then only keeps Vela in a process of its own."""
+    inputs = program.example_inputs[0]
+    report = graphlint.Report()
+    try:
+        with (
+            graphlint.guard(fix=fix, select=None if fix else []) as report,
+            lowering.tosa_capture() as sources,
+        ):
+            edge = lowering.lower(program, target)
+        return [
+            lowering.run_lowered(edge, [v * loud for v in inputs], sources) for loud in (1, -3)
+        ], report
+    except Exception as error:
+        return error, report
+
+
+def judge(seed: int) -> Outcome:
+    torch.manual_seed(seed)
+    target = (lowering.U85, lowering.U55)[seed % 2]
+    model = RandomModel(seed).eval()
+    try:
+        program = lowering.quantize(torch.export.export(model, (torch.randn(model.shape),)), target)
+    except Exception as error:
+        return Outcome(seed, "not quantized", repr(error)[:100])
+
+    def fresh() -> Any:
+        for buffer in (value for name, value in program.state_dict.items() if name == "state"):
+            buffer.zero_()
+        return program
+
+    stock, _ = _lowered(fresh(), target, fix=False)
+    fixed, report = _lowered(fresh(), target, fix=True)
+    errors = ", ".join(sorted({f.rule for f in report.findings if f.severity == "error"}))
+    if isinstance(stock, Exception):
+        is_named = errors.replace("lowering-crash", "").strip(", ")
+        verdict = (
+            "repaired" if not isinstance(fixed, Exception) else "named" if is_named else "not named"
+        )
+        return Outcome(seed, f"stock fails, {verdict}", errors or repr(stock)[:100])
+    if isinstance(fixed, Exception):
+        stopped = isinstance(fixed, graphlint.LintError) and "crash" not in errors
+        return Outcome(
+            seed,
+            "error on a lowering that stock completes" if stopped else "broken by a fix",
+            errors or repr(fixed),
+        )
+    same = all(torch.equal(a, b) for old, new in zip(stock, fixed) for a, b in zip(old, new))
+    changes = ", ".join(sorted({f.rule for f in report.findings if f.fixed}))
+    if not same:
+        return Outcome(seed, "stock is wrong, repaired" if errors else "changed by a fix", changes)
+    return Outcome(seed, "fixed, same bits" if changes else "nothing to fix", "")
+
+
+def _quiet() -> None:
+    gc.freeze()
+    gc.set_threshold(200_000)
+
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    torch.set_num_threads(1)
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1)
+    arguments = parser.parse_args()
+    outcomes = []
+    with multiprocessing.get_context("spawn").Pool(
+        arguments.jobs, _quiet, maxtasksperchild=100
+    ) as pool:
+        for outcome in pool.imap(judge, range(arguments.first, arguments.first + arguments.count)):
+            outcomes.append(outcome)
+            print(outcome.seed, outcome.verdict, outcome.detail, sep="\t", flush=True)
+    for verdict, count in Counter(outcome.verdict for outcome in outcomes).most_common():
+        print(f"{count:6}  {verdict}")
+    return any(outcome.is_ours for outcome in outcomes)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

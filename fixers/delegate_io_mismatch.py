@@ -1,0 +1,16 @@
+"""Return copies of the outputs that the graph also reads, so that Vela cannot merge them away."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphlint.editor import Editor
+from graphlint.npu import ops
+from graphlint.rules import Context, Fault, fixer
+
+
+@fixer("delegate-io-mismatch", order=21)
+def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    for slot, _, node in editor.mirror.slots:
+        if editor.mirror.users(node):
+            editor.set_output(slot, ops.solid_copy(editor, node))

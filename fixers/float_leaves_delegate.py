@@ -1,0 +1,32 @@
+"""Round a moved tensor where it crosses, and the reader's result before its moves. Moves commute with rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphlint import build
+from graphlint.analysis.quantization import grid_of, output_grid
+from graphlint.analysis.ranges import behind_moves
+from graphlint.editor import Editor
+from graphlint.operators import DATA_MOVEMENT
+from graphlint.rules import Context, Fault, fixer
+
+
+@fixer("float-leaves-delegate", order=6)
+def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    graph = editor.mirror
+    for node in (fault.plan for fault in faults):
+        grid = grid_of(behind_moves(graph, node))
+        assert grid
+        build.round_for_readers(editor, node, grid)
+    for reader in dict.fromkeys(reader for fault in faults for reader in graph.users(fault.plan)):
+        last = reader
+        while (
+            len(users := graph.users(last)) == 1
+            and users[0].op in DATA_MOVEMENT
+            and last.name not in graph.returned
+        ):
+            last = users[0]
+        if last is not reader and len(users) == 1 and (grid := output_grid(graph, last)):
+            build.round_for_readers(editor, reader, grid)
+    editor.facts["tags_are_stale"] = True

@@ -1,0 +1,126 @@
+"""Shrinking a program while it keeps failing in the same way."""
+
+from __future__ import annotations
+
+import io
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import atomic
+from ..errors import GraphlintError
+from ..mirror import Mirror
+from ..reports.plain import counted
+from ..settings import Settings
+from ..toolchain.fx_reader import mirror_of
+from .cutting import Cutter, operators
+from .script import as_script
+from .symptoms import Symptom, command_symptom, finding_symptom
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def reduce_program(
+    program: Any, settings: Settings, output: Path, rule: str | None, command: str | None,
+    keep_weights: bool, time_limit: float, progress: Callable[[str], None],
+) -> str:  # fmt: skip
+    """Write the smallest failing program that was found, and its script. Gives a summary."""
+    deadline = time.monotonic() + time_limit
+    progress("reproducing the failure")
+    symptom = (
+        command_symptom(command, program, deadline)
+        if command
+        else finding_symptom(program, settings, rule)
+    )
+    search = _Search(
+        mirror_of(program), symptom, settings, output, keep_weights, deadline, progress
+    )
+    start, ending = len(operators(search.best)), ""
+    try:
+        search.run()
+    except _OutOfTime:
+        ending = " The time limit ended the search."
+    except KeyboardInterrupt:
+        ending = " The search was interrupted."
+    if not search.saved:
+        lacking = "" if keep_weights else " with random weights; --keep-weights may help"
+        raise GraphlintError(f"no smaller program was seen to fail{lacking}.{ending}")
+    weights = "the model's own weights" if keep_weights else "random weights"
+    return (
+        f"Reduced {counted(start, 'operator')} to {len(operators(search.best))}, Q/DQ aside, "
+        f"keeping {symptom.description}.{ending}\n"
+        f"Wrote {output} and {output.with_suffix('.py')}, with {weights}."
+    )
+
+
+class _Search:
+    def __init__(
+        self, whole: Mirror, symptom: Symptom, settings: Settings, output: Path, keep_weights: bool,
+        deadline: float, progress: Callable[[str], None],
+    ) -> None:  # fmt: skip
+        self.best, self.symptom, self.settings, self.output = whole, symptom, settings, output
+        self.deadline, self.progress = deadline, progress
+        self.cutter = Cutter(whole, keep_weights)
+        self.kept = self.cutter.units
+        self.tried: set[tuple[str, ...]] = set()
+        self.saved = False
+
+    def run(self) -> None:
+        self.start_near_the_finding()
+        size = max(len(self.kept) // 2, 1)
+        while True:
+            shrank = self.drop_runs(size)
+            if size == 1 and not shrank:
+                break
+            size = max(min(size // 2, len(self.kept) // 2), 1)
+        if not self.saved:
+            self.fails(self.kept)
+
+    def start_near_the_finding(self) -> None:
+        """Small candidates lower in seconds, so windows around the finding's line come first."""
+        source = self.symptom.source
+        centre = next(
+            (i for i, name in enumerate(self.kept) if source and self.best[name].source == source),
+            None,
+        )
+        reach = 4
+        while centre is not None and reach < len(self.kept) // 4:
+            if self.fails(self.kept[max(centre - reach, 0) : centre + reach]):
+                return
+            reach *= 3
+
+    def drop_runs(self, size: int) -> bool:
+        shrank = False
+        end = len(self.kept)
+        while end > 0:
+            start = max(end - size, 0)
+            shrank |= self.fails(self.kept[:start] + self.kept[end:])
+            end = start
+        return shrank
+
+    def fails(self, units: list[str]) -> bool:
+        if time.monotonic() > self.deadline:
+            raise _OutOfTime
+        if not units or tuple(units) in self.tried:
+            return False
+        self.tried.add(tuple(units))
+        self.progress(f"trying {len(units)} operators; the best so far has {len(self.kept)}")
+        candidate = self.cutter.cut(units)
+        if candidate is None or not self.symptom.shows_in(candidate):
+            return False
+        self.kept, self.best = units, mirror_of(candidate)
+        self.save(candidate)
+        return True
+
+    def save(self, program: Any) -> None:
+        stored = io.BytesIO()
+        torch.export.save(program, stored)
+        script = as_script(self.best, self.settings, self.symptom.description, self.cutter.recipes)
+        atomic.write(self.output, stored.getvalue())
+        atomic.write(self.output.with_suffix(".py"), script.encode())
+        self.saved = True

@@ -1,0 +1,89 @@
+"""What a smaller program has to keep showing."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import tasks
+from ..errors import GraphlintError
+from ..findings import Finding, Report
+from ..rules import all_rules
+from ..settings import Settings
+from ..source import Source
+from ..toolchain.fx_reader import mirror_of
+
+_CRASHES = ("lowering-crash", "vela-crash")
+_SHELL_CANNOT_RUN = (126, 127)
+_SHORTEST_WAIT = 10.0
+
+
+@dataclass(frozen=True)
+class Symptom:
+    description: str
+    shows_in: Callable[[Any], bool]
+    source: Source | None = None
+
+
+def finding_symptom(program: Any, settings: Settings, rule: str | None) -> Symptom:
+    def findings(candidate: Any, chosen: Settings) -> list[Finding]:
+        report = Report()
+        if chosen.target:
+            tasks.check_lowering({"forward": candidate}, chosen, report)
+        else:
+            tasks.examine_all([mirror_of(candidate)], chosen, report)
+        return report.findings
+
+    if rule not in all_rules() or not all_rules()[rule].cost:
+        costs = tuple(name for name, known in all_rules().items() if known.cost)
+        settings = replace(settings, ignore=settings.ignore + costs)
+    found = findings(program, settings)
+    wanted = next((f for f in found if (f.rule == rule if rule else f.severity == "error")), None)
+    if wanted is None:
+        hint = "" if settings.target else "; --target looks at the lowering too"
+        raise GraphlintError(f"there is no {rule or 'error'} to keep{hint}")
+    same = _signature(wanted)
+    return Symptom(
+        f"{wanted.rule}: {wanted.message}",
+        lambda candidate: same in map(_signature, findings(candidate, settings)),
+        wanted.source,
+    )
+
+
+def _signature(finding: Finding) -> tuple[str, ...]:
+    """A crash must stay the same crash, though its node names and sizes change."""
+    wording = re.sub(r"\w*\d\w*", "", finding.message)[:100] if finding.rule in _CRASHES else ""
+    return finding.rule, finding.severity, wording
+
+
+def command_symptom(command: str, program: Any, deadline: float) -> Symptom:
+    def status(candidate: Any) -> int | None:
+        with tempfile.TemporaryDirectory() as folder:
+            torch.export.save(candidate, path := Path(folder, "candidate.pt2"))
+            line = (command if "{}" in command else command + " {}").replace(
+                "{}", shlex.quote(str(path))
+            )
+            try:
+                wait = max(deadline - time.monotonic(), _SHORTEST_WAIT)
+                return subprocess.run(
+                    line, shell=True, stdin=subprocess.DEVNULL, timeout=wait
+                ).returncode
+            except subprocess.TimeoutExpired:
+                return None
+
+    failure = status(program)
+    if not failure or failure in _SHELL_CANNOT_RUN:
+        outcome = {None: "does not finish in time", 0: "succeeds"}.get(failure, "cannot be run")
+        raise GraphlintError(
+            f"the command {outcome} on the whole model, so there is no failure to keep"
+        )
+    return Symptom(f"exit status {failure}", lambda candidate: status(candidate) == failure)

@@ -1,0 +1,166 @@
+"""Scales that make a model wrong, read from the saved file, and advice that works."""
+
+import pytest
+import torch
+from lowering import (
+    Model,
+    assert_close,
+    calls,
+    delegates,
+    export,
+    lower,
+    lower_and_run,
+    mended,
+    named,
+    outputs,
+    quantize,
+    quantized,
+    saved,
+)
+from torch import nn
+
+import graphlint
+from graphlint.testing import assert_rule
+
+
+@pytest.fixture
+def errors_in_file(tmp_path):
+    return lambda program: [
+        f.rule for f in graphlint.check(saved(program, tmp_path / "m.pt2")).errors
+    ]
+
+
+def off_by(function, program, **parts):
+    """The largest error against the float model, over the last four values."""
+    wanted = torch.utils._pytree.tree_leaves(Model(function, **parts)(*program.example_inputs[0]))
+    return (outputs(program)[-1] - wanted[-1]).flatten()[-4:].abs().max().item()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, a, b: torch.cat([a * 640, b.sigmoid()], 1),
+        lambda m, a, b: torch.stack([a * 640, b.softmax(-1)]),
+        lambda m, a, b: torch.concat([(a * 900).t(), b.tanh().t()]),
+    ],
+)
+def test_range_collapse(function, errors_in_file):
+    program = quantized(function, (1, 4), (1, 4))
+    assert off_by(function, program) > 0.3
+    assert errors_in_file(program) == ["quantized-range-collapse"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda m, a, b: (a * 640, b.sigmoid()), lambda m, a, b: torch.cat([a, b.sigmoid()], 1)],
+)
+def test_separate_outputs_or_one_range_keep_the_scores(function):
+    program = quantized(function, (1, 4), (1, 4))
+    assert off_by(function, program) < 0.02
+    assert not graphlint.check(program).findings
+
+
+HIDDEN = torch.tensor([[False, False, True, False]])
+MASKS = [
+    lambda m, x, value: (x + m.hidden * value).softmax(-1),
+    lambda m, x, value: x.masked_fill(m.mask, value).softmax(-1),
+    lambda m, x, value: torch.where(m.mask, value, x).view(1, 1, 4).softmax(-1),
+]
+
+
+@pytest.mark.parametrize(("masked", "value"), zip(MASKS, (-1e4, float("-inf"), -1e3)))
+def test_a_mask_that_dominates_and_the_advised_one(masked, value, errors_in_file):
+    parts = {"hidden": HIDDEN.float(), "mask": HIDDEN}
+    scores = torch.tensor([[0.4, -0.4, 0.0, 0.1]])
+    for fill, rules, is_wrong in ((value, ["mask-dominates-scale"], True), (-16.0, [], False)):
+
+        def function(m, x, fill=fill):
+            return masked(m, x, fill)
+
+        program = quantized(function, scores, **parts)
+        assert errors_in_file(program) == rules
+        assert (off_by(function, program, **parts) > 0.05) == is_wrong
+
+
+@pytest.mark.parametrize(
+    "function", [lambda m, x: m.fc(x), lambda m, x: x.sigmoid(), lambda m, x: m.fc(x).relu() * x]
+)
+def test_uncalibrated(function, errors_in_file):
+    program = export(function, torch.full((1, 4), 0.3), fc=nn.Linear(4, 4))
+    broken = quantize(program, runs=[])
+    assert (outputs(broken)[0] - outputs(program)[0]).abs().max() > 0.01
+    assert errors_in_file(broken) == ["uncalibrated-quantization"]
+    assert errors_in_file(quantize(program)) == []
+
+
+def test_a_scale_that_changes_in_a_move():
+    def build():
+        return quantized(
+            lambda m, x: m.c(x).permute(0, 1, 3, 2).sigmoid(), (1, 3, 4, 4), c=nn.Conv2d(3, 3, 1)
+        )
+
+    program = build()
+    (quantize_node,) = next(node for node in calls(program) if "permute" in node.name).users
+    for node in (quantize_node, *quantize_node.users):
+        node.update_arg(1, node.args[1] * 2)
+    program.graph_module.recompile()
+    with pytest.raises(AssertionError):
+        assert_close(lower_and_run(program)[1], outputs(program))
+    fixed = assert_rule("scale-changes-in-move", fires=program, quiet=build())
+    assert_close(lower_and_run(fixed)[1], outputs(program))
+
+
+def without_rounding(program, word):
+    """As if the quantizer had not annotated the result of an operator."""
+    operator = next(node for node in calls(program) if word in node.name)
+    for quantize_node in list(operator.users):
+        for dequantize in quantize_node.users:
+            dequantize.replace_all_uses_with(operator)
+            program.graph_signature.replace_all_uses(dequantize.name, operator.name)
+    program.graph.eliminate_dead_code()
+    program.graph_module.recompile()
+    return program
+
+
+def test_an_operator_with_one_quantized_operand():
+    def build():
+        return quantized(lambda m, x: x.sigmoid() + x.tanh(), (1, 4))
+
+    assert_rule("half-quantized-operator", fires=without_rounding(build(), "tanh"), quiet=build())
+
+
+def test_a_table_with_one_value():
+    program = quantized(lambda m, a, b: torch.cat([a * 6400, b.sigmoid()], 1), (1, 4), (1, 4))
+    assert named(graphlint.check(program, target="ethos-u85-256"), "constant-table")
+    assert not named(
+        graphlint.check(quantized(lambda m, x: x.sigmoid(), (1, 4)), target="ethos-u85-256"),
+        "constant-table",
+    )
+
+
+@pytest.mark.every_release
+def test_an_in_place_island_is_an_unsafe_fix():
+    def build(function):
+        return quantized(function, (1, 3, 4, 4), c=nn.Conv2d(3, 4, 1))
+
+    program = build(lambda m, x: m.c(x).sigmoid_())
+    if not named(graphlint.check(program), "float-island"):
+        program = without_rounding(program, "sigmoid")
+    assert any("sigmoid" in node.name for node in calls(lower(program)))
+    assert graphlint.fix(program).program is program
+    fixed = assert_rule(
+        "float-island", fires=program, quiet=build(lambda m, x: m.c(x).sigmoid()), unsafe_fixes=True
+    )
+    edge, got = lower_and_run(fixed)
+    assert not any("sigmoid" in node.name for node in calls(edge))
+    assert_close(got, outputs(program))
+
+
+def test_a_missed_move_is_a_safe_fix():
+    program = without_rounding(
+        quantized(lambda m, x: m.fc(x).permute(1, 0), (2, 4), fc=nn.Linear(4, 4)), "permute"
+    )
+    edge, got = mended("float-island", lambda: lower_and_run(program))
+    assert delegates(edge) == 1
+    assert not any("permute" in node.name for node in calls(edge))
+    assert_close(got, outputs(program))
