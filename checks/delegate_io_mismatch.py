@@ -36,7 +36,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 if graph.stage == "runtime"
                 else max(len(delegate.blob.outputs), max(results, default=-1) + 1)
             )
-            sides = {
+            sides: dict[str, tuple[Sequence[Node | None], Sequence[BlobTensor]]] = {
                 "input": (graph.operands(node), delegate.blob.inputs),
                 "output": ([results.get(index) for index in range(count)], delegate.blob.outputs),
             }

@@ -12,4 +12,4 @@ from graphlint.rules import Context, Fault, fixer
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     for node in (fault.nodes[0] for fault in faults):
         off = {flag: False for flag in ("train", "training") if flag in node.args}
-        editor.replace(node, editor.copy(node, **off))
+        editor.replace(node, editor.copy(node, None, None, **off))

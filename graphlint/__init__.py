@@ -9,7 +9,7 @@ from .errors import GraphlintError, LintError
 from .findings import Finding, Report
 
 if TYPE_CHECKING:
-    from .toolchain.unpatched import LintPartitioner, LintPass
+    from .unpatched import LintPartitioner, LintPass
 
 __all__ = [
     "Finding", "FixResult", "GraphlintError", "LintError", "LintPartitioner", "LintPass", "Report",
@@ -24,6 +24,6 @@ def __getattr__(name: str) -> Any:
     from .extra import require_toolchain
 
     require_toolchain(f"graphlint.{name}")
-    from .toolchain import unpatched
+    from . import unpatched
 
     return getattr(unpatched, name)

@@ -97,7 +97,7 @@ def _table_in(file: Path) -> dict[str, Any] | None:
         return None if file.name == "pyproject.toml" else document
     if file.name != "pyproject.toml" and len(document) > 1:
         raise GraphlintError("it has settings both inside and outside [tool.graphlint]")
-    return _expect(table, dict, "a table")  # type: ignore[no-any-return]
+    return _expect(table, dict, "a table")
 
 
 def _from_table(table: dict[str, Any], model: Path, root: Path) -> Settings:
@@ -115,13 +115,12 @@ def _from_table(table: dict[str, Any], model: Path, root: Path) -> Settings:
             settings, _expect(overrides, dict, f"a table under '{pattern}'"), root, _KEYS
         )
         if matches(model, [pattern], root):
-            more = {
-                "ignore": changed.ignore + settings.ignore,
-                "severity": {**settings.severity, **changed.severity},
-            }
             settings = replace(
-                changed, suppress=(*{*settings.suppress, *changed.suppress},), **more
-            )  # type: ignore[arg-type]
+                changed,
+                ignore=tuple(dict.fromkeys(settings.ignore + changed.ignore)),
+                severity={**settings.severity, **changed.severity},
+                suppress=tuple(dict.fromkeys(settings.suppress + changed.suppress)),
+            )
     return settings
 
 

@@ -77,7 +77,9 @@ def _delegate(delegate: Delegate) -> dict[str, Any]:
     flags, blob = delegate.specs.get("compile_flags", "").split(), delegate.blob
 
     def table(side: str) -> list[dict[str, Any]] | None:
-        return blob and [
+        if blob is None:
+            return None
+        return [
             {"shape": list(t.shape), "element_bytes": t.element_bytes} for t in getattr(blob, side)
         ]
 
@@ -116,7 +118,7 @@ def as_lines(method: dict[str, Any]) -> Iterator[str]:
     ]
     rows += [("state", f"{tensor['name']}  {tensor_text(tensor)}") for tensor in method["state"]]
     for index, delegate in enumerate(method["delegates"]):
-        scratch = delegate["scratch"] is not None and f"{in_bytes(delegate['scratch'])} of scratch"
+        scratch = delegate["scratch"] and f"{in_bytes(delegate['scratch'])} of scratch"
         parts = [delegate[key] for key in ("backend", "target", "system_config", "memory_mode")]
         rows.append(
             (

@@ -133,7 +133,10 @@ class _OnReferenceModel(torch.overrides.TorchFunctionMode):
 
 
 def run_lowered(edge, inputs, sources=None):
-    module = edge.exported_program().module()
+    return run_module(edge.exported_program().module(), inputs, sources)
+
+
+def run_module(module, inputs, sources):
     with _OnReferenceModel(sources or {}):
         return torch.utils._pytree.tree_leaves(module(*inputs))
 

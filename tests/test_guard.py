@@ -98,7 +98,9 @@ def test_several_methods_merge_and_still_run_on_xnnpack(in_one_call):
 
 def test_partitioners_in_a_row():
     program = quantized(
-        lambda m, x: (m.c(x), x.sort()[0].atan2(x).sigmoid().sqrt().atan2(x)), (1, 2, 4, 4), c=nn.Conv2d(2, 2, 1),
+        lambda m, x: (m.c(x), x.sort()[0].atan2(x).sigmoid().sqrt().atan2(x)),
+        (1, 2, 4, 4),
+        c=nn.Conv2d(2, 2, 1),
     )
     both = [EthosUPartitioner(EthosUCompileSpec(U85)), XnnpackPartitioner()]
     with graphlint.guard(fix=True) as report:

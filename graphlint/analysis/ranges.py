@@ -60,7 +60,7 @@ def _computed(mirror: Mirror, node: Node, found: dict[str, Range]) -> Range:
     combine = {"add": lambda a, b: a + b, "sub": lambda a, b: a - b, "mul": lambda a, b: a * b}.get(
         op
     )
-    corners = [combine(a, b) for a in operands[0] for b in operands[1]] if combine else UNBOUNDED  # type: ignore[no-untyped-call]
+    corners = [combine(a, b) for a in operands[0] for b in operands[1]] if combine else UNBOUNDED
     return min(corners), max(corners)
 
 

@@ -75,7 +75,7 @@ def serve() -> None:
     import ethosu.vela.vela  # noqa: F401  Paid for while the parent is still busy lowering.
 
     jobs: dict[str, Any] = {"vela": vela, "estimate": estimate, "reference": reference}
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+    while sys.stdin.buffer.peek(1):
         job, args = pickle.load(sys.stdin.buffer)
         try:
             answer = True, jobs[job](*args)

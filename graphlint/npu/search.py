@@ -131,7 +131,7 @@ class _Search:
         return self.oracle.try_price(self.spellings(mirror)[-1])
 
     def is_better(self, new: Mirror, old: Mirror) -> bool:
-        stock = self.context.before and self.oracle.try_price(self.context.before)
+        stock = self.oracle.try_price(self.context.before) if self.context.before else None
         reason = objection(self.price(new), self.price(old), stock, self.context.settings)
         self.objection = reason or self.objection
         return not reason

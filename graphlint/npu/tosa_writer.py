@@ -85,8 +85,8 @@ class _Writer:
     def operator(self, kind: str, operands: list[str], result: str, attributes: Any) -> None:
         key = kind, attributes
         if key not in self.shared:
-            vectors = {"ints": self.ints, "bytes": self.bytes, "text": self.text}
-            fields = [vectors[f](v) if f in vectors else (f, v) for f, v in attributes]  # type: ignore[operator]
+            vectors: dict[str, Any] = {"ints": self.ints, "bytes": self.bytes, "text": self.text}
+            fields = [vectors[f](v) if f in vectors else (f, v) for f, v in attributes]
             self.shared[key] = self.table(*fields)
         number = _NUMBER[kind]
         names = self.texts(operands), self.texts([result])

@@ -81,7 +81,7 @@ def read_program(
     mirror.input_specs = tuple(reader.spec(s, INPUT_ROLES) for s in signature["input_specs"])
     mirror.output_specs = tuple(reader.spec(s, OUTPUT_ROLES) for s in signature["output_specs"])
     for spec in mirror.input_specs:
-        if readers and spec.target in readers and spec.name in mirror.by_name:
+        if readers and spec.target and spec.target in readers and spec.name in mirror.by_name:
             mirror[spec.name].read = readers[spec.target]
     yield mirror
     for node_name, inner in reader.delegates:
@@ -90,7 +90,7 @@ def read_program(
 
 def _only(union: Any) -> tuple[str, Any]:
     if len(union) == 1:
-        return next(iter(union.items()))  # type: ignore[no-any-return]
+        return next(iter(union.items()))
     (entry,) = [(key, value) for key, value in union.items() if value is not None]
     return entry
 
@@ -162,7 +162,7 @@ class _GraphReader:
         single = len(results) == 1 and isinstance(results[0], Ref) and not wrapped
         name = results[0].name if single else call.get("name") or f"{canonical(target)}__{index}"
         metadata = call["metadata"]
-        marks = (
+        marks: dict[str, Any] = (
             {"call": _text(metadata["torch_fn"]).split(";")[0]} if metadata.get("torch_fn") else {}
         )
         if ARM_MARK in metadata.get("custom", ""):

@@ -28,7 +28,9 @@ _KERNEL, _DELEGATE, _MOVE = 1, 2, 3
 def read_pte(data: Any) -> list[Mirror]:
     buffer = Buffer(data)
     program = buffer.root
-    base = struct.unpack_from("<Q", buffer.data, 24)[0] if buffer.data[8:12] == b"eh00" else 0
+    base = (
+        struct.unpack_from("<Q", buffer.data, 24)[0] if bytes(buffer.data[8:12]) == b"eh00" else 0
+    )
     segments = [buffer.span(base + s.number(0, "Q"), s.number(1, "Q")) for s in program.tables(4)]
     inline = [entry.raw(0) for entry in program.tables(3)]
     plans = program.tables(1)

@@ -60,9 +60,9 @@ class _BlockReader:
         region: str,
         outer: _BlockReader | None = None,
     ) -> None:
-        depth = outer.depth + 1 if outer else 0
-        limits.require(depth, limits.MAX_NESTING, "the nesting of graphs")
-        self.buffer, self.regions, self.depth = buffer, regions, depth
+        self.depth: int = outer.depth + 1 if outer else 0
+        limits.require(self.depth, limits.MAX_NESTING, "the nesting of graphs")
+        self.buffer, self.regions = buffer, regions
         self.block, self.is_nested = regions[region], outer is not None
         self.tensors = {tensor.text(0): tensor for tensor in self.block.tables(2)}
         self.shapes = {shape.text(0): shape for shape in self.block.tables(5)}

@@ -76,7 +76,7 @@ def _tensors(table: memoryview) -> tuple[BlobTensor, ...]:
 
 def _npu(commands: memoryview) -> str | None:
     """The driver payload opens with the configuration word that the driver checks."""
-    if len(commands) < 12 or commands[:4] != b"COP1":
+    if len(commands) < 12 or bytes(commands[:4]) != b"COP1":
         return None
     action, config = struct.unpack_from("<II", commands, 4)
     if action & 0xFF != _CONFIG_ACTION or config >> 28 >= len(_PRODUCTS):

@@ -63,7 +63,8 @@ class Cutter:
         """The exported program for these operators, or None if torch cannot make one."""
         body, border = self._closure(set(units))
         graph, root, made = fx.Graph(), torch.nn.Module(), {}
-        self.recipes, inputs = {}, []
+        self.recipes = {}
+        inputs: list[Any] = []
         for node in border:
             made[node.origin] = graph.placeholder(name := f"input_{len(inputs)}")
             inputs.append(self._example(node, name))

@@ -91,9 +91,7 @@ def summary(reports: Sequence[Report]) -> Iterator[str]:
         if counts
         else f"No findings{' left' * bool(fixed)}{files}."
     )
-    yield " ".join(
-        filter(None, (fixed and f"Fixed {fixed}.", line, fixable and f"{fixable} can be fixed."))
-    )  # type: ignore[arg-type]
+    yield f"Fixed {fixed}. " * bool(fixed) + line + f" {fixable} can be fixed." * bool(fixable)
     reasons: dict[str, dict[str, None]] = {}
     for report in reports:
         for stage, reason in report.unchecked.items():

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -108,11 +108,16 @@ class BackendHooks:
         context = self.session.only_checking(self.session.context(before=before), "malformed-graph")
         for index, (_, graph) in enumerate(steps):
             graph = replace(with_signature(graph, before), name=before.name)
-            self.session.examine(graph, context, steps=lambda n=index: steps[: n + 1], again=True)  # type: ignore[misc]
+            self.session.examine(
+                graph, context, steps=partial(list, steps[: index + 1]), again=True
+            )
 
     def count_cycles(self, outcome: Outcome) -> None:
         report = self.session.report
-        prices = [self.oracle and self.oracle.try_price(m) for m in (outcome.sound, outcome.mirror)]
+        prices = [
+            self.oracle.try_price(m) if self.oracle else None
+            for m in (outcome.sound, outcome.mirror)
+        ]
         if not prices[0] or not prices[1]:
             return
         report.before = (report.before or Estimate()) + prices[0].estimate

@@ -22,7 +22,7 @@ SAMPLE_KINDS = ("normal", "distinct", "large")
 
 def graph_module(mirror: Mirror) -> fx.GraphModule:
     origin = mirror.origin
-    return origin.graph_module if isinstance(origin, ExportedProgram) else origin  # type: ignore[no-any-return]
+    return origin.graph_module if isinstance(origin, ExportedProgram) else origin
 
 
 def saved_inputs(mirror: Mirror) -> Inputs | None:

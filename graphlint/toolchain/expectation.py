@@ -113,6 +113,6 @@ def _noisy_rounding(seed: int) -> Override:
         ):
             return NotImplemented
         noise = (torch.rand(args[0].shape, generator=random) - 0.5) * 1.001 * args[1]
-        return node.target(args[0] + noise.to(args[0].dtype), *args[1:], **kwargs)  # type: ignore[operator]
+        return node.target(args[0] + noise.to(args[0].dtype), *args[1:], **kwargs)
 
     return override

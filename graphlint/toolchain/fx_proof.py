@@ -65,7 +65,7 @@ def _same_indices(old: Mirror, old_node: Node, new: Mirror, new_node: Node) -> b
 
 
 def _trace(mirror: Mirror, node: Node) -> tuple[Node, list[Node]]:
-    moves = []
+    moves: list[Node] = []
     while node.op in MOVES and len(moves) < 256:
         moves.append(node)
         node = mirror.operand(node)

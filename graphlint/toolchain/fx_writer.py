@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import operator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -195,10 +195,7 @@ class _Writer:
                 self.made[source.name] = self.graph.node_copy(source)
             return self.made[source.name]
 
-        values = {
-            key: fx.map_arg(value, lambda s, key=key: operand(key, s))
-            for key, value in given.items()
-        }  # type: ignore[misc]
+        values = {key: fx.map_arg(value, partial(operand, key)) for key, value in given.items()}
         args = tuple(values.values())[: len(old.args)]
         new = self.graph.create_node(
             old.op, old.target, args, {k: values[k] for k in old.kwargs}, node.name
@@ -276,7 +273,7 @@ class _Writer:
     def symbolic(self, size: Symbolic, meta: Any) -> fx.Node:
         """A symbolic size as a product of the sizes of tensors that are there already."""
         if size in self.sizes:
-            return self.sizes[size]  # type: ignore[no-any-return]
+            return self.sizes[size]
         rest, factors = size, []
         for node in list(self.made.values()):
             value = node.meta.get("val")
@@ -292,7 +289,7 @@ class _Writer:
                         self.sizes[size] = reduce(
                             lambda a, b: self.helper(operator.mul, (a, b), meta), terms
                         )
-                        return self.sizes[size]  # type: ignore[no-any-return]
+                        return self.sizes[size]
                     rest = left
         raise Declined(f"the size {size} cannot be computed from the graph's tensors")
 
@@ -312,7 +309,7 @@ class _Writer:
                 new.target
                 if new.args[0].meta["val"].is_contiguous()
                 else torch.ops.aten.reshape.default
-            )  # type: ignore[union-attr]
+            )
         if self.in_tosa and node.shape is not None:
             with self.mode():
                 value = torch.empty(
@@ -329,7 +326,7 @@ class _Writer:
             return node.args[0]
         args, kwargs = fx.map_arg((node.args, node.kwargs), self.value_of)
         with self.mode(), torch.no_grad():
-            return node.target(*args, **kwargs)  # type: ignore[operator]
+            return node.target(*args, **kwargs)
 
     def value_of(self, node: fx.Node) -> Any:
         if node.op != "get_attr":

@@ -135,8 +135,8 @@ class ProgramHooks:
             mirror = mirror_of(program, "edge", name)
             context = session.context(event="transformed", before=before[name])
             outcome = session.examine(
-                mirror, context, fx_proof.realize, False, lambda s=steps: s, again=True
-            )  # type: ignore[misc]
+                mirror, context, fx_proof.realize, False, steps.copy, again=True
+            )
             programs[name] = outcome.mirror.origin
             if name in expected:
                 verification.verify_passes(session, expected[name], outcome.mirror, steps)

@@ -17,6 +17,7 @@ from ..errors import Declined, first_line
 from ..findings import Finding
 from ..mirror import Mirror, Node, Ref, Spec
 from ..npu import reference
+from ..npu.ops import dims
 from ..rules import Context, all_rules
 from .execution import Inputs
 from .expectation import expectation
@@ -36,7 +37,7 @@ def run_tosa(
             raise ValueError(
                 f"the delegate takes {node.type} where the call passes {stored.nbytes} bytes"
             )
-        given.append(np.frombuffer(stored.tobytes(), node.dtype).reshape(reference.dims(node)))
+        given.append(np.frombuffer(stored.tobytes(), node.dtype).reshape(dims(node)))
     (outputs,) = reference.run(tosa, [given], session.worker)
     if outputs is None:
         raise Declined("TOSA leaves the result undefined for these inputs")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import fx
@@ -63,12 +64,12 @@ def verify_lowering(session: Session, source: Mirror, lowered: Mirror) -> None:
                 session,
                 replace(relower.source, stage="tosa"),
                 mismatch,
-                lambda f, r=relower: _blame_backend(session, f, r),
-            )  # type: ignore[misc]
+                partial(_blame_backend, session, relower),
+            )
     _report(session, lowered, Mismatch(difference, None), lambda _: None)
 
 
-def _blame_backend(session: Session, finding: Finding, relower: Relowering) -> None:
+def _blame_backend(session: Session, relower: Relowering, finding: Finding) -> None:
     """Graphs half-way to TOSA cannot be run, but their axes and interfaces can be followed."""
     for rule in ("lost-transpose", "interface-changed"):
         suspect = replace(finding, rule=rule)

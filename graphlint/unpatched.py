@@ -8,11 +8,11 @@ from executorch.exir.backend.partitioner import Partitioner
 from torch import fx
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
-from ..api import open_session
-from ..findings import Report
-from . import fx_proof
-from .fx_reader import mirror_of
-from .programs import partition_mirror, retag
+from .api import open_session
+from .findings import Report
+from .toolchain import fx_proof
+from .toolchain.fx_reader import mirror_of
+from .toolchain.programs import partition_mirror, retag
 
 
 class LintPass(PassBase):
@@ -35,7 +35,7 @@ class LintPass(PassBase):
         return PassResult(fixed, fixed is not graph_module)
 
 
-class LintPartitioner(Partitioner):  # type: ignore[misc]
+class LintPartitioner(Partitioner):
     """Wraps any partitioner: checks its partitions, and with `fix=True` splits the cyclic ones.
 
     It takes the options of `guard`, and its findings gather in `report`.

@@ -1,0 +1,8 @@
+"""What a third party's rules and fixers import."""
+
+from .editor import Editor
+from .errors import Declined
+from .mirror import Mirror, Node
+from .rules import Context, Fault, fixer, rule
+
+__all__ = ["Context", "Declined", "Editor", "Fault", "Mirror", "Node", "fixer", "rule"]
