@@ -7,8 +7,8 @@ from typing import Any
 
 from .mirror import Mirror, Node
 
-MAX_FOCUS = 14
-MAX_NODES = 26
+MAX_FOCUS = 10
+MAX_NODES = 18
 MAX_UNITS = 150
 
 
@@ -20,12 +20,23 @@ def draw_finding(graph: Mirror, nodes: Sequence[Node], fixed: Mirror | None) -> 
     drawings = {"before": _picture(graph, before, {node.name for node in nodes})}
     if fixed:
         replaced = fixed.facts.get("history") or fixed.facts.get("replaced", {})
-        names = (replaced.get(node.name, node.name) for node in before)
-        kept = [fixed[name] for name in dict.fromkeys(names) if name in fixed.by_name]
+        kept = _survivors(graph, before, fixed, replaced)
         after = _around(fixed, sorted(kept, key=lambda node: node.name in graph.by_name), graph)
         new = {node.name for node in after if node.name not in graph.by_name}
         drawings |= {"after": _picture(fixed, after, new)} if after else {}
     return drawings
+
+
+def _survivors(graph: Mirror, nodes: Sequence[Node], fixed: Mirror, replaced: Any) -> list[Node]:
+    """What became of some nodes, or of their nearest readers where they are gone."""
+    waiting, found = list(nodes), {}
+    for node in waiting:
+        name = replaced.get(node.name, node.name)
+        if name in fixed.by_name:
+            found[name] = fixed[name]
+        elif len(waiting) < 4 * MAX_NODES:
+            waiting += [user for user in graph.users(node) if user not in waiting]
+    return list(found.values())
 
 
 def _around(graph: Mirror, focus: Sequence[Node], earlier: Mirror | None = None) -> list[Node]:

@@ -110,7 +110,7 @@ def _examine_costs(
             finding.notes = {"cost": _cost_note(finding.cycles, total), **finding.notes}
         if after is not None and left < _cycles(group) * (1 - MIN_SHARE):
             finding.fixed = True
-            finding.notes["cost"] += f"; {left:,} after the fix"
+            finding.notes["cost"] += f"; {left:,} left on this line"
         elif realize and can_fix(group[0], context):
             if _cycles(group) < MIN_UNFIXED_SHARE * total:
                 continue

@@ -217,8 +217,8 @@ def test_diff_shows_signature_operators_state_and_findings(cli):
 
 def test_reduce_keeps_the_crash_in_a_script_of_its_own(cli):
     def function(m, x):
-        y = m.fc(x).tanh().abs()
-        return m.fc(torch.where(y > 0.2, y.sigmoid(), y)).relu()
+        y = m.fc(x).tanh() + x
+        return torch.where(y > 0.2, y.sigmoid(), y).relu() * x
 
     saved(quantized(function, (1, 4), fc=nn.Linear(4, 4)))
     result = cli("reduce", "model.pt2", "--target", U85)

@@ -223,7 +223,7 @@ def test_the_html_report_in_a_browser(cli):
 def plugin(tmp_path, monkeypatch):
     """The example plugin, installed by pip's own rules into a folder of its own."""
     source = shutil.copytree(ROOT / "examples/plugin", tmp_path / "source")
-    build = "import setuptools.build_meta as b, sys, zipfile; zipfile.ZipFile(b.build_wheel('.')).extractall(sys.argv[1])"
+    build = "import setuptools.build_meta as b, sys, zipfile; out = sys.argv[1]; zipfile.ZipFile(b.build_wheel('.')).extractall(out)"
     subprocess.run(
         [sys.executable, "-c", build, tmp_path / "site"],
         cwd=source,

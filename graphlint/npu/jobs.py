@@ -75,8 +75,11 @@ def serve() -> None:
     import ethosu.vela.vela  # noqa: F401  Paid for while the parent is still busy lowering.
 
     jobs: dict[str, Any] = {"vela": vela, "estimate": estimate, "reference": reference}
-    while sys.stdin.buffer.peek(1):
-        job, args = pickle.load(sys.stdin.buffer)
+    while True:
+        try:
+            job, args = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
         try:
             answer = True, jobs[job](*args)
         except (Exception, SystemExit) as error:

@@ -171,6 +171,7 @@ class _GraphReader:
             marks["delegate"] = self.delegate(name, args.pop(next(iter(args))))
         source = _source(metadata)
         yield self.node(_text(name), target, args=args, source=source, marks=marks)
+        marks = {key: value for key, value in marks.items() if key != "delegate"}
         if len(results) == 1 and isinstance(results[0], tuple):
             results = list(results[0])
         for position, result in enumerate([] if single else results):
