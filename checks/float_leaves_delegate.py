@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.partitions import tag_of
 from graphlint.analysis.quantization import grid_of
 from graphlint.analysis.ranges import behind_moves
 from graphlint.mirror import Mirror
@@ -21,8 +20,8 @@ from graphlint.rules import Context, Fault, rule
 @rule("float-leaves-delegate", ("partition",))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     for node in graph.nodes if context.for_npu and not graph.facts.get("tags_are_stale") else ():
-        tag = tag_of(node)
-        outside = [user for user in graph.users(node) if tag_of(user) != tag]
+        tag = node.partition
+        outside = [user for user in graph.users(node) if user.partition != tag]
         if (
             tag
             and node.is_float

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.partitions import cycles, tag_of
 from graphlint.mirror import Mirror, Node
 from graphlint.rules import Context, Fault, rule
 
@@ -24,11 +23,14 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     if graph.stage == "edge":
         yield from _shared_dequantize_nodes(graph) if graph.facts.get("in_pass") else ()
         return
+    # Files hold no partitions, so plain `check` is spared the import of networkx.
+    from graphlint.analysis.partitions import cycles
+
     for cycle in cycles(graph) if not graph.facts.get("tags_are_stale") else ():
         stops = [_stop(node, cycle.tag) for node in cycle.path]
         if len(stops) > _SHOWN:
             stops[_SHOWN // 2 : -_SHOWN // 2] = ["..."]
-        outside = [node for node in cycle.path if tag_of(node) != cycle.tag]
+        outside = [node for node in cycle.path if node.partition != cycle.tag]
         operators = [node for node in outside if node.op not in ("quantize", "dequantize")]
         yield Fault(
             f"partition {cycle.tag} depends on its own output",
@@ -41,7 +43,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
 
 
 def _stop(node: Node, tag: str) -> str:
-    return node.name if tag_of(node) == tag else f"{node.name} ({tag_of(node) or 'CPU'})"
+    return node.name if node.partition == tag else f"{node.name} ({node.partition or 'CPU'})"
 
 
 def _shared_dequantize_nodes(graph: Mirror) -> Iterator[Fault]:

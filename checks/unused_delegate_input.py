@@ -13,7 +13,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.partitions import tag_of
 from graphlint.analysis.quantization import is_quantized
 from graphlint.analysis.state import constants
 from graphlint.mirror import Mirror, Node
@@ -49,9 +48,10 @@ def _dropped(graph: Mirror, context: Context) -> Iterator[Fault]:
 
 def _read_for_shape(graph: Mirror) -> Iterator[Fault]:
     """Before partitioning, the whole program is taken for one delegate."""
-    inside = (
-        tag_of if graph.stage == "partition" else lambda node: None if node.op == "input" else "all"
-    )
+
+    def inside(node: Node) -> str | None:
+        return node.partition if graph.stage == "partition" or node.op == "input" else "all"
+
     #: For each value and partition, the shape readers that it reaches, or None if its values matter.
     reaches: dict[tuple[str, str], list[Node] | None] = {}
     for node in reversed(graph.nodes):

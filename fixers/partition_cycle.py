@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.analysis.partitions import Cycle, split, tag_of
+from graphlint.analysis.partitions import Cycle, split
 from graphlint.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
@@ -37,8 +37,8 @@ def _split(editor: Editor, cycle: Cycle, taken: set[str | None]) -> None:
         node = graph[name]
         if not piece:
             continue
-        if (key := (tag_of(node), piece)) not in tags:
-            tags[key] = f"{tag_of(node)}_{piece}"
+        if (key := (node.partition, piece)) not in tags:
+            tags[key] = f"{node.partition}_{piece}"
             while tags[key] in taken:
                 tags[key] += "_"
             taken.add(tags[key])
@@ -48,6 +48,6 @@ def _split(editor: Editor, cycle: Cycle, taken: set[str | None]) -> None:
         source for member in cycle.members for source in graph.operands(member)
     ):
         if node.op == "input" and node.marks.get("tag"):
-            readers = [user for user in graph.users(node) if tag_of(user) == node.marks["tag"]]
+            readers = [user for user in graph.users(node) if user.partition == node.marks["tag"]]
             if readers:
                 editor.mark(node, tag=editor[readers[0].name].marks["tag"])

@@ -75,20 +75,20 @@ def _side(graph: Mirror, node: Node) -> str:
 
 def draw_partitions(mirror: Mirror) -> dict[str, Any]:
     """Each partition as one box, with the CPU operators between them and any cycle marked."""
-    from .analysis.partitions import cycles, tag_of
+    from .analysis.partitions import cycles
     from .analysis.state import constants
 
     shown = [node for node in mirror.nodes if node.name not in constants(mirror)]
     members: dict[str, list[Node]] = {}
     for node in shown:
-        members.setdefault(tag_of(node) or node.name, []).append(node)
+        members.setdefault(node.partition or node.name, []).append(node)
     index = {unit: number for number, unit in enumerate(list(members)[:MAX_UNITS])}
     unit_of = {n.name: index[unit] for unit in index for n in members[unit]}
     cyclic = {node.name for cycle in cycles(mirror) for node in cycle.path}
     boxes = [
         {
-            "title": unit if tag_of(nodes[0]) else nodes[0].op,
-            "detail": f"{len(nodes)} nodes" if tag_of(nodes[0]) else nodes[0].type,
+            "title": unit if nodes[0].partition else nodes[0].op,
+            "detail": f"{len(nodes)} nodes" if nodes[0].partition else nodes[0].type,
             "name": unit,
             "marked": any(node.name in cyclic for node in nodes),
             "on": _side(mirror, nodes[0]),

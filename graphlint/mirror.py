@@ -97,6 +97,11 @@ class Node:
         return self.dtype is not None and "float" in self.dtype
 
     @property
+    def partition(self) -> str | None:
+        """The tag of the partition that computes this node. Inputs are computed by none."""
+        return None if self.op == "input" else self.marks.get("tag")
+
+    @property
     def is_generated(self) -> bool:
         """Whether the toolchain wrote this node, so that no change to the model would remove it."""
         return self.source is not None and self.source._generated

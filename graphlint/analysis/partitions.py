@@ -26,12 +26,8 @@ class Cycle:
     members: list[Node]
 
 
-def tag_of(node: Node) -> str | None:
-    return None if node.op == "input" else node.marks.get("tag")
-
-
 def _unit(node: Node) -> Hashable:
-    tag = tag_of(node)
+    tag = node.partition
     return node.name if tag is None else (tag,)
 
 
@@ -49,7 +45,7 @@ def cycles(mirror: Mirror) -> list[Cycle]:
         if len(component) > 1:
             nodes = [node for unit in component for node in members[unit]]
             nodes.sort(key=lambda node: mirror.position[node.name])
-            tag = next(filter(None, map(tag_of, nodes)))
+            tag = next(filter(None, (node.partition for node in nodes)))
             path = _round_trip(contracted.subgraph(component), (tag,))
             found.append(Cycle(tag, [mirror[name] for name in path], nodes))
     return sorted(found, key=lambda cycle: mirror.position[cycle.members[0].name])
@@ -85,8 +81,8 @@ def split(mirror: Mirror, cycle: Cycle) -> dict[str, int]:
     unit: dict[str, Hashable] = {node.name: node.name for node in cycle.members}
     edges = [(name, n.name) for n in cycle.members for name in n.inputs if name in unit]
     pieces: dict[str, int] = {}
-    for tag in dict.fromkeys(filter(None, map(tag_of, cycle.members))):
-        inside = [node for node in cycle.members if tag_of(node) == tag]
+    for tag in dict.fromkeys(filter(None, (node.partition for node in cycle.members))):
+        inside = [node for node in cycle.members if node.partition == tag]
         trial = unit | _glued(mirror, inside)
         graph = _quotient(trial, edges)
         if not nx.is_directed_acyclic_graph(graph):
