@@ -63,7 +63,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             work = [node for node in branch if removed and node.op not in _FREE + _NEVER]
         spent = total(cycles, branch) if context.oracle else None
         if work and spent != 0 and (spent or not work[0].is_generated):
-            more = f", with {len(work) - 1} more after it" if len(work) > 1 else ""
+            more = f", and so is the {work[-1].op} after it" if len(work) > 1 else ""
             message = f"{work[0].op} is computed a second time{more}"
             original = first[work[0].name].source
             elsewhere = original and original != work[0].source

@@ -88,7 +88,7 @@ class Baseline:
             else:
                 allowance -= _keys(finding)
         if hidden := len(report.findings) - len(new):
-            report.remarks.append(f"{hidden} known from the baseline")
+            report.remarks.append(f"{hidden} more known from the baseline.")
         report.findings[:] = new + _regressions(model, report, settings)
 
     def _stale(self, model: _Model, report: Report, settings: Settings) -> Counter[Key]:
@@ -112,19 +112,25 @@ class Baseline:
         if model := self.models.get(self._name(report.path)):
             model.counts -= self._stale(model, report, settings)
 
-    def save(self) -> None:
+    def vanished(self) -> list[str]:
+        return [name for name in self.models if not (self.path.parent / name).exists()]
+
+    def save(self) -> str:
+        """Write the file, without the models that are gone. Gives a line for the user."""
         models = {}
         for name, model in sorted(self.models.items()):
             entries = [
                 {**dict(zip(_FIELDS, (*key, model.stages[key]))), "count": count}
                 for key, count in sorted(model.counts.items())
             ]
-            if entries or model.figures:
+            if (entries or model.figures) and name not in self.vanished():
                 models[name] = {**model.figures, "findings": entries}
         atomic.write(
             self.path,
             (json.dumps({"version": VERSION, "models": models}, indent=2) + "\n").encode(),
         )
+        count = sum(len(stored["findings"]) for stored in models.values())
+        return f"Wrote {self.path}, with {count} {'entry' if count == 1 else 'entries'}."
 
 
 def _unfixed(report: Report) -> list[Finding]:

@@ -164,7 +164,9 @@ def _one_of(choices: Sequence[str]) -> Callable[[Any], str]:
     def choose(value: Any) -> str:
         word = _text(value).lower().replace("_", "-")
         if word not in choices:
-            hint = nearest(word, choices) or f"; choose from {', '.join(choices)}"
+            longer = [choice for choice in choices if choice.startswith(word)]
+            listed = f"; choose from {', '.join(longer or choices)}"
+            hint = listed if longer else nearest(word, choices) or listed
             raise GraphlintError(f"unknown value '{value}'{hint}")
         return word
 
@@ -217,7 +219,9 @@ def _suppressions(value: Any) -> tuple[Suppression, ...]:
     for entry in _expect(value, list, "a list of tables: [[suppress]]"):
         for key in _expect(entry, dict, "a table").keys() - fields:
             raise GraphlintError(f"unknown key '{key}'{nearest(key, fields)}")
-        for key in (key for key in fields if not _text(entry.get(key, ""))):
+        for key in (
+            key for key in fields if key not in entry or not (_text(entry[key]) or key == "module")
+        ):
             raise GraphlintError(f"every entry needs a {key}")
     return tuple(
         Suppression(find_rule(e["rule"].lower()).name, e["module"], e["reason"]) for e in value

@@ -13,7 +13,7 @@ from .engine import active_rules, find
 from .errors import GraphlintError
 from .examine import examine
 from .findings import Finding, Report
-from .fixing.loop import Realize, can_fix
+from .fixing.loop import Realize
 from .ledger import Ledger
 from .mirror import STAGES, Mirror
 from .rules import Context
@@ -55,6 +55,9 @@ def check_file(
     artifact = readers.read(path)
     report = Report(path=str(path))
     if settings.target and lowers and artifact.kind == "pt2":
+        extra.require_toolchain(
+            f"{path}: lowering for the target (--no-lower skips that)", extra.ETHOS_U
+        )
         return check_lowering(load(path, progress, extra.ETHOS_U), settings, report, progress)
     examine_all(artifact.mirrors, settings, report)
     if artifact.kind != "pt2":
@@ -125,7 +128,7 @@ def fix_file(
         for m in artifact.mirrors
         for hit in find(m, context, active_rules(m, context, not lowers))
     )
-    if not any(can_fix(hit, context) for hit in hits):
+    if not any(hit.fault.fix and (settings.unsafe_fixes or not hit.fault.unsafe) for hit in hits):
         if out and not only_show:
             atomic.write(out, path.read_bytes())
         return check_file(path, settings, lowers, progress), ""
@@ -142,6 +145,9 @@ def fix_file(
     if not only_show and (changed or out):
         with atomic.replacing(out or path, None if out else version) as file:
             files.save_changed(path, changed, file)
+        report.remarks.append(
+            f"Wrote {out or path}. Its source is unchanged, so a new export needs --fix again."
+        )
     if lowers:
         report.findings[:] = [finding for finding in report.findings if finding.fixed]
         check_lowering(programs | changed, settings, report, progress)

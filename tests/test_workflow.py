@@ -163,7 +163,7 @@ def test_locations_are_mapped_into_the_repository(cli):
     Path("nets/delay.py").write_text("# moved down\nself.b.copy_(self.a)\n")
     path = traced_to(r"C:\\build\\project\\nets\\delay.py", "self.b.copy_(self.a)")
     assert "file=nets/delay.py,line=2::" in cli("check", path, "--output-format", "github").stdout
-    path = traced_to("/elsewhere/other.py", "pass")
+    path = traced_to("/elsewhere/nets/delay.py", "a line that has been mended since")
     assert "file=model.pt2::" in cli("check", path, "--output-format", "github").stdout
 
 

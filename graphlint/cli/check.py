@@ -90,13 +90,21 @@ def check(
         if diff:
             click.echo(printable(change, keep_lines=True), nl=False)
         status = max(status, int(bool(report.failing(job.settings.fail_on) or (diff and change))))
-    for baseline in baselines.values() if update_baseline or prune_baseline else ():
-        baseline.save()
-    if diff:
+    for baseline in baselines.values():
+        if update_baseline or prune_baseline:
+            click.echo(printable(baseline.save()), err=True)
+        elif gone := baseline.vanished():
+            click.echo(
+                printable(f"stale in the baseline, since the files are gone: {', '.join(gone)}"),
+                err=True,
+            )
+    if not work:
+        click.echo("warning: no model was found, so nothing was checked", err=True)
+    if diff and reports:
         fixes = sum(finding.fixed for report in reports for finding in report.findings)
         left = sum(not finding.fixed for report in reports for finding in report.findings)
         click.echo(f"Would fix {counted(fixes, 'finding')}, and leave {left}.", err=True)
-    elif reports or not status or output_format != "text":
+    elif (reports and not diff) or not status or output_format != "text":
         show(reports, output_format, work[0].settings.fail_on if work else "error")
     raise click.exceptions.Exit(status)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ..errors import Declined
 from ..mirror import Constant, Mirror, Node
 from ..sizes import static
 
-Array = np.ndarray[Any, Any]
+Array: TypeAlias = "np.ndarray[Any, Any]"
 PROPAGATE_NAN = 1
 SINGLE_ROUND = 1
 ACCUMULATE_INT32 = 5

@@ -40,14 +40,13 @@ def in_repository(source: Source, root: Path) -> Location | None:
     parts = [part for part in re.split(r"[/\\]", source.file or "") if part not in ("", ".", "..")][
         -32:
     ]
-    installed = "site-packages" in parts or "dist-packages" in parts
     for start in range(len(parts)):
         tail = parts[start:]
         for base in dict.fromkeys((root, root / "src", Path.cwd())):
             file = base.joinpath(*tail)
             if "site-packages" in tail or not file.is_relative_to(root):
                 continue
-            if line := _line_of(source, _lines(file), trusted=len(tail) > 1 and not installed):
+            if line := _line_of(source, _lines(file)):
                 return Location(file.relative_to(root).as_posix(), line)
     return None
 
@@ -60,8 +59,8 @@ def _lines(file: Path) -> list[str]:
         return []
 
 
-def _line_of(source: Source, lines: list[str], trusted: bool) -> int | None:
-    """The code may have moved since the export. Without it, only a good path match counts."""
+def _line_of(source: Source, lines: list[str]) -> int | None:
+    """The code may have moved since the export."""
     wanted = source.line or 1
     places = [
         number
@@ -70,4 +69,4 @@ def _line_of(source: Source, lines: list[str], trusted: bool) -> int | None:
     ]
     if places:
         return min(places, key=lambda number: abs(number - wanted))
-    return wanted if (trusted or not source.code) and wanted <= len(lines) else None
+    return wanted if not source.code and wanted <= len(lines) else None
