@@ -208,8 +208,10 @@ def judge(seed: int) -> Outcome:
             buffer.zero_()
         return program
 
-    stock, _ = _lowered(fresh(), target, fix=False)
     fixed, report = _lowered(fresh(), target, fix=True)
+    # A lowering that completes with no fix made is the stock one.
+    untouched = not isinstance(fixed, Exception) and not any(f.fixed for f in report.findings)
+    stock = fixed if untouched else _lowered(fresh(), target, fix=False)[0]
     errors = ", ".join(sorted({f.rule for f in report.findings if f.severity == "error"}))
     if isinstance(stock, Exception):
         is_named = errors.replace("lowering-crash", "").strip(", ")

@@ -12,37 +12,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from graphlint.analysis.aliasing import storage
 from graphlint.analysis.costs import cycles_by_node, total
 from graphlint.analysis.numbering import first_equal
 from graphlint.analysis.quantization import grid_of
 from graphlint.analysis.state import constants
 from graphlint.mirror import Mirror, Node
+from graphlint.operators import FUSED
 from graphlint.rules import Context, Fault, rule
 
 #: Merging these gains nothing, or takes something from the partitioner or from Vela.
 _NEVER = ("input", "const", "dequantize", "rescale", "identity")
 _FREE = ("reshape", "getitem", "quantize")
-_FUSED_WITH_PRODUCER = (
-    "relu",
-    "relu6",
-    "hardtanh",
-    "clamp",
-    "batch_norm",
-    "_native_batch_norm_legit_no_training",
-)
 
 
 @rule("common-subexpression", ("export", "edge", "tosa"), cost=True, nested=True)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     first, cycles = first_equal(graph), cycles_by_node(graph, context)
-    slot_of = {
-        first[name]: name
-        for name in sorted(graph.returned, key=graph.position.__getitem__, reverse=True)
-    }
+    # Outputs must not come to share memory, through views either.
+    leaving = graph.returned | {storage(graph)[name] for name in graph.returned}
+    slot_of = {first[n.name]: n.name for n in reversed(graph.nodes) if n.name in leaving}
     merged: dict[Node, Node] = {}
     for node in graph.nodes:
         kept = first[node.name]
-        fills_another_slot = node.name in graph.returned and slot_of[kept] != node.name
+        fills_another_slot = node.name in leaving and slot_of[kept] != node.name
         if kept is not node and not fills_another_slot and _may_merge(graph, node, kept, first):
             merged[node] = kept
     # A copied branch is told once, at its first operator, and its other operators go with it.
@@ -104,6 +97,4 @@ def _is_inner_step(graph: Mirror, node: Node) -> bool:
     ):
         return not all(user.op in ("quantize", "dequantize") for user in graph.users(node))
     is_quantized = any(source.op == "dequantize" for source in graph.operands(node))
-    return is_quantized and any(
-        u.op.removesuffix("_") in _FUSED_WITH_PRODUCER for u in graph.users(node)
-    )
+    return is_quantized and any(u.op.removesuffix("_") in FUSED for u in graph.users(node))

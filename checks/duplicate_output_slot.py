@@ -23,8 +23,7 @@ _WRAPPERS = ("identity",)
 @rule("duplicate-output-slot", ("export", "edge", "delegate", "tosa"))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     # A pass sees no signature, so it cannot tell a buffer's new value from an output.
-    if graph.facts.get("in_pass") and any(n.name.startswith("b_") for n in graph.user_inputs):
-        return
+    unsure = graph.facts.get("in_pass") and any(n.name.startswith("b_") for n in graph.user_inputs)
     # Vela drops identities and reshapes, and then lists what they had in common once.
     price = context.oracle.try_price(graph) if context.oracle and graph.dialect == "tosa" else None
     merged_by_vela = price is not None and len(price.outputs) < len(graph.outputs)
@@ -48,7 +47,11 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             message, severity = f"{named} were collapsed into one tensor", "error"
         else:
             message, severity = f"{named} are the same tensor", "warning"
-        fix = "give each slot a tensor of its own" if graph.stage != "delegate" else None
+        fix = (
+            "give each slot a tensor of its own"
+            if graph.stage != "delegate" and not unsure
+            else None
+        )
         yield Fault(message, [node], severity, fix=fix, plan=slots)
 
 

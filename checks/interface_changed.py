@@ -39,7 +39,8 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
 
 def _compare(side: str, old: Sequence[Node], new: Sequence[Node], typed: bool) -> Iterator[Fault]:
     if len(old) != len(new):
-        lost = [node for node in old if _identity(node) not in map(_identity, new)]
+        kept = set(map(_identity, new))
+        lost = [node for node in old if _identity(node) not in kept]
         yield Fault(
             f"the program has {len(new)} {side}s instead of {len(old)}", lost or new, "error"
         )

@@ -18,7 +18,7 @@ from graphlint.operators import DATA_MOVEMENT
 from graphlint.rules import Context, Fault, rule
 
 _ERROR_STEP, _WARNING_STEP = 0.75, 0.25
-_MASKING = ("add", "sub", "where", "masked_fill", "minimum")
+_MASKING = ("add", "sub", "where", "masked_fill", "minimum", "baddbmm")
 #: How much further the grid must reach below zero than above it for a mask to be the cause.
 _LOPSIDED = 4
 
@@ -68,7 +68,9 @@ def _readers(graph: Mirror, node: Node) -> list[Node]:
 
 def _masking(graph: Mirror, scores: Node, depth: float) -> Node | None:
     """The operator that brings in a value which alone spans most of the grid."""
-    node = unquantized(graph, scores, DATA_MOVEMENT | {"mul", "div"})
+    node = unquantized(
+        graph, scores, DATA_MOVEMENT | {"mul", "div", "clamp", "clamp_min", "maximum", "max"}
+    )
     if node.op.removesuffix("_") not in _MASKING or not output_grid(graph, node):
         return None
     if node.op.removesuffix("_") in ("where", "masked_fill"):

@@ -19,13 +19,11 @@ _BUILT_IN = ("executorch_prim::", "aten::sym_size", "aten::sym_numel", "aten::_l
 
 @rule("missing-kernel", ("runtime",))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    linked = context.settings.kernels
-    for kernel in graph.facts["kernels"] if linked is not None else ():
-        if (
-            linked is None
-            or kernel.startswith(_BUILT_IN)
-            or {kernel, kernel.partition(".")[0]} & set(linked)
-        ):
+    if context.settings.kernels is None:
+        return
+    linked = set(context.settings.kernels)
+    for kernel in graph.facts["kernels"]:
+        if kernel.startswith(_BUILT_IN) or {kernel, kernel.partition(".")[0]} & linked:
             continue
         callers = [node for node in graph.nodes if node.marks.get("kernel") == kernel]
         yield Fault(f"the runner has no kernel {kernel}", callers, "error", kind=kernel)

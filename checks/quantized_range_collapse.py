@@ -14,13 +14,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.quantization import grid_of, output_grid
-from graphlint.analysis.ranges import ranges, unquantized
+from graphlint.analysis.ranges import ranges, spread_of_weighted, unquantized
 from graphlint.analysis.state import constants
 from graphlint.mirror import Mirror
 from graphlint.operators import DATA_MOVEMENT
 from graphlint.rules import Context, Fault, rule
 
 _ERROR_LEVELS, _WARNING_LEVELS = 2, 8
+#: Weights are read only to judge a step that is coarser than this.
+_SUSPICIOUS_STEP = 0.25
 _MOVES = DATA_MOVEMENT - {"cat", "stack"}
 
 
@@ -31,16 +33,17 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         if not grid or grid.scale <= 0 or (grid.scale, grid.zero_point) == (1, 0):
             continue
         for part in graph.operands(node):
+            if not grid_of(part) or part.name in constants(graph):
+                continue
             low, high = ranges(graph)[part.name]
-            levels = (high - low) / grid.scale
-            if grid_of(part) and 0 < levels < _WARNING_LEVELS and part.name not in constants(graph):
-                producer = unquantized(graph, part, _MOVES)
+            producer = unquantized(graph, part, _MOVES)
+            coarse = grid.scale > _SUSPICIOUS_STEP
+            spread = min(high - low, (coarse and spread_of_weighted(graph, producer)) or high - low)
+            if 0 < (levels := spread / grid.scale) < _WARNING_LEVELS:
                 yield Fault(
-                    f"{producer.op} stays within {low:.3g} to {high:.3g}, "
+                    f"{producer.op} varies by {spread:.3g} at most, "
                     f"but {node.op} rounds it in steps of {grid.scale:.3g}",
                     [node, producer],
                     "error" if levels < _ERROR_LEVELS else "warning",
-                    {
-                        "help": "return the parts separately, or bring them to one range before joining them"
-                    },
+                    {"help": "return the parts separately, or bring them to one range first"},
                 )

@@ -10,12 +10,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.moves import MOVES
 from graphlint.analysis.quantization import Grid, grid_of, output_grid
 from graphlint.mirror import Mirror
+from graphlint.operators import DATA_MOVEMENT
 from graphlint.rules import Context, Fault, rule
 
-_MOVING = (*MOVES, "slice", "select", "expand", "repeat", "flip")
+# Arm's backend rescales the operands of a concatenation itself.
+_MOVING = DATA_MOVEMENT - {"cat", "stack"}
 
 
 @rule("scale-changes-in-move", ("export", "edge"), nested=True)

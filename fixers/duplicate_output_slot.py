@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlint import build
+from graphlint.analysis.ranges import behind_moves
 from graphlint.editor import Editor
 from graphlint.mirror import Node
 from graphlint.rules import Context, Fault, fixer
@@ -25,4 +26,8 @@ def _own_tensor(editor: Editor, node: Node, context: Context) -> Node:
         from graphlint.npu import ops
 
         return ops.solid_copy(editor, node)
+    graph = editor.mirror
+    if graph.dialect == "aten" and node.is_float and behind_moves(graph, node).op == "input":
+        # Once quantized, a clone of an input would give Vela an output that nothing writes.
+        return build.call(editor, "aten.mul.Tensor", {"self": node, "other": 1.0}, node.shape, node)
     return build.identity(editor, node)

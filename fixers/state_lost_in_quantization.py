@@ -28,6 +28,8 @@ class _Functional:
         #: The values that share the buffer's memory, and what each holds at this point.
         self.aliases = set(self.buffers)
         self.latest: dict[Node, Node] = {}
+        #: An in-place result is the view that it wrote to.
+        self.written_view: dict[Node, Node] = {}
         self.whole: Node | None = None
 
     def rewrite(self) -> None:
@@ -36,9 +38,11 @@ class _Functional:
         for node in graph.nodes:
             shares = may_alias(node) and graph.operand(node) in self.aliases
             if shares and is_in_place(node):
+                destination = graph.operand(node)
+                view = self.written_view[node] = self.written_view.get(destination, destination)
                 result = self.computed(node)
                 editor.replace(node, result)
-                self.whole, self.latest = self.scattered(graph.operand(node), result), {}
+                self.whole, self.latest = self.scattered(view, result), {}
                 last_write = node
             elif not shares and self.whole and not self.aliases.isdisjoint(graph.operands(node)):
                 editor.update(
@@ -62,8 +66,8 @@ class _Functional:
             return node
         if node in self.buffers:
             return self.whole
-        if is_in_place(node):
-            return self.now(self.graph.operand(node))
+        if node in self.written_view:
+            return self.now(self.written_view[node])
         if node not in self.latest:
             self.latest[node] = self.editor.copy(
                 node, [self.now(o) for o in self.graph.operands(node)]

@@ -48,7 +48,7 @@ def check(program: Any, **options: Any) -> Report:
     if settings.target and programs.is_exported(program):
         return tasks.check_lowering({"forward": program}, settings, report)
     tasks.examine_all(programs.mirrors_of(program), settings, report)
-    return tasks.note_unchecked(report, "`target` or `guard` checks them")
+    return tasks.note_unchecked(report, "`guard` checks them, and `target` for an ExportedProgram")
 
 
 def fix(program: Any, **options: Any) -> FixResult:

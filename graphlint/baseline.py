@@ -117,7 +117,7 @@ class Baseline:
 
     def save(self) -> str:
         """Write the file, without the models that are gone. Gives a line for the user."""
-        models = {}
+        models: dict[str, Any] = {}
         for name, model in sorted(self.models.items()):
             entries = [
                 {**dict(zip(_FIELDS, (*key, model.stages[key]))), "count": count}

@@ -41,6 +41,7 @@ class Editor:
         self.updated: dict[str, Node] = {}
         self.replaced: dict[str, str] = {}
         self.slots: list[tuple[Spec, Any]] | None = None
+        self.moved_on = False
         self.effects: list[str] = []
         #: Why a fixer that changed nothing did not.
         self.refusal: str | None = None
@@ -48,7 +49,7 @@ class Editor:
         self.memo: dict[Any, Node] = {}
 
     def __bool__(self) -> bool:
-        return bool(self.updated or self.replaced or self.facts or self.slots is not None)
+        return any((self.updated, self.replaced, self.facts, self.slots, self.moved_on))
 
     def __getitem__(self, name: str) -> Node:
         return self.added.get(name) or self.updated.get(name) or self.mirror[name]
@@ -123,7 +124,7 @@ class Editor:
     def continue_from(self, mirror: Mirror) -> None:
         """For a fixer that works in rounds: take an edited mirror as the result so far."""
         self.mirror = mirror
-        self.facts["continued"] = True
+        self.moved_on = True
 
     def resolve(self, name: str) -> str:
         trail = []

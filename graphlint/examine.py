@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from .drawing import draw_finding
-from .engine import Hit, active_rules, by_place, find, to_finding
+from .engine import RULE_CRASH, Hit, active_rules, by_place, find, to_finding
 from .findings import Finding
 from .fixing.loop import Realize, Repair, can_fix, repair
 from .mirror import Mirror
@@ -44,7 +44,8 @@ def examine(
         result = repair(mirror, context, rules, realize)
     left = hits if result.mirror is mirror else find(result.mirror, context, rules)
     # One fix can cure another rule's error too.
-    cured = [hit for hit in hits if hit.fault.severity == "error"]
+    crashed = any(hit.rule == RULE_CRASH for hit in left)
+    cured = [hit for hit in hits if hit.fault.severity == "error" and not crashed]
     applied = {hit.place for hit in result.applied}
     result.applied += [hit for hit in cured if hit.place not in applied]
     findings = _told(result, left, mirror, context)

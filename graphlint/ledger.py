@@ -27,9 +27,13 @@ class Ledger:
             if earlier is None or (came_back and finding.stage != "partition"):
                 self.report.findings.append(finding)
                 fresh[key] = finding
-            elif earlier.stage == finding.stage and earlier.fixed == finding.fixed and not again:
+            elif not again and _is_alike(finding, earlier):
                 _absorb(earlier, finding)
-            elif came_back or _supersedes(finding, earlier):
+            elif (
+                came_back
+                or _supersedes(finding, earlier)
+                or (again and finding.fixed > earlier.fixed)
+            ):
                 finding.introduced_by = finding.introduced_by or earlier.introduced_by
                 self.report.findings[:] = [
                     finding if f is earlier else f for f in self.report.findings
@@ -48,9 +52,16 @@ def _key(finding: Finding) -> Any:
     return finding.rule, finding.method.partition("/")[0], place
 
 
+def _is_alike(later: Finding, earlier: Finding) -> bool:
+    return all(
+        getattr(later, key) == getattr(earlier, key) for key in ("stage", "severity", "fixed")
+    )
+
+
 def _supersedes(later: Finding, earlier: Finding) -> bool:
     graver = SEVERITIES.index(later.severity) < SEVERITIES.index(earlier.severity)
-    return graver or (later.fixed and not earlier.fixed)
+    # A fix in one delegate says nothing of the same line in another.
+    return graver or (later.fixed and not earlier.fixed and later.stage != earlier.stage)
 
 
 def _absorb(earlier: Finding, later: Finding) -> None:

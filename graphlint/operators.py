@@ -18,6 +18,7 @@ _SPELLINGS = {
     "quantize": "quantize_per_tensor quantize_per_channel",
     "dequantize": "dequantize_per_tensor dequantize_per_channel",
     "cat": "concat concatenate",
+    "stack": "hstack vstack dstack row_stack column_stack",
     "softmax": "_softmax _safe_softmax",
     "log_softmax": "_log_softmax",
     "delegate": "executorch_call_delegate",
@@ -52,6 +53,20 @@ DATA_MOVEMENT = (VIEWS - _names("to type_as dropout real imag view_dtype")) | _n
 )
 #: Operators that read their first operand's shape and none of its values.
 SHAPE_READERS = _names("full_like ones_like zeros_like new_full new_ones new_zeros")
+
+#: Operators that a backend folds into the one before them, so that the two share one Q/DQ.
+FUSED = _names("relu relu6 hardtanh clamp batch_norm _native_batch_norm_legit_no_training")
+#: Operators whose result is sure to have memory of its own. Any other may be a view.
+FRESH = (
+    ELEMENTWISE
+    | CONVOLUTIONS
+    | FUSED
+    | _names(
+        "quantize dequantize linear matmul mm bmm addmm cat stack softmax log_softmax layer_norm "
+        "group_norm sum mean amax amin max_pool2d avg_pool2d adaptive_avg_pool2d embedding pad repeat "
+        "scaled_dot_product_attention full full_like zeros zeros_like ones ones_like arange"
+    )
+)
 
 _UNREPEATABLE = (
     "rand", "dropout", "bernoulli", "normal", "uniform", "multinomial", "poisson", "binomial",

@@ -12,6 +12,7 @@ from lowering import (
     lower_and_run,
     named,
     outputs,
+    quantize,
     quantized,
 )
 from torch import nn
@@ -152,6 +153,13 @@ def each_written(m, x):
     return first * second
 
 
+def written_through_einsum(m, x):
+    y = x * 1
+    first = y.sin()
+    torch.einsum("ij->ji", y).zero_()
+    return first + y.sin()
+
+
 APART = {
     "random": lambda m, x: torch.rand_like(x) + torch.rand_like(x),
     "slots": lambda m, x: (x.relu(), x.relu()),
@@ -160,6 +168,8 @@ APART = {
     "operand order": lambda m, x: (x - x.sin()) * (x.cos() - x),
     "written between": written_between,
     "each written": each_written,
+    "written through an unknown view": written_through_einsum,
+    "views of two outputs": lambda m, x: (x.relu().view(-1), x.relu().view(4, 2)),
 }
 
 
@@ -207,6 +217,7 @@ def test_a_tensor_returned_twice_is_a_warning_and_the_fixed_program_lowers(funct
     fixed = assert_rule(
         "duplicate-output-slot", fires=program, quiet=export(lambda m, x: (x + 1, x + 2), (2,))
     )
+    fixed = quantize(fixed) if make is export else fixed
     assert_close(lower_and_run(fixed)[1], outputs(program))
 
 

@@ -41,6 +41,7 @@ def off_by(function, program, **parts):
     [
         lambda m, a, b: torch.cat([a * 640, b.sigmoid()], 1),
         lambda m, a, b: torch.stack([a * 640, b.softmax(-1)]),
+        lambda m, a, b: torch.hstack([a * 640, b.sigmoid()]),
         lambda m, a, b: torch.concat([(a * 900).t(), b.tanh().t()]),
     ],
 )
@@ -52,7 +53,11 @@ def test_range_collapse(function, errors_in_file):
 
 @pytest.mark.parametrize(
     "function",
-    [lambda m, a, b: (a * 640, b.sigmoid()), lambda m, a, b: torch.cat([a, b.sigmoid()], 1)],
+    [
+        lambda m, a, b: (a * 640, b.sigmoid()),
+        lambda m, a, b: torch.cat([a, b.sigmoid()], 1),
+        lambda m, a, b: torch.cat([a, b * 0], 1),
+    ],
 )
 def test_separate_outputs_or_one_range_keep_the_scores(function):
     program = quantized(function, (1, 4), (1, 4))
@@ -164,3 +169,11 @@ def test_a_missed_move_is_a_safe_fix():
     assert delegates(edge) == 1
     assert not any("permute" in node.name for node in calls(edge))
     assert_close(got, outputs(program))
+
+
+def test_logits_beside_pixels(errors_in_file):
+    program = quantized(
+        lambda m, a, b: torch.cat([a * 6400, m.fc(b)], 1), (1, 4), (1, 4), fc=nn.Linear(4, 4)
+    )
+    assert not outputs(program)[0][0, 4:].any()
+    assert errors_in_file(program) == ["quantized-range-collapse"]

@@ -162,3 +162,20 @@ def test_calibration_state_is_reported_and_a_surviving_update_is_not():
     assert [(finding.rule, finding.severity) for finding in report.findings] == [
         ("calibration-state", "warning")
     ]
+
+
+def test_two_models_in_one_guard_keep_their_own_state():
+    from executorch.backends.arm.ethosu import EthosUCompileSpec
+    from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    quantizer = EthosUQuantizer(EthosUCompileSpec("ethos-u85-256"))
+    quantizer.set_global(get_symmetric_quantization_config())
+    with graphlint.guard(fix=True):
+        prepared = [
+            prepare_pt2e(stateful(survives, start).module(check_guards=False), quantizer)
+            for start in (1.0, 50.0)
+        ]
+        for module in prepared:
+            module(*CALLS[0])
+        assert firsts(convert_pt2e(module).a for module in reversed(prepared)) == [50, 1]

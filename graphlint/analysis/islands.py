@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from ..mirror import Mirror, Node
-from ..operators import DATA_MOVEMENT
+from ..operators import DATA_MOVEMENT, FUSED
 from . import once
 from .quantization import input_grid, output_grid
 from .state import constants
 
-#: Operators that a backend folds into the one before them, so that the two share one Q/DQ.
-_FUSED = ("relu", "relu6", "hardtanh", "clamp", "batch_norm", "getitem")
 _BOOKKEEPING = ("input", "quantize", "dequantize", "getitem", "copy_", "delegate", "sym_size")
 
 
@@ -18,7 +16,7 @@ def is_float_value(mirror: Mirror, node: Node) -> bool:
 
 
 def fuses(node: Node) -> bool:
-    return node.op.removesuffix("_") in _FUSED
+    return node.op == "getitem" or node.op.removesuffix("_") in FUSED
 
 
 def reads_quantized(mirror: Mirror, operand: Node, reader: Node) -> bool:

@@ -22,6 +22,7 @@ _RISING: dict[str, Callable[[float], float]] = {
     "relu6": lambda x: min(max(x, 0), 6),
     "exp": lambda x: math.exp(min(x, 700)),
 }
+_MAGNITUDES = bytes(min(byte, 256 - byte) for byte in range(256))
 _BOUNDED = {"softmax": (0.0, 1.0), "sin": (-1.0, 1.0), "cos": (-1.0, 1.0)}
 
 
@@ -46,6 +47,8 @@ def _computed(mirror: Mirror, node: Node, found: dict[str, Range]) -> Range:
         return operands[1]
     if not node.inputs:
         return UNBOUNDED
+    if op == "dequantize" and (scalar := _stored_scalar(mirror, node)) is not None:
+        return scalar, scalar
     low, high = found[node.inputs[0]]
     if op in _RISING:
         return _RISING[op](low), _RISING[op](high)
@@ -62,6 +65,41 @@ def _computed(mirror: Mirror, node: Node, found: dict[str, Range]) -> Range:
     )
     corners = [combine(a, b) for a in operands[0] for b in operands[1]] if combine else UNBOUNDED
     return min(corners), max(corners)
+
+
+def _stored_scalar(mirror: Mirror, dequantize: Node) -> float | None:
+    """The quantizer turns a number in the model into a stored tensor with one element."""
+    stored, grid = mirror.operand(dequantize), grid_of(dequantize)
+    data = stored.read() if grid and stored.read and stored.elements == 1 else None
+    if grid is None or data is None:
+        return None
+    integer = int.from_bytes(data, "little", signed=stored.dtype != "uint8")
+    return (integer - grid.zero_point) * grid.scale
+
+
+def spread_of_weighted(mirror: Mirror, node: Node) -> float | None:
+    """How far any one channel of a linear layer or a convolution can vary. Reads its weights."""
+    if node.op not in ("linear", "conv1d", "conv2d") or len(node.inputs) < 2:
+        return None
+    data, weight = mirror.operands(node)[:2]
+    stored = mirror.operands(weight) if weight.op == "dequantize" else []
+    raw = [part.read() if part.read else None for part in stored[:2]]
+    if not raw or None in raw or stored[0].dtype != "int8" or not grid_of(data):
+        return None
+    rows = (stored[0].shape or (1,))[0]
+    magnitudes = (raw[0] or b"").translate(_MAGNITUDES)
+    if grid := grid_of(weight):
+        scales = [grid.scale]
+    else:
+        scales = list(memoryview(raw[1] or b"").cast("f" if stored[1].dtype == "float32" else "d"))
+    if not isinstance(rows, int) or len(scales) not in (1, rows):
+        return None
+    width = len(magnitudes) // rows
+    gains = (
+        sum(magnitudes[i * width : (i + 1) * width]) * scales[i % len(scales)] for i in range(rows)
+    )
+    low, high = ranges(mirror)[data.name]
+    return max(gains) * (high - low)
 
 
 def _operand(value: object, found: dict[str, Range]) -> Range:

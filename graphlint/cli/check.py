@@ -13,6 +13,7 @@ import click
 from .. import tasks
 from ..baseline import Baseline
 from ..config import matches
+from ..engine import RULE_CRASH
 from ..errors import GraphlintError
 from ..findings import Report
 from ..reports.plain import counted, printable
@@ -87,6 +88,8 @@ def check(
             if update_baseline or prune_baseline:
                 (baseline.update if update_baseline else baseline.prune)(report, job.settings)
             baseline.apply(report, job.settings)
+        if any(finding.rule == RULE_CRASH for finding in report.findings):
+            status = 2
         if diff:
             click.echo(printable(change, keep_lines=True), nl=False)
         status = max(status, int(bool(report.failing(job.settings.fail_on) or (diff and change))))

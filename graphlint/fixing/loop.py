@@ -14,7 +14,8 @@ from ..mirror import Mirror
 from ..rules import Context, Fixer, Rule, all_fixers
 
 MAX_SWEEPS = 6
-MAX_ROUNDS = 64
+#: How many rounds a fixer may take without leaving fewer faults than ever.
+MAX_IDLE_ROUNDS = 64
 #: How many rolled-back attempts a rule gets while its good fixes are told from the bad.
 MAX_FAILURES = 8
 
@@ -59,7 +60,8 @@ def _repair_rule(
     def hits_in(mirror: Mirror, places: Sequence[Any] | None) -> list[Hit]:
         hits = [hit for hit in find(mirror, context, [rule]) if can_fix(hit, context)]
         hits = [hit for hit in hits if hit.place not in result.refusals]
-        return hits if places is None else [hit for hit in hits if hit.place in places]
+        chosen = set(places or ())
+        return [hit for hit in hits if places is None or hit.place in chosen]
 
     waiting: list[list[Any] | None] = [None]
     failures = 0
@@ -69,14 +71,14 @@ def _repair_rule(
         if not hits:
             continue
         try:
-            edited = result.mirror
-            for _ in range(MAX_ROUNDS):
+            edited, fewest, patience = result.mirror, len(hits), MAX_IDLE_ROUNDS
+            while hits:
                 edited = apply(fixer, edited, hits, context)
-                if edited.facts.get("lower_again") or not (hits := hits_in(edited, places)):
-                    break
+                hits = [] if edited.facts.get("lower_again") else hits_in(edited, places)
                 made = made + hits
-            else:
-                raise Declined("the fix does not settle")
+                fewest, patience = min(fewest, len(hits)), patience - (len(hits) >= fewest)
+                if not patience:
+                    raise Declined("the fix does not settle")
             result.mirror = realize(result.mirror, edited, any(hit.fault.unsafe for hit in made))
             result.applied += made
         except Declined as reason:

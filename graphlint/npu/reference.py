@@ -46,20 +46,25 @@ def returning(mirror: Mirror, names: Sequence[str]) -> Mirror:
 def seeded_inputs(mirror: Mirror) -> list[list[Array]]:
     """Values spread over the whole range, values near the middle, and only the two extremes."""
     random = np.random.default_rng(SEED)
-    return [[_sample(node, kind, random) for node in mirror.user_inputs] for kind in range(3)]
+    return [
+        [_sample(node, kind, random) for node in mirror.user_inputs]
+        for kind in range(3 + any(map(is_wide, mirror.user_inputs)))
+    ]
 
 
 def _sample(node: Node, kind: int, random: np.random.Generator) -> Array:
     shape = dims(node)
     if node.is_float:
-        return np.asarray(random.normal(0, (1, 0.1, 100)[kind], shape)).astype(node.dtype)
+        return np.asarray(random.normal(0, (1, 0.1, 100, 1)[kind], shape)).astype(node.dtype)
     if node.dtype not in ("int8", "int16"):
-        # Wide integers are mostly indices, which must stay in range for the result to be defined.
-        return np.asarray(random.integers(0, (2, 1, 2)[kind], shape)).astype(node.dtype)
+        # Indices must stay in range for the result to be defined, so only the last run is large.
+        if kind == 3 and is_wide(node):
+            return np.asarray(random.integers(-(2**14), 2**14, shape)).astype(node.dtype)
+        return np.asarray(random.integers(0, (2, 1, 2, 2)[kind], shape)).astype(node.dtype)
     limits = np.iinfo(node.dtype)
     if kind == 2:
         return np.asarray(random.choice([limits.min, limits.max], shape)).astype(node.dtype)
-    reach = (limits.max + 1) // (1, 4)[kind]
+    reach = (limits.max + 1) // (4 if kind == 1 else 1)
     return np.asarray(random.integers(-reach, reach, shape)).astype(node.dtype)
 
 

@@ -38,7 +38,7 @@ def saved_inputs(mirror: Mirror) -> Inputs | None:
 
 
 def seeded_inputs(mirror: Mirror, kind: str, seed: int = 0) -> Inputs:
-    """Inputs of the saved sizes. Integers that may be indices keep their saved values."""
+    """Inputs of the saved sizes. Integers that may be indices are the saved ones, shuffled."""
     random = torch.Generator().manual_seed(seed)
     saved = saved_inputs(mirror) or {}
     return {n.name: _sample(mirror, n, saved.get(n.name), kind, random) for n in mirror.user_inputs}
@@ -52,8 +52,14 @@ def _sample(mirror: Mirror, node: Node, saved: Any, kind: str, random: torch.Gen
     if fake.dtype in (torch.int8, torch.uint8, torch.int16):
         limits = torch.iinfo(fake.dtype)
         return torch.randint(limits.min, limits.max + 1, shape, generator=random).to(fake.dtype)
+    if fake.dtype == torch.bool:
+        return (
+            torch.rand(shape, generator=random) < {"normal": 0.5, "distinct": 0.1, "large": 1}[kind]
+        )
     if not fake.is_floating_point():
-        return saved if saved is not None else torch.zeros(shape, dtype=fake.dtype)
+        if saved is None:
+            return torch.zeros(shape, dtype=fake.dtype)
+        return saved.flatten()[torch.randperm(saved.numel(), generator=random)].reshape(shape)
     grid = output_grid(mirror, node)
     middle, spread = (
         ((grid.low + grid.high) / 2, (grid.high - grid.low) / 6) if grid else (0.0, 1.0)

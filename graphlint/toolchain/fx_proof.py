@@ -14,7 +14,7 @@ from ..operators import permutation
 from ..sizes import static
 from .execution import SAMPLE_KINDS, Inputs, Runner, saved_inputs, seeded_inputs
 from .fx_reader import attribute, mirror_of
-from .fx_writer import adapted, rebuilt
+from .rebuilding import adapted, rebuilt
 
 
 def realize(old: Mirror, edited: Mirror, unsafe: bool) -> Mirror:
@@ -23,25 +23,30 @@ def realize(old: Mirror, edited: Mirror, unsafe: bool) -> Mirror:
         return _restored(old, edited.facts["restore"])
     try:
         new = mirror_of(rebuilt(edited), old.stage, old.name)
+        # No input is sure to reach a branch, so each edited one is run on its own too.
+        graphs = zip(old.walk(), edited.walk(), new.walk(), strict=True)
+        note, *_ = [_prove(a, b, c, unsafe) for a, b, c in graphs if "replaced" in b.facts]
     except Declined:
         raise
     except Exception as error:
         raise Declined(f"torch refuses the result: {first_line(error)}") from error
     replaced = edited.facts["replaced"]
+    earlier = {a: replaced.get(b, b) for a, b in old.facts.get("history", {}).items()}
+    difference = note if unsafe else old.facts.get("difference")
+    return replace(
+        new, facts={**old.facts, "history": earlier | replaced, "difference": difference}
+    )
+
+
+def _prove(old: Mirror, edited: Mirror, new: Mirror, unsafe: bool) -> str | None:
+    replaced = {} if unsafe else edited.facts["replaced"]
     pairs = [(a, b) for a, b in replaced.items() if a in old.by_name and b in new.by_name]
-    pairs = [(a, b) for a, b in pairs if "adapt" not in edited[b].marks]
-    only_moves = [] if unsafe else [_same_indices(old, old[a], new, new[b]) for a, b in pairs]
+    only_moves = [_same_indices(old, old[a], new, new[b]) for a, b in pairs]
     samples = [seeded_inputs(old, kind, seed) for seed, kind in enumerate(SAMPLE_KINDS)]
-    samples = [*filter(None, [saved_inputs(old)]), *samples]
-    note = _compare(old, edited, new, [] if unsafe else pairs, samples, unsafe)
+    note = _compare(old, edited, new, pairs, [*filter(None, [saved_inputs(old)]), *samples], unsafe)
     if note is None and not (only_moves and all(only_moves)):
         raise Declined("the program does not run on seeded inputs, so the fix cannot be proven")
-    earlier = {a: replaced.get(b, b) for a, b in old.facts.get("history", {}).items()}
-    facts = {
-        "history": earlier | replaced,
-        "difference": note if unsafe else old.facts.get("difference"),
-    }
-    return replace(new, facts={k: v for k, v in old.facts.items() if k != "serials"} | facts)
+    return note
 
 
 def _restored(mirror: Mirror, contents: dict[str, bytes]) -> Mirror:
@@ -132,6 +137,7 @@ def identical(first: Any, second: Any) -> bool:
         return _type(first) == _type(second) and bool(first == second)
     if not first.is_floating_point():
         return torch.equal(first, second)
+    first, second = first.double(), second.double()
     same = (first == second) & (first.signbit() == second.signbit())
     return bool((same | (first.isnan() & second.isnan())).all())
 

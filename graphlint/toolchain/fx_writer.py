@@ -1,17 +1,15 @@
-"""An edited mirror back to an fx graph, with metadata, debug handles and the signature kept right."""
+"""An edited mirror back to an fx graph, with its metadata and debug handles kept right."""
 
 from __future__ import annotations
 
 import copy
 import operator
-from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 import torch
 from torch import fx
 from torch._guards import detect_fake_mode
-from torch.export import ExportedProgram, ExportGraphSignature
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
 from ..errors import Declined
@@ -26,68 +24,8 @@ _WORDS = ("dtype", "layout", "memory_format", "out_dtype")
 _IN_TOSA = {"permute": "TRANSPOSE", "reshape": "RESHAPE", "identity": "IDENTITY"}
 
 
-def rebuilt(mirror: Mirror) -> Any:
-    """A new program or module for an edited mirror. The one that it came from stays as it was."""
-    original = mirror.origin
-    if not isinstance(original, ExportedProgram):
-        return _Writer(mirror, original).module()
-    program = copy.copy(original)
-    program._graph_module = _Writer(mirror, original.graph_module).module()
-    returned = program.graph.output_node().args[0]
-    program._graph_signature = _signature(original.graph_signature, mirror, returned)
-    program._module_call_graph = _call_graph(original.module_call_graph, mirror)
-    if original.example_inputs and any("adapt" in node.marks for node in mirror.user_inputs):
-        program._example_inputs = _adapted_examples(original.example_inputs, mirror)
-    program.validate()
-    return program
-
-
-def _signature(signature: Any, mirror: Mirror, returned: Any) -> ExportGraphSignature:
-    order = mirror.facts.get("output_order", range(len(returned)))
-    outputs = [copy.deepcopy(signature.output_specs[slot]) for slot in order]
-    for spec, value in zip(outputs, returned):
-        if isinstance(value, fx.Node):
-            spec.arg.name = value.name
-    return ExportGraphSignature(copy.deepcopy(signature.input_specs), outputs)
-
-
-def _call_graph(entries: Any, mirror: Mirror) -> Any:
-    """Submodules whose signatures were preserved name their inputs and outputs."""
-    entries = [copy.copy(entry) for entry in entries]
-    for entry in (entry for entry in entries if entry.signature and entry.fqn):
-        renamed = {}
-        for side in ("inputs", "outputs"):
-            renamed[side] = copy.deepcopy(getattr(entry.signature, side))
-            for argument in (a for a in renamed[side] if hasattr(a, "name") and a.name):
-                argument.name = mirror.facts["replaced"].get(argument.name, argument.name)
-                if argument.name not in mirror.by_name:
-                    raise Declined(f"the preserved signature of {entry.fqn} would lose a value")
-        entry.signature = replace(entry.signature, **renamed)
-    return entries
-
-
-def adapted(value: Any, adaptation: Any) -> Any:
-    """An old input or output as a changed calling convention has it."""
-    if adaptation is None:
-        return value
-    kind, detail = adaptation
-    if kind == "permute":
-        return value.permute(detail).contiguous()
-    grid = (
-        detail.scale,
-        detail.zero_point,
-        detail.lowest,
-        detail.highest,
-        getattr(torch, detail.dtype),
-    )
-    return torch.ops.quantized_decomposed.quantize_per_tensor(value, *grid)
-
-
-def _adapted_examples(examples: Any, mirror: Mirror) -> Any:
-    leaves, layout = torch.utils._pytree.tree_flatten(examples)
-    names = [spec.name for spec in mirror.input_specs if spec.role == "user"]
-    changes = [mirror[name].marks.get("adapt") if name else None for name in names]
-    return torch.utils._pytree.tree_unflatten(list(map(adapted, leaves, changes)), layout)
+def module_for(mirror: Mirror, original: fx.GraphModule) -> fx.GraphModule:
+    return _Writer(mirror, original).module()
 
 
 def write_marks(node: fx.Node, mirrored: Node) -> None:
@@ -190,7 +128,7 @@ class _Writer:
                 return self.made[next(operands)]
             inner = node.args.get(key)
             if isinstance(inner, Mirror) and "replaced" in inner.facts:
-                self.attributes[str(source.target)] = rebuilt(inner)
+                self.attributes[str(source.target)] = module_for(inner, inner.origin)
             if source.name not in self.made:
                 self.made[source.name] = self.graph.node_copy(source)
             return self.made[source.name]

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.export import ExportedProgram
 
 from ..analysis.state import mutated_buffers
 from ..blame import with_signature
+from ..findings import Finding
 from ..mirror import Mirror
 from ..readers.pte import read_pte
 from . import arm, fx_proof, verification
@@ -30,7 +32,8 @@ def _by_method(programs: Any) -> dict[str, Any]:
 class ProgramHooks:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.unquantized: list[Mirror] = []
+        #: Each prepared module's graph and state before quantization.
+        self.unquantized: WeakKeyDictionary[Any, Mirror] = WeakKeyDictionary()
         self.lowering_in_one_call = False
 
     def prepare(self, original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -45,17 +48,15 @@ class ProgramHooks:
         frozen = mirror_of(model, "export")
         for node in mutated_buffers(frozen).values():
             node.read = (lambda data: lambda: data)(node.read and node.read())
-        self.unquantized.append(frozen)
-        return original(model, *args, **kwargs)
+        prepared = original(model, *args, **kwargs)
+        self.unquantized[prepared] = frozen
+        return prepared
 
-    def convert(self, original: Original, *args: Any, **kwargs: Any) -> Any:
-        converted = original(*args, **kwargs)
-        self.session.ledger.withdraw(
-            lambda f: (
-                f.rule == "state-lost-in-quantization" and f.severity == "warning" and not f.fixed
-            )
-        )
-        before = self.unquantized.pop(0) if self.unquantized else None
+    def convert(self, original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
+        converted = original(model, *args, **kwargs)
+        before = self.unquantized.pop(model, None)
+        if before:
+            self.session.ledger.withdraw(_is_warning_about_fragile_state)
         context = self.session.context(event="quantized", before=before)
         context = self.session.only_checking(
             context, "state-lost-in-quantization", "calibration-state"
@@ -191,6 +192,12 @@ class ProgramHooks:
 
 _ABOUT_DELEGATION = ("cpu-fallback", "nothing-delegated", "float-io")
 _ABOUT_STATE = ("missing-write-back", "initial-state-lost")
+
+
+def _is_warning_about_fragile_state(finding: Finding) -> bool:
+    """Once the model is converted, the update is either seen to be lost or not."""
+    about_state = finding.rule == "state-lost-in-quantization"
+    return about_state and finding.severity == "warning" and not finding.fixed
 
 
 def _initialized_patterns(config: Any, method: str) -> tuple[str, ...]:

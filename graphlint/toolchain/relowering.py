@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from ..rules import Context, all_rules
 from .execution import Inputs
 from .expectation import expectation
 from .fx_reader import mirror_of
-from .fx_writer import rebuilt
+from .rebuilding import rebuilt
 from .session import Session
 
 
@@ -71,10 +72,11 @@ class Relowering:
     ) -> str | None:
         expected = expectation(source, calls)
         fakes = [source[value.name].origin.meta["val"] for value in source.outputs]
+        # Some releases drop the inputs that nothing reads, and some keep them.
+        read = [bool(source.users(n)) or n.name in tosa.by_name for n in source.user_inputs]
         try:
-            got = [
-                run_tosa(self.session, tosa, list(call.values()), fakes) for call in expected.calls
-            ]
+            given = [list(compress(call.values(), read)) for call in expected.calls]
+            got = [run_tosa(self.session, tosa, inputs, fakes) for inputs in given]
         except ValueError as error:
             return str(error)
         return expected.difference(got)
@@ -100,13 +102,7 @@ class Relowering:
     def _diverges(self, cuts: Sequence[Node], calls: Sequence[Inputs]) -> bool:
         try:
             part = mirror_of(rebuilt(_beginning(self.source, cuts)), "delegate")
-            tosa = self.lower(part.origin)
-            # Some releases drop the inputs that this part does not read, and some keep them.
-            read = [tosa.by_name.get(node.name) for node in part.user_inputs]
-            expected = expectation(part, calls)
-            fakes = [part[value.name].origin.meta["val"] for value in part.outputs]
-            given = [[value for value, node in zip(call.values(), read) if node] for call in calls]
-            differs = expected.difference([run_tosa(self.session, tosa, g, fakes) for g in given])
+            differs = self.difference(part, self.lower(part.origin), calls)
             self.diverging = part if differs else self.diverging
             return differs is not None
         except Exception:
