@@ -212,7 +212,7 @@ def test_the_html_report_in_a_browser(cli):
         page.on("request", lambda request: requests.append(request.url))
         page.goto(Path("report.html").absolute().as_uri())
         assert len(requests) == 1
-        assert page.locator("figure.after svg .marked").first.is_visible()
+        assert page.locator("figure.after svg .node.marked").first.is_visible()
         assert page.locator(".partitions .node.npu").count() == 1
         assert page.locator(".cycles tr").count() > 3
         page.locator("details:not([open]) summary").first.click()
