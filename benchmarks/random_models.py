@@ -6,6 +6,7 @@ python benchmarks/random_models.py --count 1000 [--first SEED] [--jobs 2]
 from __future__ import annotations
 
 import argparse
+import functools
 import gc
 import logging
 import multiprocessing
@@ -236,7 +237,9 @@ def judge(seed: int) -> Outcome:
 def _quiet() -> None:
     gc.freeze()
     gc.set_threshold(200_000)
-
+    # torch lists all its C++ operators anew for every decomposition: a fifth of a tiny lowering.
+    utils = torch._export.utils
+    utils._materialize_cpp_cia_ops = functools.cache(utils._materialize_cpp_cia_ops)
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)

@@ -1,7 +1,7 @@
 """A rule raised an exception, so its faults may have gone unseen.
 
-The other rules still ran, and `check` exits with 2. Report it to the rule's authors, and turn that rule off with `--ignore`
-meanwhile.
+The other rules still ran, and `check` exits with 2. Report it to the rule's authors, and turn that
+rule off with `--ignore` meanwhile.
 """
 
 from __future__ import annotations

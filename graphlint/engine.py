@@ -93,6 +93,8 @@ def to_finding(hits: Sequence[Hit], mirror: Mirror, context: Context) -> Finding
     lead = min(hits, key=lambda hit: (hit.fault.severity != "error", -(hit.fault.cycles or 0)))
     fault, notes = lead.fault, dict(lead.fault.notes)
     priced = [hit.fault.cycles for hit in hits if hit.fault.cycles is not None]
+    if _has_borrowed_line(lead):
+        notes["line"] = "a neighbour's: a pass made this operator without a stack trace"
     if fault.fix:
         notes["unsafe fix" if fault.unsafe else "fix"] = fault.fix
     return Finding(
@@ -110,6 +112,14 @@ def to_finding(hits: Sequence[Hit], mirror: Mirror, context: Context) -> Finding
         notes=notes,
         _sites=[(hit.source.module if hit.source else "", _operator(hit)) for hit in hits],
     )
+
+
+def _has_borrowed_line(hit: Hit) -> bool:
+    """The quantizer, for one, drops the line of an attention when it decomposes it."""
+    nodes = hit.fault.nodes
+    if not hit.source or not hit.source.file or any(n.source == hit.source for n in nodes):
+        return False
+    return bool(nodes[0].inputs) and nodes[0].op not in ("quantize", "dequantize", "delegate")
 
 
 def _operator(hit: Hit) -> str:

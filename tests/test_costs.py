@@ -111,3 +111,11 @@ def test_a_rewrite_that_changes_bits_is_rolled_back(monkeypatch):
     (finding,) = report.findings
     assert "other bits" in finding.notes["not fixed"]
     assert report.after == report.before
+
+
+def test_a_line_that_is_only_a_neighbours_says_so():
+    fused = nn.functional.scaled_dot_product_attention
+    program = quantized(lambda m, x: fused(y := x * x, y, y), (1, 3, 37, 8))
+    with graphlint.guard(select=["costly-reduction"]) as report:
+        lower(program)
+    assert "neighbour" in named(report, "costly-reduction")[0].notes["line"]
