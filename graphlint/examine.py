@@ -111,7 +111,8 @@ def _examine_costs(
             finding.notes = {"cost": _cost_note(finding.cycles, total), **finding.notes}
         if after is not None and left < _cycles(group) * (1 - MIN_SHARE):
             finding.fixed = True
-            finding.notes["cost"] += f"; {left:,} left on this line"
+            # "None left" would overstate it: a cheaper form may now stand on another line.
+            finding.notes["cost"] += f"; {left:,} left on this line" if left else ""
         elif realize and can_fix(group[0], context):
             if _cycles(group) < MIN_UNFIXED_SHARE * total:
                 continue
