@@ -47,7 +47,9 @@ class Baseline:
         except GraphlintError as error:
             hint = "" if path.exists() else "; create it with --update-baseline"
             raise GraphlintError(f"{path}: {error}{hint}") from error
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except KeyError as error:
+            raise GraphlintError(f"{path}: not a graphlint baseline (no key {error})") from error
+        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             raise GraphlintError(f"{path}: not a graphlint baseline ({error})") from error
 
     def _load(self, document: Any) -> None:

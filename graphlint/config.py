@@ -34,7 +34,7 @@ _UNITS = {
     "mib": 2**20,
     "gib": 2**30,
 }
-_SIZE = re.compile(r"(\d+(?:_\d+)*(?:\.\d+)?) *([a-z]*)")
+_SIZE = re.compile(r"(\d+(?:_\d+)*(?:\.\d+)?)\s*([a-z]*)")
 _PATHS = ("baseline", "vela-config", "kernels")
 
 

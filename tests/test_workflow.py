@@ -23,7 +23,7 @@ from graphlint.testing import assert_clean, assert_rule
 CONFIG = """version = 1
 target = "Ethos-U85-256"
 scratch-budget = "512KiB"
-flash-budget = "2 MB"
+flash-budget = "2\N{NO-BREAK SPACE}MB"
 ignore = ["float-io"]
 severity = { redundant-transpose = "error" }
 [per-file."old/*"]
@@ -125,6 +125,18 @@ BASELINE_VERSION_1 = {
         }
     },
 }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [('"count": 1', '"count": Infinity', "infinity"), ('"stage"', '"step"', "no key 'stage'")],
+)
+def test_a_damaged_baseline_is_refused_by_name(old, new, words, cli):
+    Path("known.json").write_text(json.dumps(BASELINE_VERSION_1).replace(old, new))
+    result = cli("check", "m.pt2", "--baseline", "known.json")
+    assert result.exit_code == 2
+    assert "known.json: not a graphlint baseline" in result.stderr
+    assert words in result.stderr
 
 
 def test_a_slower_model_fails_against_the_baseline(cli):
