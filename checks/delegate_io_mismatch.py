@@ -1,7 +1,9 @@
 """A delegate call, its TOSA graph and Vela's I/O table disagree.
 
 The Ethos-U runtime binds tensors by position and checks almost nothing, so a difference in count,
-order, shape or element size gives wrong data, mostly without an error.
+order, shape or element size gives wrong data, mostly without an error. Shapes are compared by their
+number of elements, since Vela lists a tensor under the shape of any reshape that reads it. Axes out
+of order are left to `lost-transpose`, which needs the lowering itself.
 
 Vela loses an output that it merges into a later transpose; the fix returns a copy instead.
 `graphlint reduce` shrinks any other case for a report.
@@ -79,16 +81,12 @@ def _against_tosa(before: Mirror, graph: Mirror) -> Iterator[Fault]:
             BlobTensor(static(n.shape) or (), ELEMENT_BYTES.get(n.dtype or "", 0)) for n in declared
         ]
         if all(static(node.shape) is not None for node in declared):
-            for problem in _differences(side, passed, table, "the TOSA graph", ordered=False):
+            for problem in _differences(side, passed, table, "the TOSA graph"):
                 yield Fault(problem, declared[:1], "error", kind=side)
 
 
 def _differences(
-    side: str,
-    passed: Sequence[Node | None],
-    table: Sequence[BlobTensor],
-    other: str,
-    ordered: bool = True,
+    side: str, passed: Sequence[Node | None], table: Sequence[BlobTensor], other: str
 ) -> Iterator[str]:
     if len(passed) != len(table):
         yield f"the call has {len(passed)} {side}s, and {other} has {len(table)}"
@@ -97,9 +95,7 @@ def _differences(
         shape = static(node.shape) if node else None
         if node is None or shape is None:
             continue
-        stored = [shape[axis] for axis in node.dim_order or range(len(shape))]
-        mine, theirs = ([size for size in sizes if size != 1] for sizes in (stored, entry.shape))
-        transposed = ordered and mine != theirs and sorted(mine) == sorted(theirs)
+        theirs = [size for size in entry.shape if size != 1]
         width = ELEMENT_BYTES.get(node.dtype or "")
-        if transposed or math.prod(mine) != math.prod(theirs) or width != entry.element_bytes:
+        if math.prod(shape) != math.prod(theirs) or width != entry.element_bytes:
             yield f"{side} {index} is {node.type} in the call, and {theirs} of {entry.element_bytes}-byte elements in {other}"

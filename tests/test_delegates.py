@@ -269,6 +269,17 @@ def test_an_unmarked_move_joins_its_delegate():
     assert_close(got, outputs(program), steps=6)
 
 
+@pytest.mark.every_release
+@pytest.mark.parametrize("target", [U55, U85])
+def test_a_reshape_at_the_border_is_no_mismatch(target):
+    def function(m, a, b):
+        y, z = a.reshape(4, 2, 3).sigmoid(), b.tanh()
+        return y, y.reshape(3, 4, 2).tanh(), z, z.reshape(4, 3, 2)
+
+    program = quantized(function, (2, 3, 4), (2, 3, 4), target=target)
+    assert not graphlint.check(lower(program, target).to_executorch()).errors
+
+
 def test_an_output_that_vela_merges_away():
     def function(m, x):
         y = m.fc(x).permute(3, 1, 0, 2)
