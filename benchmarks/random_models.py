@@ -15,13 +15,15 @@ import random
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from tosa_serializer import TosaSerializer
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
@@ -178,21 +180,52 @@ class Outcome:
         return self.verdict in ("changed by a fix", "broken by a fix")
 
 
-def _lowered(program: Any, target: str, fix: bool) -> tuple[Any, graphlint.Report]:
-    """Without `fix` every rule is off. The guard then only keeps Vela in a process of its own."""
-    inputs = program.example_inputs[0]
+@contextmanager
+def _serialized() -> Iterator[list[bytes]]:
+    """Each TOSA graph as ExecuTorch wrote it, before any fix."""
+    serialize, graphs = TosaSerializer.serialize, []
+
+    def keep(serializer: Any) -> Any:
+        graphs.append(bytes(data := serialize(serializer)))
+        return data
+
+    TosaSerializer.serialize = keep
+    try:
+        yield graphs
+    finally:
+        TosaSerializer.serialize = serialize
+
+
+def _lowered(program: Any, target: str, fix: bool) -> tuple[Any, Any, graphlint.Report]:
+    """The results or the exception, stock's results where this run shows them, and the report.
+
+    Without `fix` every rule is off. The guard then only keeps Vela in a process of its own.
+    """
     report = graphlint.Report()
+
+    def results(sources: dict[bytes, bytes]) -> list[Any]:
+        module = edge.exported_program().module()
+        for buffer in (value for name, value in module.named_buffers() if name == "state"):
+            buffer.zero_()
+        (example,) = program.example_inputs[0]
+        return [lowering.run_module(module, [example * loud], sources) for loud in (1, -3)]
+
     try:
         with (
             graphlint.guard(fix=fix, select=None if fix else []) as report,
             lowering.tosa_capture() as sources,
+            _serialized() as unfixed,
         ):
             edge = lowering.lower(program, target)
-        return [
-            lowering.run_lowered(edge, [v * loud for v in inputs], sources) for loud in (1, -3)
-        ], report
+        # Cost fixes come after the stock pipeline, so its graphs are at hand without a second run.
+        only_costs = all(
+            (f.stage, f.severity) == ("tosa", "warning") for f in report.findings if f.fixed
+        )
+        if fix and only_costs and len(unfixed) == len(sources):
+            return results(sources), results(dict(zip(sources, unfixed))), report
+        return results(sources), None, report
     except Exception as error:
-        return error, report
+        return error, None, report
 
 
 def judge(seed: int) -> Outcome:
@@ -209,10 +242,9 @@ def judge(seed: int) -> Outcome:
             buffer.zero_()
         return program
 
-    fixed, report = _lowered(fresh(), target, fix=True)
-    # A lowering that completes with no fix made is the stock one.
-    untouched = not isinstance(fixed, Exception) and not any(f.fixed for f in report.findings)
-    stock = fixed if untouched else _lowered(fresh(), target, fix=False)[0]
+    fixed, stock, report = _lowered(fresh(), target, fix=True)
+    if stock is None:
+        stock = _lowered(fresh(), target, fix=False)[0]
     errors = ", ".join(sorted({f.rule for f in report.findings if f.severity == "error"}))
     if isinstance(stock, Exception):
         is_named = errors.replace("lowering-crash", "").strip(", ")

@@ -4,7 +4,8 @@ The delegate is cut around it. In-place spellings such as `sigmoid_()` and some 
 often missed.
 
 The fix puts the operator between Q/DQ nodes. That is safe for data movement, which keeps its
-operand's scale. For arithmetic it adds a rounding, so there it is an unsafe fix.
+operand's scale. It is an unsafe fix for arithmetic, where it adds a rounding, and where a change of
+scale after the move has ties, which the NPU rounds another way.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from graphlint.analysis.islands import (
     is_requantized,
     unmarked_moves,
 )
-from graphlint.analysis.quantization import grid_of
+from graphlint.analysis.quantization import grid_of, output_grid
 from graphlint.analysis.ranges import ranges
 from graphlint.analysis.state import in_place_writes
 from graphlint.mirror import Mirror
@@ -32,7 +33,14 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         return
     for node in unmarked_moves(graph):
         message = f"{node.op} is not marked as quantized, so it runs on the CPU in float"
-        yield Fault(message, [node], fix="mark it; its Q/DQ nodes are there already", plan="mark")
+        before, after = grid_of(graph.operand(node)), output_grid(graph, node)
+        if before == after:
+            yield Fault(
+                message, [node], fix="mark it; its Q/DQ nodes are there already", plan="mark"
+            )
+        elif before and after:
+            ties = before.has_ties_on(after)
+            yield Fault(message, [node], fix="mark it, and requantize after it", unsafe=ties)
     updates = {write for writes in in_place_writes(graph).values() for write in writes}
     for node in float_operators(graph):
         operands = [operand for operand in graph.operands(node) if is_float_value(graph, operand)]

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from graphlint.analysis.islands import unmarked_moves
 from graphlint.analysis.quantization import Grid, grid_of, output_grid
 from graphlint.mirror import Mirror
 from graphlint.operators import DATA_MOVEMENT
@@ -22,7 +23,11 @@ _MOVING = DATA_MOVEMENT - {"cat", "stack"}
 @rule("scale-changes-in-move", ("export", "edge"), nested=True)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     severity = "error" if context.for_npu else "warning"
+    # These stay on the CPU, in float, where the change does no harm: `float-island` has them.
+    harmless = set(unmarked_moves(graph))
     for node in graph.nodes:
+        if node in harmless:
+            continue
         if node.op == "dequantize" and node.inputs:
             source = graph.operand(node)
             while source.op in _MOVING and source.inputs:

@@ -270,6 +270,21 @@ def test_an_unmarked_move_joins_its_delegate():
 
 
 @pytest.mark.every_release
+def test_a_move_with_a_scale_of_its_own_is_an_error_only_where_stock_goes_wrong():
+    def function(m, x):
+        y = m.c(x).sigmoid() * x
+        return y.narrow(2, 0, 1).tanh() * y.narrow(2, 2, 2)
+
+    program = quantized(function, (1, 4, 4, 8), c=nn.Conv2d(4, 4, 1))
+    _, stock = lower_and_run(program)
+    with graphlint.guard(fix=True) as report:
+        edge, got = lower_and_run(program)
+    assert delegates(edge) == 1
+    assert_close(got, outputs(program))
+    assert any(f.severity == "error" for f in report.findings) != torch.equal(stock[0], got[0])
+
+
+@pytest.mark.every_release
 @pytest.mark.parametrize("target", [U55, U85])
 def test_a_reshape_at_the_border_is_no_mismatch(target):
     def function(m, a, b):

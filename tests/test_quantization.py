@@ -20,6 +20,7 @@ from lowering import (
 from torch import nn
 
 import graphlint
+from graphlint.analysis.quantization import Grid
 from graphlint.testing import assert_rule
 
 
@@ -177,3 +178,11 @@ def test_logits_beside_pixels(errors_in_file):
     )
     assert not outputs(program)[0][0, 4:].any()
     assert errors_in_file(program) == ["quantized-range-collapse"]
+
+
+@pytest.mark.parametrize(
+    ("scale", "ties"), [(0.2, True), (0.1, False), (0.3, False), (0.05, False)]
+)
+def test_requantizing_is_unsafe_where_values_fall_midway(scale, ties):
+    grid = Grid(0.1, 3, -128, 127, "int8")
+    assert grid.has_ties_on(Grid(scale, 0, -128, 127, "int8")) == ties

@@ -68,6 +68,7 @@ def float_operators(mirror: Mirror) -> list[Node]:
     return found
 
 
+@once
 def unmarked_moves(mirror: Mirror) -> list[Node]:
     """Moves between Q/DQ nodes that Arm's quantizer did not mark, so that its partitioner skips them."""
     if not any(node.marks.get("arm") for node in mirror.nodes):
@@ -78,6 +79,8 @@ def unmarked_moves(mirror: Mirror) -> list[Node]:
         if node.op in DATA_MOVEMENT - {"identity", "getitem"}
         and not node.marks.get("arm")
         and is_float_value(mirror, node)
-        and input_grid(mirror.operand(node)) == output_grid(mirror, node) is not None
+        and (before := input_grid(mirror.operand(node)))
+        and (after := output_grid(mirror, node))
+        and before.dtype == after.dtype
         and is_requantized(mirror, node)
     ]
