@@ -71,7 +71,7 @@ def measure(name: str, family: str, folder: Path, result: Path) -> None:
     row["exact"] = all(
         torch.equal(a, b) for old, new in zip(stock[1:], fixed[1:]) for a, b in zip(old, new)
     )
-    if family == "u85":
+    if family == "u85" and name in corpus.CORPUS:
         row["check_seconds"], _, checked = timed(program, target, graphlint.guard())
         row["same_pte"] = checked[0] == stock[0]
     result.write_text(json.dumps(row))
