@@ -14,6 +14,7 @@ def write(folder):
         m.h.copy_(m.h + x)
         return m.c(x).permute(0, 2, 3, 1).permute(0, 3, 1, 2).sigmoid(), m.h.sort()[0]
 
+    torch.manual_seed(0)
     program = quantized(
         function, (1, 2, 2, 2), c=torch.nn.Conv2d(2, 2, 1), h=torch.ones(1, 2, 2, 2)
     )

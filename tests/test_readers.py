@@ -163,7 +163,16 @@ def zipped(path, members, **options):
             archive.writestr(name, data)
 
 
+def flip_a_bit_of(values, path, good):
+    data, stored = good.read_bytes(), values.numpy().tobytes()
+    assert data.count(stored) == 1
+    path.write_bytes(data.replace(stored, bytes([stored[0] ^ 1]) + stored[1:]))
+
+
 BAD = {
+    "torch cannot read": lambda path, good: zipped(
+        path, {"m/models/m.json": "{}"}, compression=zipfile.ZIP_LZMA
+    ),
     "no such file": lambda path, good: None,
     "empty": lambda path, good: path.write_bytes(b""),
     "cut off": lambda path, good: path.write_bytes(good.read_bytes()[:900]),
@@ -192,6 +201,30 @@ def test_a_bad_file_is_named_and_the_others_are_still_checked(cause, files, cli,
     assert "bad.pt2" in line
     assert cause in line
     assert "redundant-transpose" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("damaged", "words"),
+    [
+        ("state", ["check"]),
+        ("state", ["diff", "model.pt2"]),
+        ("scale", ["check", "--fix"]),
+        ("scale", ["lower", "--target", U85]),
+    ],
+)
+def test_damaged_weights_are_refused_by_name_when_they_are_read(damaged, words, cli, tmp_path):
+    def function(m, x):
+        m.state.add_(x.t().t() * m.scale)
+        return m.state + 1
+
+    parts = {"state": torch.randn(4, 4), "scale": torch.randn(4, 4)}
+    good = saved(export(function, (4, 4), **parts))
+    flip_a_bit_of(parts[damaged], tmp_path / "bad.pt2", good)
+    before = (tmp_path / "bad.pt2").read_bytes()
+    result = cli(*words, "bad.pt2")
+    assert result.exit_code == 2
+    assert result.stderr.count("bad.pt2: the file is damaged") == 1
+    assert (tmp_path / "bad.pt2").read_bytes() == before
 
 
 def test_too_many_nodes_are_refused(files, monkeypatch):

@@ -4,20 +4,12 @@ from __future__ import annotations
 
 import mmap
 import os
-import struct
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import GraphlintError, first_line
+from ..errors import GraphlintError
 from ..mirror import Mirror
-
-#: What Python raises when a file's structure is not the one that a reader expects.
-_DAMAGE = (
-    AttributeError, LookupError, TypeError, ValueError, ArithmeticError, EOFError, OSError,
-    RuntimeError, struct.error, zipfile.BadZipFile, zlib.error,
-)  # fmt: skip
+from .refusal import naming
 
 
 @dataclass(frozen=True)
@@ -30,14 +22,8 @@ class Artifact:
 
 def read(path: str | os.PathLike[str]) -> Artifact:
     """Read a file by its content. Errors name the file and the cause."""
-    try:
+    with naming(path):
         return _read(Path(path))
-    except GraphlintError as error:
-        raise GraphlintError(f"{path}: {error}") from error
-    except _DAMAGE as error:
-        if isinstance(error, OSError) and error.filename:
-            raise GraphlintError(f"{path}: {(error.strerror or '').lower()}") from error
-        raise GraphlintError(f"{path}: the file is damaged ({first_line(error)})") from error
 
 
 def _read(path: Path) -> Artifact:

@@ -6,7 +6,6 @@ import json
 import math
 import re
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
@@ -18,8 +17,10 @@ from ..mirror import ELEMENT_BYTES, Mirror
 from ..sizes import is_arithmetic
 from . import limits
 from .graph_json import DTYPES, is_exir, parse_json, read_program
+from .refusal import naming
 
 _FLAT_GRAPH = "serialized_exported_program.json"
+_COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _PICKLED_OBJECTS = ("custom_obj_", "opaque_obj_")
 _EXPRESSION = re.compile(r'"expr_str": ("(?:[^"\\]|\\.)*")')
 _RECORD_EXTRAS = ("_state_dict", "_constants", "_example_inputs", "_map", "_outputs", "_inputs")
@@ -30,6 +31,10 @@ def read_archive(path: Path) -> tuple[str, list[Mirror]]:
         archive = zipfile.ZipFile(path)
     except zipfile.BadZipFile as error:
         raise GraphlintError("the zip archive is cut off or damaged") from error
+    if any(info.compress_type not in _COMPRESSIONS for info in archive.infolist()):
+        raise GraphlintError(
+            "the zip archive is damaged, or packed in a way that torch cannot read"
+        )
     names = archive.namelist()
     root = names[0].split("/")[0] if names else ""
     if "ETRECORD_V0" in names:
@@ -96,12 +101,13 @@ def _tensor_bytes(archive: zipfile.ZipFile, folder: str, entry: Any) -> bytes | 
         largest = max(start + span, math.prod(sizes))
         if entry["use_pickle"] or not 0 < largest * width <= limits.MAX_TENSOR_BYTES:
             return None
-        with archive.open(f"{folder}/{entry['path_name']}") as stream:
-            storage = stream.read((start + span) * width)[start * width :]
-    except (LookupError, TypeError, ValueError, EOFError, OSError, RuntimeError):
+        if min(start, *sizes, *strides, 0) < 0:
+            return None
+        member = archive.getinfo(f"{folder}/{entry['path_name']}")
+    except (LookupError, TypeError, ValueError):
         return None
-    except (zipfile.BadZipFile, zlib.error) as error:
-        raise GraphlintError(f"the stored weights are damaged ({error})") from error
+    with naming(str(archive.filename)), archive.open(member) as stream:
+        storage = stream.read((start + span) * width)[start * width :]
     if len(storage) != span * width:
         return None
     if all(s == 1 or strides[i] == math.prod(sizes[i + 1 :]) for i, s in enumerate(sizes)):
@@ -113,12 +119,14 @@ def _tensor_bytes(archive: zipfile.ZipFile, folder: str, entry: Any) -> bytes | 
 
 
 def refuse_unsafe_to_load(path: Path) -> None:
-    """torch evaluates a graph's size expressions, and unpickles custom objects without limits."""
-    with zipfile.ZipFile(path) as archive:
+    """torch evaluates size expressions, unpickles custom objects and checks no checksum."""
+    with naming(path), zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
             if "/data/aotinductor/" in member or Path(member).name.startswith(_PICKLED_OBJECTS):
-                raise GraphlintError(f"{path}: loading it would run the code in {member}")
+                raise GraphlintError(f"loading it would run the code in {member}")
             if member == _FLAT_GRAPH or ("/models/" in member and member.endswith(".json")):
                 for text in _EXPRESSION.findall(json.dumps(_json(archive, member))):
                     if not is_arithmetic(json.loads(text)):
-                        raise GraphlintError(f"{path}: loading it would evaluate {text[:80]}")
+                        raise GraphlintError(f"loading it would evaluate {text[:80]}")
+        if damaged := archive.testzip():
+            raise GraphlintError(f"the file is damaged (a wrong checksum for {damaged})")
