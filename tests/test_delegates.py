@@ -1,6 +1,7 @@
 """Faults at the delegate's boundary and inside Arm's backend."""
 
 import contextlib
+import tempfile
 
 import pytest
 import torch
@@ -216,7 +217,10 @@ def test_unsafe_fixes_give_integer_channels_last_io_and_say_so():
     assert fixed.after.cycles < report.after.cycles
 
 
-def test_a_vela_segfault_is_a_finding_and_its_slice_is_respelled():
+def test_a_vela_segfault_is_a_finding_and_its_slice_is_respelled(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+
     def function(m, x):
         q, k, _ = m.fc(x).reshape(2, 4, 3, 2, 8).permute(2, 0, 3, 1, 4).unbind(0)
         return (q * 0.3) @ k.transpose(-2, -1)
@@ -225,6 +229,7 @@ def test_a_vela_segfault_is_a_finding_and_its_slice_is_respelled():
     finding = caught("vela-crash", lambda: lower(program, U55))
     assert "SIGSEGV" in finding.message
     assert "SLICE" in finding.notes["operators"]
+    assert not list(tmp_path.rglob("*.tosa"))
     assert_close(mended("vela-crash", lambda: lower_and_run(program, U55))[1], outputs(program))
 
 

@@ -8,7 +8,6 @@ import os
 import pickle
 import signal
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -23,21 +22,22 @@ def vela(arguments: list[str], folder: str) -> None:
         raise RuntimeError(f"exit status {status}")
 
 
-def estimate(tosa: bytes, flags: list[str], folder: str, by_layer: bool) -> tuple[Any, ...]:
+def estimate(
+    tosa: bytes, flags: list[str], folder: str, by_layer: bool, output: str
+) -> tuple[Any, ...]:
     """Vela's summary, its I/O table, its layers, and the operators that those came from."""
-    with tempfile.TemporaryDirectory() as output:
-        model = Path(output, "model.tosa")
-        model.write_bytes(tosa)
-        detail = ["--verbose-performance", "--enable-debug-db"] if by_layer else []
-        vela([*flags, *detail, f"--output-dir={output}", str(model)], folder)
-        (summary,) = Path(output).glob("*_summary_*.csv")
-        tables = {
-            table.get("name"): table.text or ""
-            for database in Path(output).glob("*_debug.xml")
-            for table in ElementTree.parse(database).iter("table")
-        }
-        layers = [_rows(tables.get(name, "")) for name in ("perf", "source")]
-        return _rows(summary.read_text())[0], _interface(Path(output, "model_vela.npz")), *layers
+    model = Path(output, "model.tosa")
+    model.write_bytes(tosa)
+    detail = ["--verbose-performance", "--enable-debug-db"] if by_layer else []
+    vela([*flags, *detail, f"--output-dir={output}", str(model)], folder)
+    (summary,) = Path(output).glob("*_summary_*.csv")
+    tables = {
+        table.get("name"): table.text or ""
+        for database in Path(output).glob("*_debug.xml")
+        for table in ElementTree.parse(database).iter("table")
+    }
+    layers = [_rows(tables.get(name, "")) for name in ("perf", "source")]
+    return _rows(summary.read_text())[0], _interface(Path(output, "model_vela.npz")), *layers
 
 
 def _interface(blob: Path) -> tuple[tuple[int, ...], ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import tempfile
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -66,7 +67,9 @@ class Oracle:
         if key not in self._answers:
             job = "estimate", tosa, self.flags, os.getcwd(), by_layer
             try:
-                answer, _ = self.worker.call(*job, timeout=PRICING_TIMEOUT_SECONDS)
+                # Made here, so that a crash of the worker leaves no copy of the model behind.
+                with tempfile.TemporaryDirectory() as output:
+                    answer, _ = self.worker.call(*job, output, timeout=PRICING_TIMEOUT_SECONDS)
                 self._answers[key] = _price(mirror, *answer)
             except ToolFailed as failure:
                 self._answers[key] = failure
