@@ -51,7 +51,7 @@ class RandomModel(nn.Module):
         kinds = (
             [self.permute] * 3
             + [self.reshape] * 2
-            + [self.unary, self.binary, self.convolve, self.convolve]
+            + [self.unary, self.binary, self.convolve, self.convolve_oddly]
         )
         kinds += [
             self.linear,
@@ -127,6 +127,23 @@ class RandomModel(nn.Module):
         return self.layer(
             nn.Conv2d(x.shape[1], self.chance.choice([4, 16, 24]), kernel, stride, padding)
         )
+
+    def convolve_oddly(self, x: Tensor) -> Step | None:
+        """Dilated, depthwise or transposed, along a line or over an image."""
+        if x.dim() not in (3, 4):
+            return None
+        choice, channels = self.chance.choice, x.shape[1]
+        if self.chance.random() < 0.3 and x.numel() < 2000:
+            stride, kernel = choice([(2, 2), (2, 3), (2, 4), (3, 3)])
+            transposed = nn.ConvTranspose1d if x.dim() == 3 else nn.ConvTranspose2d
+            return self.layer(
+                transposed(channels, choice([4, 16]), kernel, stride, int(kernel > stride))
+            )
+        stride, dilation = choice([(1, 1), (1, 3), (1, 4), (1, 6), (2, 4), (4, 1)])
+        groups = choice([1, channels])
+        depth = choice([4, 16]) if groups == 1 else channels * choice([1, 2])
+        plain = nn.Conv1d if x.dim() == 3 else nn.Conv2d
+        return self.layer(plain(channels, depth, 3, stride, dilation, dilation, groups))
 
     def linear(self, x: Tensor) -> Step:
         return self.layer(nn.Linear(x.shape[-1], self.chance.choice([6, 12, 32])))

@@ -4,34 +4,29 @@ Vela breaks a convolution with a stride above 3, such as a patch embedding, into
 convolution per output pixel.
 
 The fix regroups each block of pixels into channels, so that the stride becomes 1, and reorders
-the weights to match.
+the weights to match. Where that is dearer, it takes a smaller stride and drops the results in between.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.costs import cycles_by_node
+from graphlint.analysis.costs import costly
 from graphlint.mirror import Mirror
 from graphlint.rules import Context, Fault, rule
-
-_LARGEST_NATIVE_STRIDE = 3
+from graphlint.target import LARGEST_NATIVE_STRIDE
 
 
 @rule("costly-strided-conv", ("tosa",), cost=True)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    cycles = cycles_by_node(graph, context)
-    for node in graph.nodes:
-        if (
-            node.op == "conv2d"
-            and cycles.get(node.name)
-            and max(node.args["stride"]) > _LARGEST_NATIVE_STRIDE
-        ):
+    for node, cycles in costly(graph, context, "conv2d", "depthwise_conv2d"):
+        steps = zip(node.args["stride"], (node.shape or ())[1:3])
+        if any(step > LARGEST_NATIVE_STRIDE and results != 1 for step, results in steps):
             stride = "x".join(map(str, node.args["stride"]))
             yield Fault(
                 f"a convolution of {graph.operand(node).type} with stride {stride} runs as many small ones",
                 [node],
-                fix="fold the stride into the channels",
+                fix="fold the stride into the channels, or take it in two steps",
                 plan=[node],
-                cycles=cycles[node.name],
+                cycles=cycles,
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from graphlint.editor import Editor
 from graphlint.errors import Declined
 from graphlint.mirror import Mirror, Node
 from graphlint.npu import ops
-from graphlint.npu.search import attempts, improve
+from graphlint.npu.search import improve, respellings
 from graphlint.npu.spelling import halves
 from graphlint.relayout import reroot
 from graphlint.rules import Context, Fault, fixer
@@ -26,17 +26,16 @@ _MAX_KERNEL = 64
 
 @fixer("costly-reduction", order=72)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    names = [node.name for fault in faults for node in fault.plan]
-
-    def places(mirror: Mirror) -> Iterator[Iterable[Editor]]:
-        for node in (mirror[name] for name in names if name in mirror.by_name):
-            forms = (_by_halving, _across_rows) if node.op in _PAIRWISE else (_by_convolution,)
-            yield attempts(partial(_apply, mirror, node), forms)
-
-    improve(editor, context, places)
+    extremes = [partial(_apply, form, _PAIRWISE) for form in (_by_halving, _across_rows)]
+    sums = [partial(_apply, form, ["reduce_sum"]) for form in (_by_convolution, _over_the_image)]
+    improve(editor, context, respellings(faults, extremes + sums))
 
 
-def _apply(mirror: Mirror, node: Node, form: Callable[[Editor, Node], Node]) -> Editor:
+def _apply(
+    form: Callable[[Editor, Node], Node], kinds: Collection[str], mirror: Mirror, node: Node
+) -> Editor:
+    if node.op not in kinds:
+        raise Declined("the form is for another reduction")
     editor = Editor(mirror)
     result, readers = form(editor, node), mirror.users(node)
     if len(readers) == 1 and readers[0].op == "rescale" and not readers[0].args["per_channel"]:
@@ -80,15 +79,36 @@ def _across_rows(editor: Editor, node: Node) -> Node:
     return editor.copy(node, [moved], (1, 1, *rest), axis=1)
 
 
-def _by_convolution(editor: Editor, node: Node) -> Node:
-    """A sum of widened int8 values is a depthwise convolution with a kernel of ones."""
-    mirror = editor.mirror
+def _summed(mirror: Mirror, node: Node) -> tuple[Node, list[int]]:
+    """The rescale that widens int8 values for a chain of sums, and the axes of those sums."""
     axes, widened = [node.args["axis"]], mirror.operand(node)
     while widened.op == "reduce_sum":
         axes.append(widened.args["axis"])
         widened = mirror.operand(widened)
     if ops.widening_shift(mirror, widened) != 0 or max(axes) - min(axes) + 1 != len(set(axes)):
         raise Declined("the sum is not over neighbouring axes of int8 values")
+    return widened, axes
+
+
+def _add_up(editor: Editor, image: Node, kernel: Sequence[int], widened: Node) -> Node:
+    """A sum of widened int8 values is a depthwise convolution with a kernel of ones."""
+    ones = np.ones((*kernel, ops.dims(image)[3], 1), np.int8)
+    return ops.convolve(editor, image, ones, depthwise=True, input_zp=widened.args["input_zp"])
+
+
+def _over_the_image(editor: Editor, node: Node) -> Node:
+    """An image needs no reshape, which would cost a copy where it has other readers."""
+    widened, axes = _summed(editor.mirror, node)
+    image = editor.mirror.operand(widened)
+    shape = ops.dims(image)
+    if len(shape) != 4 or not {1, 2} >= set(axes):
+        raise Declined("the sum is not over rows or columns")
+    return _add_up(editor, image, [shape[axis] if axis in axes else 1 for axis in (1, 2)], widened)
+
+
+def _by_convolution(editor: Editor, node: Node) -> Node:
+    mirror = editor.mirror
+    widened, axes = _summed(mirror, node)
     value = mirror.operand(widened)
     shape = ops.dims(value)
     outer, inner = _outer_and_inner(shape, min(axes), max(axes))
@@ -103,10 +123,4 @@ def _by_convolution(editor: Editor, node: Node) -> Node:
     if outer > 1:
         kernel = 1, math.prod(kernel)
         image = build.reshape(editor, value, (1, outer, kernel[1], inner))
-    return ops.convolve(
-        editor,
-        image,
-        np.ones((*kernel, inner, 1), np.int8),
-        depthwise=True,
-        input_zp=widened.args["input_zp"],
-    )
+    return _add_up(editor, image, kernel, widened)

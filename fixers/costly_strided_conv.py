@@ -1,9 +1,10 @@
-"""Fold a convolution's stride into its channels."""
+"""Fold a convolution's stride into its channels, or take it in two steps."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import product, zip_longest
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from graphlint.analysis.shuffle import Shuffle
 from graphlint.editor import Editor
 from graphlint.errors import Declined
 from graphlint.mirror import Mirror, Node
-from graphlint.npu import ops
-from graphlint.npu.search import attempts, improve
+from graphlint.npu import convolutions, ops
+from graphlint.npu.search import Form, improve, respellings
 from graphlint.rules import Context, Fault, fixer
+from graphlint.target import LARGEST_NATIVE_STRIDE
 
 #: Where a block's row, column and channel go among the new channels.
 _CHANNEL_ORDERS = ((0, 1, 2), (2, 0, 1), (0, 2, 1))
@@ -23,27 +25,53 @@ _CHANNEL_ORDERS = ((0, 1, 2), (2, 0, 1), (0, 2, 1))
 
 @fixer("costly-strided-conv", order=70)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    names = [node.name for fault in faults for node in fault.plan]
-
-    def places(mirror: Mirror) -> Iterator[Iterable[Editor]]:
-        for node in (mirror[name] for name in names if name in mirror.by_name):
-            rows, columns = node.args["stride"]
-            # Another channel order can only pay if it shortens a move that is there already.
-            orders = _CHANNEL_ORDERS[: 3 if route_of(mirror, mirror.operand(node)).shuffles else 1]
-            blocks = dict.fromkeys([(rows, columns), (1, columns)])
-            forms = [(block, order) for block in blocks for order in orders if block != (1, 1)]
-            yield attempts(partial(_folded, mirror, node), forms)
-
-    improve(editor, context, places)
+    improve(editor, context, respellings(faults, forms()))
 
 
-def _folded(mirror: Mirror, node: Node, form: tuple[tuple[int, int], tuple[int, ...]]) -> Editor:
+def forms() -> Iterator[Form]:
+    for both_axes, order in product((True, False), _CHANNEL_ORDERS):
+        yield partial(_folded, both_axes=both_axes, order=order)
+    yield _thinned
+
+
+def _thinned(mirror: Mirror, node: Node) -> Editor:
+    """Take small strides, and let a one-pixel pool drop the results in between."""
+    editor, chain = Editor(mirror), convolutions.epilogue(mirror, node)
+    first, *later = zip_longest(*map(_small_factors, node.args["stride"]), fillvalue=1)
+    if len(later) > 1:
+        raise Declined("too many results would be dropped")
+    count, *extent, depth = ops.dims(node)
+    larger = [(size - 1) * step + 1 for size, step in zip(extent, later[0])]
+    result = convolutions.finish(
+        editor, editor.copy(node, None, (count, *larger, depth), stride=first), chain
+    )
+    kept = ops.operator(
+        editor, "MAX_POOL2D", [result], ops.dims(node), kernel=(1, 1), stride=later[0],
+        pad=(0, 0, 0, 0), nan_mode=ops.PROPAGATE_NAN,
+    )  # fmt: skip
+    editor.replace(chain[-1], kept)
+    return editor
+
+
+def _small_factors(stride: int) -> list[int]:
+    if stride <= LARGEST_NATIVE_STRIDE:
+        return [stride]
+    for factor in range(LARGEST_NATIVE_STRIDE, 1, -1):
+        if stride % factor == 0:
+            return [factor, *_small_factors(stride // factor)]
+    raise Declined(f"the stride has the factor {stride}")
+
+
+def _folded(mirror: Mirror, node: Node, both_axes: bool, order: tuple[int, ...]) -> Editor:
     """Make each block of pixels one pixel. Padding holds zero points, so it adds nothing to a sum."""
-    block, order = form
     editor, value = Editor(mirror), mirror.operand(node)
-    weight, zero = ops.array(node.args["weight"]), ops.array(node.args["weight_zp"]).item()
-    if node.args["dilation"] != (1, 1):
-        raise Declined("the convolution is dilated")
+    block = node.args["stride"][0] if both_axes else 1, node.args["stride"][1]
+    if node.args["dilation"] != (1, 1) or block == (1, 1):
+        raise Declined("there is no plain stride to fold")
+    # Another channel order can only pay if it shortens a move that is there already.
+    if order != _CHANNEL_ORDERS[0] and not route_of(mirror, value).shuffles:
+        raise Declined("no move comes before the convolution")
+    weight, zero = convolutions.dense_weight(node), convolutions.weight_zero(node)
     stride = tuple(step // size for step, size in zip(node.args["stride"], block))
     padding: list[int] = []
     for axis, size in enumerate(block, start=1):
@@ -58,24 +86,17 @@ def _folded(mirror: Mirror, node: Node, form: tuple[tuple[int, int], tuple[int, 
         blocks = min(-(-ops.dims(value)[axis] // size), spanned - blocks_before)
         if blocks < 1:
             raise Declined("the convolution reads only padding")
-        value = _resized(editor, value, axis, blocks * size, node)
+        missing = blocks * size - ops.dims(value)[axis]
+        border = ops.with_size([0] * 4, 2 * axis - 1, missing)
+        value = convolutions.bordered(editor, value, border, node)
         padding += [blocks_before, spanned - blocks_before - blocks]
     split, moved, shape = _regrouping(ops.dims(value), block, order)
     value = build.move(editor, value, [Shuffle.of(split, moved)], shape)
     split, moved, shape = _regrouping(weight.shape, block, order)
     weight = weight.reshape(split).transpose(moved).reshape(shape)
-    changes = {"weight": ops.constant(weight), "stride": stride, "pad": tuple(padding)}
-    editor.replace(node, editor.copy(node, [value], None, **changes))
+    folded = convolutions.plain_copy(editor, node, value, weight, stride=stride, pad=tuple(padding))
+    editor.replace(node, folded)
     return editor
-
-
-def _resized(editor: Editor, value: Node, axis: int, size: int, convolution: Node) -> Node:
-    missing = size - ops.dims(value)[axis]
-    if missing <= 0:
-        return ops.narrow(editor, value, axis, 0, size)
-    return ops.pad(
-        editor, value, ops.with_size([0] * 8, 2 * axis + 1, missing), convolution.args["input_zp"]
-    )
 
 
 def _regrouping(

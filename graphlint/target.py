@@ -10,6 +10,8 @@ TARGETS = (
     *(f"ethos-u65-{macs}" for macs in (256, 512)),
     *(f"ethos-u85-{macs}" for macs in (128, 256, 512, 1024, 2048)),
 )
+LARGEST_NATIVE_STRIDE = 3
+LARGEST_NATIVE_DILATION = 2
 
 
 def family(name: str) -> str | None:

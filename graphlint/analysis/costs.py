@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ..mirror import Mirror, Node
 from ..rules import Context
@@ -14,6 +14,12 @@ def cycles_by_node(mirror: Mirror, context: Context) -> Mapping[str, int]:
         context.oracle.try_price(mirror) if context.oracle and mirror.dialect == "tosa" else None
     )
     return price.by_node if price else {}
+
+
+def costly(mirror: Mirror, context: Context, *ops: str) -> Iterator[tuple[Node, int]]:
+    """The operators of these kinds that take any cycles, and how many."""
+    cycles = cycles_by_node(mirror, context)
+    return ((n, cycles[n.name]) for n in mirror.nodes if n.op in ops and cycles.get(n.name))
 
 
 def total(cycles: Mapping[str, int], nodes: Iterable[Node]) -> int:

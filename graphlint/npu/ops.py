@@ -38,6 +38,12 @@ def constant(values: Any, dtype: str | None = None) -> Constant:
     return Constant(packed.dtype.name, packed.shape, packed.tobytes())
 
 
+def tiled(value: Constant, copies: int, length: int | None = None) -> Constant:
+    """A vector several times over. With `length`, a single number stands for that many."""
+    values = array(value)
+    return constant(np.tile(np.broadcast_to(values, length or values.shape), copies))
+
+
 def const_node(editor: Editor, value: Constant, like: Node) -> Node:
     node = editor.add("const", "tosa.CONST", {"value": value}, value.shape, like, value.dtype)
     node.read = lambda: value.data

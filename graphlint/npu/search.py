@@ -14,7 +14,7 @@ from ..errors import Declined
 from ..mirror import Mirror, Node
 from ..operators import permutation
 from ..relayout import Claims
-from ..rules import Context
+from ..rules import Context, Fault
 from . import ops
 from .budget import objection
 from .oracle import Oracle, Price
@@ -29,6 +29,8 @@ MAX_RETRIALS = 10
 
 #: Yields, for each place, rewrites of which at most one can be made.
 Proposer = Callable[[Mirror], Iterable[Iterable[Editor]]]
+#: Another way to compute one operator. It raises Declined where it does not apply.
+Form = Callable[[Mirror, Node], Editor]
 T = TypeVar("T")
 
 
@@ -38,6 +40,17 @@ def attempts(make: Callable[[T], Editor | None], choices: Iterable[T]) -> Iterat
         with contextlib.suppress(Declined):
             if editor := make(choice):
                 yield editor
+
+
+def respellings(faults: Sequence[Fault], forms: Iterable[Form]) -> Proposer:
+    """Proposes every form for each planned operator whose parameters are constants."""
+    names = [node.name for fault in faults for node in fault.plan if len(node.inputs) == 1]
+    choices = list(forms)
+
+    def place(mirror: Mirror, node: Node) -> Iterator[Editor]:
+        return attempts(lambda form: form(mirror, node), choices)
+
+    return lambda mirror: (place(mirror, mirror[name]) for name in names if name in mirror.by_name)
 
 
 @dataclass(frozen=True)

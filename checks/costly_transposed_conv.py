@@ -1,0 +1,29 @@
+"""A transposed convolution with a stride takes more passes than it needs.
+
+Vela spreads its input out with zeros, or runs one convolution for each position in a block, and
+writes int32 sums that a second pass has to rescale.
+
+The fix computes the pixels in each row of a block as the channels of a plain convolution.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlint.analysis.costs import costly
+from graphlint.mirror import Mirror
+from graphlint.rules import Context, Fault, rule
+
+
+@rule("costly-transposed-conv", ("tosa",), cost=True)
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    for node, cycles in costly(graph, context, "transpose_conv2d"):
+        if max(node.args["stride"]) > 1:
+            stride = "x".join(map(str, node.args["stride"]))
+            yield Fault(
+                f"a transposed convolution of {graph.operand(node).type} with stride {stride} is slow",
+                [node],
+                fix="compute its blocks as the channels of plain convolutions",
+                plan=[node],
+                cycles=cycles,
+            )

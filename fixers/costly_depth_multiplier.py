@@ -1,0 +1,44 @@
+"""Give a depthwise convolution one kernel for each channel, or make it a plain one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphlint.editor import Editor
+from graphlint.errors import Declined
+from graphlint.mirror import Mirror, Node
+from graphlint.npu import convolutions, ops
+from graphlint.npu.search import Form, improve, respellings
+from graphlint.rules import Context, Fault, fixer
+
+
+@fixer("costly-depth-multiplier", order=71)
+def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    improve(editor, context, respellings(faults, forms()))
+
+
+def forms() -> list[Form]:
+    return [_dense, _on_repeated_channels]
+
+
+def _dense(mirror: Mirror, node: Node) -> Editor:
+    editor, value = Editor(mirror), mirror.operand(node)
+    weight = convolutions.dense_weight(node)
+    editor.replace(node, convolutions.plain_copy(editor, node, value, weight))
+    return editor
+
+
+def _on_repeated_channels(mirror: Mirror, node: Node) -> Editor:
+    editor, value = Editor(mirror), mirror.operand(node)
+    if value.dtype != "int8":
+        raise Declined("only int8 channels are repeated")
+    weight = ops.array(node.args["weight"])
+    *kernel, channels, multiplier = weight.shape
+    repeating = np.eye(channels, dtype=np.int8).repeat(multiplier, axis=0)
+    copies = ops.convolve(editor, value, repeating[:, None, None])
+    editor.mark(copies, only_moves=True)
+    single = ops.constant(weight.reshape(*kernel, -1, 1))
+    editor.replace(node, editor.copy(node, [ops.convert(editor, copies, "int8")], weight=single))
+    return editor
