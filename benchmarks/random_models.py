@@ -181,6 +181,7 @@ class RandomModel(nn.Module):
                 lambda a, b: torch.where(a > b.tanh(), a, b.tanh()),
                 lambda a, b: torch.ones_like(b) + a,
                 lambda a, _: a.clone(),
+                lambda a, _: nn.functional.max_pool1d(a.flatten(0, -2), 3, 2, 1),
                 lambda a, _: nn.functional.pad(a, (1, 2)),
             ]
         )

@@ -1,29 +1,56 @@
 """The quantizer missed an operator, so it runs on the CPU in float.
 
-The delegate is cut around it. In-place spellings such as `sigmoid_()` and some data movement are
-often missed.
+The delegate is cut around it. In-place spellings such as `sigmoid_()`, some data movement,
+1-D pools and everything inside a `torch.no_grad` or `torch.autocast` block are often missed.
 
-The fix puts the operator between Q/DQ nodes. That is safe for data movement, which keeps its
-operand's scale. It is an unsafe fix for arithmetic, where it adds a rounding, and where a change of
-scale after the move has ties, which the NPU rounds another way.
+The fix puts the operator between Q/DQ nodes. That is safe for data movement and `max_pool1d`,
+which keep their operand's scale. It is an unsafe fix for arithmetic, where the rounding changes, and
+where a change of scale after the move has ties, which the NPU rounds another way.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from graphlint.analysis.islands import (
     float_operators,
     is_float_value,
     is_requantized,
+    unmarked_arithmetic,
     unmarked_moves,
 )
-from graphlint.analysis.quantization import grid_of, output_grid
+from graphlint.analysis.quantization import Grid, grid_of, input_grid, output_grid
 from graphlint.analysis.ranges import ranges
 from graphlint.analysis.state import in_place_writes
-from graphlint.mirror import Mirror
-from graphlint.operators import DATA_MOVEMENT, ELEMENTWISE
+from graphlint.mirror import Mirror, Node
+from graphlint.operators import DATA_MOVEMENT
 from graphlint.rules import Context, Fault, rule
+from graphlint.sizes import static
+
+_INLINE = "move the block out of `forward`, or call `run_decompositions({})` before quantizing"
+#: Spellings that Arm's quantizer knows, for operators that it does not.
+_ADVICE = {
+    "wrap_with_autocast": _INLINE,
+    "wrap_with_set_grad_enabled": _INLINE,
+    "max_pool1d": "use `max_pool2d` on `x.unsqueeze(2)`",
+    "avg_pool1d": "use `avg_pool2d` on `x.unsqueeze(2)`",
+    "adaptive_avg_pool1d": "use `x.mean(-1, keepdim=True)`, or `avg_pool2d` on `x.unsqueeze(2)`",
+    "instance_norm": "use a `GroupNorm` with one group for each channel",
+    "rms_norm": "spell it out: `x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + eps) * weight`",
+}
+_GENERAL_ADVICE = "have the quantizer annotate it, or respell it with operators that it knows"
+#: The backend gives these a result on a scale of their own. It takes a clamp's for its operand's.
+_OPERANDS_OF_RESCALING = dict.fromkeys(("add", "sub", "mul"), 2) | dict.fromkeys(
+    ("abs", "atan", "ceil", "cos", "elu", "erf", "exp", "expm1", "floor", "gelu", "hardsigmoid",
+     "hardswish", "log", "log1p", "neg", "reciprocal", "rsqrt", "selu", "sigmoid", "silu", "sin",
+     "square", "tanh"), 1,
+)  # fmt: skip
+_CLAMPS = ("clamp", "clamp_max", "clamp_min", "clip", "hardtanh", "relu", "relu6")
+_BLOCKS = {
+    "wrap_with_autocast": "a `torch.autocast` block",
+    "wrap_with_set_grad_enabled": "a `torch.no_grad` block",
+}
 
 
 @rule("float-island", ("export",))
@@ -35,36 +62,61 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         message = f"{node.op} is not marked as quantized, so it runs on the CPU in float"
         before, after = grid_of(graph.operand(node)), output_grid(graph, node)
         if before == after:
-            yield Fault(
-                message, [node], fix="mark it; its Q/DQ nodes are there already", plan="mark"
-            )
+            yield Fault(message, [node], fix="mark it; its Q/DQ nodes are there already")
         elif before and after:
-            ties = before.has_ties_on(after)
-            yield Fault(message, [node], fix="mark it, and requantize after it", unsafe=ties)
+            fix, ties = "mark it, and requantize after it", before.has_ties_on(after)
+            yield Fault(message, [node], fix=fix, unsafe=ties, plan=before)
     updates = {write for writes in in_place_writes(graph).values() for write in writes}
-    for node in float_operators(graph):
+    for node in (*unmarked_arithmetic(graph), *float_operators(graph)):
         operands = [operand for operand in graph.operands(node) if is_float_value(graph, operand)]
-        grids = {grid_of(operand) if operand.op == "dequantize" else None for operand in operands}
+        grids = {input_grid(operand) for operand in operands}
         if node in updates or (None in grids and len(grids) > 1):
             continue
-        fix, unsafe = None, False
-        if None not in grids and not is_requantized(graph, node):
-            low, high = ranges(graph)[node.name]
-            if node.op in DATA_MOVEMENT and len(grids) == 1:
-                fix = "quantize its result with its operand's scale"
-            elif node.op.removesuffix("_") in ELEMENTWISE and 0 < high - low < float("inf"):
-                fix, unsafe = f"quantize its result to the range {low:.3g} to {high:.3g}", True
-        notes = (
-            {}
-            if fix
-            else {
-                "help": "have the quantizer annotate it, or respell it with operators that it knows"
-            }
+        message = (
+            f"{_BLOCKS.get(node.op, node.op)} is not quantized, so it runs on the CPU in float"
         )
-        yield Fault(
-            f"{node.op} is not quantized, so it runs on the CPU in float",
-            [node],
-            notes=notes,
-            fix=fix,
-            unsafe=unsafe,
-        )
+        grid, unsafe = _result_grid(graph, node, grids)
+        if grid:
+            fix = f"quantize its result to the range {grid.low:.3g} to {grid.high:.3g}"
+            yield Fault(message, [node], fix=fix, unsafe=unsafe, plan=grid)
+        else:
+            yield Fault(message, [node], notes={"help": _ADVICE.get(node.op, _GENERAL_ADVICE)})
+
+
+def _result_grid(graph: Mirror, node: Node, grids: set[Grid | None]) -> tuple[Grid | None, bool]:
+    """The grid on which the NPU computes an operator correctly, and whether that is unsafe."""
+    before, after = input_grid(graph.operand(node)), output_grid(graph, node)
+    if node.op in DATA_MOVEMENT:
+        is_open = len(grids) == 1 and not is_requantized(graph, node)
+        return next(iter(grids)) if is_open else None, False
+    if before is None or None in grids or (after and after.dtype != before.dtype):
+        return None, False
+    if _is_plain_max_pool(node):
+        return before, bool(after and after != before and before.has_ties_on(after))
+    if _clamps_within(node, before):
+        return before, True
+    if _OPERANDS_OF_RESCALING.get(node.op.removesuffix("_")) != len(node.inputs):
+        return None, False
+    if any(operand.op != "dequantize" for operand in graph.operands(node)):
+        return None, False
+    return after or _spanning(before, *ranges(graph)[node.name]), True
+
+
+def _is_plain_max_pool(node: Node) -> bool:
+    is_dense = set(node.args.get("dilation", ())) <= {1} and not node.args.get("ceil_mode")
+    return node.op == "max_pool1d" and is_dense and static(node.shape) is not None
+
+
+def _clamps_within(node: Node, grid: Grid) -> bool:
+    if node.op.removesuffix("_") not in _CLAMPS or len(node.inputs) != 1:
+        return False
+    lower, upper = (node.args.get(key, node.args.get(f"{key}_val")) for key in ("min", "max"))
+    return (lower or 0) <= grid.high and (upper or 0) >= grid.low
+
+
+def _spanning(like: Grid, low: float, high: float) -> Grid | None:
+    if not 0 < high - low < float("inf"):
+        return None
+    low, high = min(low, 0), max(high, 0)
+    scale = (high - low) / (like.highest - like.lowest)
+    return replace(like, scale=scale, zero_point=like.lowest - round(low / scale))

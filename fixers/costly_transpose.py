@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from graphlint import build
+from graphlint.analysis.costs import cycles_by_node, total
 from graphlint.analysis.layouts import AXIS_OPERATORS, Layout, Region, regions
 from graphlint.analysis.moves import Route, route_ends, route_of, routes
 from graphlint.analysis.shuffle import Shuffle, Step, compose, permuted
@@ -23,6 +24,9 @@ from graphlint.rules import Context, Fault, fixer
 
 Places = Iterator[Iterable[Editor]]
 LAYOUTS_PRICED = 2
+FIRST_PLANS = 2
+FURTHER_PLANS = 6
+DEAR_SHARE = 0.1
 _SWAP = (0, 2, 1)
 
 
@@ -39,6 +43,7 @@ def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
         rounds=MAX_ROUNDS,
     )
     improve(editor, context, partial(_spellings, context.oracle), final=True)
+    improve(editor, context, partial(_further_spellings, context), final=True)
 
 
 def _early_slices(mirror: Mirror) -> Places:
@@ -150,11 +155,29 @@ def _moved(mirror: Mirror) -> list[Node]:
     return [end for ends in route_ends(mirror).values() for end in ends]
 
 
-def _spellings(oracle: Oracle, mirror: Mirror) -> Places:
-    def spell(end: Node, choice: int) -> Editor | None:
-        editor = Editor(mirror)
-        return editor if respell(editor, end, oracle, choice) else None
+def _spelled(oracle: Oracle, mirror: Mirror, end: Node, choice: int) -> Editor | None:
+    editor = Editor(mirror)
+    return editor if respell(editor, end, oracle, choice) else None
 
+
+def _further_spellings(context: Context, mirror: Mirror) -> Places:
+    """Where a move is still dear, its first plans may have needed too much SRAM."""
+    assert context.oracle
+    cycles = cycles_by_node(mirror, context)
+    dear = DEAR_SHARE * sum(cycles.values())
+    for end in _moved(mirror):
+        if total(cycles, _steps_to(mirror, end)) > dear:
+            spell = partial(_spelled, context.oracle, mirror, end)
+            yield attempts(spell, range(FIRST_PLANS, FIRST_PLANS + FURTHER_PLANS))
+
+
+def _steps_to(mirror: Mirror, node: Node) -> Iterator[Node]:
+    while node.name in routes(mirror):
+        yield node
+        node = mirror.operand(node)
+
+
+def _spellings(oracle: Oracle, mirror: Mirror) -> Places:
     def end_with_swap(end: Node) -> Editor | None:
         """Vela cancels a final swap against the one that it adds for a matmul."""
         editor, route = Editor(mirror), routes(mirror)[end.name]
@@ -170,6 +193,6 @@ def _spellings(oracle: Oracle, mirror: Mirror) -> Places:
     for end in _moved(mirror):
         yield [
             *attempts(partial(shorten, mirror), [[end]]),
-            *attempts(partial(spell, end), (0, 1)),
+            *attempts(partial(_spelled, oracle, mirror, end), range(FIRST_PLANS)),
             *attempts(end_with_swap, [end] if _is_second_factor(mirror, end) else []),
         ]

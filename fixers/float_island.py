@@ -3,37 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from graphlint import build
-from graphlint.analysis.quantization import Grid, grid_of
-from graphlint.analysis.ranges import ranges
+from graphlint.analysis.quantization import Grid
+from graphlint.analysis.shuffle import Step
 from graphlint.editor import Editor
 from graphlint.errors import Declined
 from graphlint.mirror import Node
-from graphlint.operators import DATA_MOVEMENT, is_in_place
+from graphlint.operators import is_in_place
 from graphlint.rules import Context, Fault, fixer
+from graphlint.sizes import Shape
 
 
 @fixer("float-island", order=34)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    graph = editor.mirror
     for fault in faults:
-        (node,) = fault.nodes
+        (node,), grid = fault.nodes, fault.plan
         editor.mark(node, arm=True)
-        if fault.plan == "mark":
-            continue
-        grid = next(filter(None, map(grid_of, graph.operands(node))))
-        if node.op not in DATA_MOVEMENT:
-            grid = _spanning(grid, *ranges(graph)[node.name])
-        for result in graph.users(node) if node.shape is None else [node]:
-            _quantize(editor, result, grid)
+        if node.op == "max_pool1d":
+            _pool_as_image(editor, node, grid)
+        elif grid:
+            for result in editor.mirror.users(node) if node.shape is None else [node]:
+                _quantize(editor, result, grid)
 
 
-def _spanning(like: Grid, low: float, high: float) -> Grid:
-    low, high = min(low, 0), max(high, 0)
-    scale = (high - low) / (like.highest - like.lowest)
-    return replace(like, scale=scale, zero_point=like.lowest - round(low / scale))
+def _pool_as_image(editor: Editor, node: Node, grid: Grid) -> None:
+    def reshaped(value: Node, shape: Shape) -> Node:
+        return build.take_steps(editor, value, [Step(shape)], node)
+
+    def as_image(line: Node) -> Shape:
+        *outer, length = line.shape or ()
+        return *(1, *outer)[-2:], 1, length
+
+    line, kernel = editor.mirror.operand(node), node.args["kernel_size"]
+    args = {
+        "self": build.rounded(editor, reshaped(line, as_image(line)), grid),
+        "kernel_size": (1, *kernel),
+        "stride": (1, *(node.args.get("stride") or kernel)),
+        "padding": (0, *node.args.get("padding", (0,))),
+    }
+    pooled = build.call(editor, "aten.max_pool2d.default", args, as_image(node), node)
+    result = reshaped(build.rounded(editor, pooled, grid), node.shape or ())
+    editor.replace(node, result)
+    build.round_for_readers(editor, node, grid, instead=result)
 
 
 def _quantize(editor: Editor, node: Node, grid: Grid) -> None:

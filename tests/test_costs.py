@@ -46,6 +46,7 @@ CASES = {
     "mean": ("costly-reduction", U85, 2, lambda m, x: m.c(x).mean((2, 3)), (1, 16, 5, 5), conv(16, 256, 1)),
     "heads": ("costly-transpose", U85, 1.5, attention, (2, 24, 32), lambda: {"qkv": nn.Linear(32, 96)}),
     "shuffle": ("costly-transpose", U85, 1.1, shuffled, (1, 16, 12, 12), conv(16, 16, 1)),
+    "pixel shuffle": ("costly-transpose", U85, 2, lambda m, x: nn.functional.pixel_shuffle(m.c(x), 3), (1, 16, 48, 48), conv(16, 27, 1)),
     "flatten": (
         "costly-transpose", U55, 1, lambda m, x: m.fc(m.c(x).flatten(1)), (1, 8, 12, 12),
         lambda: {"c": nn.Conv2d(8, 16, 1), "fc": nn.Linear(2304, 2)},

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from ..mirror import Mirror, Node
-from ..operators import DATA_MOVEMENT, FUSED
+from ..operators import DATA_MOVEMENT, FUSED, SHAPE_READERS, VIEWS
 from . import once
 from .quantization import input_grid, output_grid
 from .state import constants
 
 _BOOKKEEPING = ("input", "quantize", "dequantize", "getitem", "copy_", "delegate", "sym_size")
+_CONTROL_FLOW = ("cond", "while_loop")
 
 
 def is_float_value(mirror: Mirror, node: Node) -> bool:
@@ -68,16 +69,34 @@ def float_operators(mirror: Mirror) -> list[Node]:
     return found
 
 
+def _unmarked(mirror: Mirror) -> list[Node]:
+    """Nothing, in a graph from a release whose quantizer leaves no marks."""
+    unmarked = [node for node in mirror.nodes if not node.marks.get("arm")]
+    return unmarked if len(unmarked) < len(mirror.nodes) else []
+
+
+@once
+def unmarked_arithmetic(mirror: Mirror) -> list[Node]:
+    """Operators that look quantized only because both their neighbours are."""
+    harmless = {*_BOOKKEEPING, *_CONTROL_FLOW, *DATA_MOVEMENT, *VIEWS, *SHAPE_READERS}
+    told = set(float_operators(mirror))
+    return [
+        node
+        for node in _unmarked(mirror)
+        if node.op not in harmless
+        and not any(word in node.op for word in ("assert", "dropout"))
+        and node not in told
+        and any(o.op == "dequantize" and is_float_value(mirror, o) for o in mirror.operands(node))
+    ]
+
+
 @once
 def unmarked_moves(mirror: Mirror) -> list[Node]:
     """Moves between Q/DQ nodes that Arm's quantizer did not mark, so that its partitioner skips them."""
-    if not any(node.marks.get("arm") for node in mirror.nodes):
-        return []
     return [
         node
-        for node in mirror.nodes
+        for node in _unmarked(mirror)
         if node.op in DATA_MOVEMENT - {"identity", "getitem"}
-        and not node.marks.get("arm")
         and is_float_value(mirror, node)
         and (before := input_grid(mirror.operand(node)))
         and (after := output_grid(mirror, node))
