@@ -1,7 +1,7 @@
 """A depthwise convolution makes several channels from each of its input's.
 
-This is `Conv2d(c, k * c, groups=c)`. The NPU has one kernel for each channel, so Vela runs it in
-many thin pieces.
+This is `Conv2d(c, k * c, groups=c)`. Vela prices it several times higher than a depthwise
+convolution with as many results and one kernel for each channel.
 
 The fix repeats the input's channels first, or uses a plain convolution whose other weights are zero.
 """
@@ -22,7 +22,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         # Vela itself makes a plain convolution of one that reads a single channel.
         if image.shape and node.shape and image.shape[-1] not in (1, node.shape[-1]):
             yield Fault(
-                f"a depthwise convolution of {image.type} to {node.shape[-1]} channels runs in thin pieces",
+                f"a depthwise convolution of {image.type} to {node.shape[-1]} channels is slow",
                 [node],
                 fix="repeat the channels first, or make it a plain convolution",
                 plan=[node],

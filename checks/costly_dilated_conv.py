@@ -1,10 +1,10 @@
 """A convolution's dilation is too large for the NPU.
 
-Above a dilation of 2, Vela fills the gaps of the kernel with zeros and the NPU multiplies by all of
-them. A 3x3 kernel with dilation 6 then costs as much as a 13x13 one.
+The NPU has dilations of 1 and 2. Above that, Vela's estimate grows with the whole area that the
+kernel spans, gaps included: 13x13 for a 3x3 kernel with dilation 6.
 
-The fix regroups the input so that the pixels which the kernel reads are neighbours, or fills only
-every second gap.
+The fix regroups the input so that the pixels which the kernel reads are neighbours, or fills the
+gaps with zeros, down to a dilation that the NPU has.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             dilation = "x".join(map(str, node.args["dilation"]))
             yield Fault(
                 f"a convolution of {graph.operand(node).type} with dilation {dilation} "
-                "multiplies by the gaps in its kernel",
+                "pays for the gaps in its kernel",
                 [node],
                 fix="regroup the input so that the kernel has no gaps",
                 plan=[node],

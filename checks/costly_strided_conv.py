@@ -4,7 +4,8 @@ Vela breaks a convolution with a stride above 3, such as a patch embedding, into
 convolution per output pixel.
 
 The fix regroups each block of pixels into channels, so that the stride becomes 1, and reorders
-the weights to match. Where that is dearer, it takes a smaller stride and drops the results in between.
+the weights to match. Where that is dearer, it takes a smaller stride and drops the results
+in between.
 """
 
 from __future__ import annotations

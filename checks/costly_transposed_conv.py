@@ -1,7 +1,7 @@
 """A transposed convolution with a stride takes more passes than it needs.
 
-Vela spreads its input out with zeros, or runs one convolution for each position in a block, and
-writes int32 sums that a second pass has to rescale.
+Each input pixel becomes a block of the result. Vela writes the int32 sums of those blocks to
+memory, and rescales them in a second pass.
 
 The fix computes the pixels in each row of a block as the channels of a plain convolution.
 """

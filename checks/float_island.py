@@ -4,8 +4,8 @@ The delegate is cut around it. In-place spellings such as `sigmoid_()`, some dat
 1-D pools and everything inside a `torch.no_grad` or `torch.autocast` block are often missed.
 
 The fix puts the operator between Q/DQ nodes. That is safe for data movement and `max_pool1d`,
-which keep their operand's scale. It is an unsafe fix for arithmetic, where the rounding changes, and
-where a change of scale after the move has ties, which the NPU rounds another way.
+which keep their operand's scale. It is an unsafe fix for arithmetic, where the rounding changes,
+and where a change of scale after the move has ties, which the NPU rounds another way.
 """
 
 from __future__ import annotations

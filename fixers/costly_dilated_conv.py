@@ -35,7 +35,7 @@ def forms() -> Iterator[Form]:
 
 
 def _half_filled(mirror: Mirror, node: Node) -> Editor:
-    """Vela fills every gap of the kernel. With an even dilation, every second gap can stay."""
+    """Fill the kernel's gaps with zeros. With an even dilation, every second gap can stay."""
     weight = ops.array(node.args["weight"])
     dilation = tuple(1 if step % 2 else 2 for step in node.args["dilation"])
     gaps = [old // new for old, new in zip(node.args["dilation"], dilation)]
