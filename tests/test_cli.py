@@ -57,6 +57,14 @@ def test_exit_status_and_selection(cli):
     )
 
 
+def test_the_summary_says_which_fixes_are_unsafe(cli):
+    saved(wasteful(), "safe.pt2")
+    saved(export(lambda m, x: torch.dropout(x, 0.5, True), (2, 4)), "unsafe.pt2")
+    assert " 1 can be fixed.\n" in cli("check", "safe.pt2").stdout
+    assert " 1 can be fixed with --unsafe-fixes.\n" in cli("check", "unsafe.pt2").stdout
+    assert " 2 can be fixed, 1 of them with --unsafe-fixes.\n" in cli("check").stdout
+
+
 def test_json_has_the_promised_fields(cli):
     report = json.loads(cli("check", saved(wasteful()), "--output-format", "json").stdout)
     (finding,) = report["findings"]

@@ -84,14 +84,14 @@ def summary(reports: Sequence[Report]) -> Iterator[str]:
         for level in ("error", "warning")
         if (n := sum(f.severity == level for f in left))
     ]
-    fixed, fixable = len(findings) - len(left), sum(finding.fixable for finding in left)
+    fixed = len(findings) - len(left)
     files = f" in {counted(len(reports), 'file')}" if len(reports) != 1 else ""
     line = (
         f"Found {' and '.join(counts)}{files}."
         if counts
         else f"No findings{' left' * bool(fixed)}{files}."
     )
-    yield f"Fixed {fixed}. " * bool(fixed) + line + f" {fixable} can be fixed." * bool(fixable)
+    yield f"Fixed {fixed}. " * bool(fixed) + line + _on_offer(left)
     reasons: dict[str, dict[str, None]] = {}
     for report in reports:
         for stage, reason in report.unchecked.items():
@@ -100,6 +100,15 @@ def summary(reports: Sequence[Report]) -> Iterator[str]:
         f"Not checked: {', '.join(stages)} ({printable(reason)})."
         for reason, stages in reasons.items()
     )
+
+
+def _on_offer(left: Sequence[Finding]) -> str:
+    needs_unsafe = ["unsafe fix" in finding.notes for finding in left if finding.fixable]
+    fixable, unsafe = len(needs_unsafe), sum(needs_unsafe)
+    if not unsafe:
+        return f" {fixable} can be fixed." * bool(fixable)
+    some = f", {unsafe} of them" if unsafe < fixable else ""
+    return f" {fixable} can be fixed{some} with --unsafe-fixes."
 
 
 def estimates(name: str, before: Estimate, after: Estimate) -> list[str]:
