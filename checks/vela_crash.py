@@ -5,6 +5,9 @@ parts of the graph, and names the operators that are enough to make it fail.
 
 On Ethos-U55, Vela dies on a slice of more than four axes that is reshaped and then read with a
 batch above 1, as in `q, k, v = qkv.unbind(0)`. The fix takes the slice from a view with four axes.
+It also refuses some transposed convolutions of an image with one row or column. The fix computes
+them with plain ones.
+
 Otherwise respell the operators named, or shrink the model with `graphlint reduce` and report it.
 """
 
@@ -29,13 +32,16 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     notes = {"vela": "\n".join(said)} if said else {}
     shown = [node for node in culprits if node.op not in ("rescale", "const")]
     notes |= {"operators": "\n".join(node.describe() for node in shown[-6:])} if shown else {}
-    fix = None
+    fix, plan = None, None
     if any(node.op == "slice" and len(node.shape or ()) > 4 for node in culprits):
         notes["why"] = (
             "Vela mishandles a slice of more than four axes that is reshaped and then read"
         )
         fix = "take such slices from a view with four axes"
-    yield Fault(f"Vela {' '.join(str(failure).split())[:200]}", culprits[::-1], "error", notes, fix)
+    elif [node.op for node in shown] == ["transpose_conv2d"]:
+        fix, plan = "compute it with plain convolutions", shown[0]
+    message = f"Vela {' '.join(str(failure).split())[:200]}"
+    yield Fault(message, culprits[::-1], "error", notes, fix, plan=plan)
 
 
 def _has_a_rule_of_its_own(graph: Mirror) -> bool:

@@ -1,4 +1,4 @@
-"""Take slices of more than four axes from a view with four, which Vela handles."""
+"""Respell the operators that Vela fails on: slices of many axes, and transposed convolutions."""
 
 from __future__ import annotations
 
@@ -7,12 +7,29 @@ from collections.abc import Sequence
 from graphlint import build
 from graphlint.analysis.shuffle import Step
 from graphlint.editor import Editor
+from graphlint.mirror import Node
 from graphlint.npu import ops
+from graphlint.npu.search import attempts
 from graphlint.rules import Context, Fault, fixer
+
+from . import costly_transposed_conv
 
 
 @fixer("vela-crash", order=14)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    if convolution := faults[0].plan:
+        _use_plain_convolutions(editor, convolution)
+    else:
+        _slice_with_four_axes(editor)
+
+
+def _use_plain_convolutions(editor: Editor, node: Node) -> None:
+    rewrites = attempts(lambda form: form(editor.mirror, node), costly_transposed_conv.forms())
+    if rewrite := next(rewrites, None):
+        editor.merge(rewrite)
+
+
+def _slice_with_four_axes(editor: Editor) -> None:
     graph = editor.mirror
     for node in graph.nodes:
         if node.op == "slice" and len(ops.dims(node)) > 4 and len(node.inputs) == 1:

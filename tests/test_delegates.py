@@ -233,6 +233,18 @@ def test_a_vela_segfault_is_a_finding_and_its_slice_is_respelled(tmp_path, monke
     assert_close(mended("vela-crash", lambda: lower_and_run(program, U55))[1], outputs(program))
 
 
+@pytest.mark.parametrize("shape", [(1, 4, 1, 6), (2, 4, 5, 1)])
+def test_transposed_convolutions_that_vela_refuses_are_respelled(shape):
+    layers = nn.Sequential(*(nn.ConvTranspose2d(4, 4, 3, 2, 1) for _ in range(2)))
+    program = quantize(export(lambda m, x: m.up(x), shape, up=layers), U55)
+    assert (
+        "TRANSPOSE_CONV2D" in caught("vela-crash", lambda: lower(program, U55)).notes["operators"]
+    )
+    edge, got = mended("vela-crash", lambda: lower_and_run(program, U55))
+    assert delegates(edge) == 1
+    assert_close(got, outputs(program))
+
+
 def choose(m, x):
     a = torch.stack(x.unbind(2), 1)
     b = a.tanh()
