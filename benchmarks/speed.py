@@ -17,8 +17,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graphlint.examine import examine
-from graphlint.mirror import Mirror, Node, Ref, plain_specs
-from graphlint.operators import canonical
+from graphlint.ir.mirror import Mirror, Node, Ref, plain_specs
+from graphlint.ir.operators import canonical
 from graphlint.rules import Context
 from graphlint.settings import Settings
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from graphlint.analysis.quantization import output_grid
 from graphlint.failures import Crash
-from graphlint.mirror import Mirror
+from graphlint.ir.mirror import Mirror
 from graphlint.rules import Context, Fault, rule
 
 

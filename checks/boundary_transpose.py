@@ -12,10 +12,10 @@ from collections.abc import Iterator
 
 from graphlint.analysis.costs import cycles_by_node, is_channel_move
 from graphlint.analysis.ranges import unquantized
-from graphlint.mirror import Mirror, Node
-from graphlint.operators import CONVOLUTIONS, ELEMENTWISE
+from graphlint.ir.mirror import Mirror, Node
+from graphlint.ir.operators import CONVOLUTIONS, ELEMENTWISE
+from graphlint.ir.sizes import static
 from graphlint.rules import Context, Fault, rule
-from graphlint.sizes import static
 
 _NHWC = (0, 2, 3, 1)
 _ON_IMAGES = CONVOLUTIONS | {"max_pool2d", "avg_pool2d", "conv_transpose2d"}

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.state import in_place_writes, mutated_buffers
-from graphlint.mirror import Mirror
+from graphlint.ir.mirror import Mirror
 from graphlint.rules import Context, Fault, rule
 
 

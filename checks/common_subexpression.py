@@ -17,8 +17,8 @@ from graphlint.analysis.costs import cycles_by_node, total
 from graphlint.analysis.numbering import first_equal
 from graphlint.analysis.quantization import grid_of
 from graphlint.analysis.state import constants
-from graphlint.mirror import Mirror, Node
-from graphlint.operators import FUSED
+from graphlint.ir.mirror import Mirror, Node
+from graphlint.ir.operators import FUSED
 from graphlint.rules import Context, Fault, rule
 
 #: Merging these gains nothing, or takes something from the partitioner or from Vela.

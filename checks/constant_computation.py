@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from graphlint.analysis.costs import cycles_by_node
 from graphlint.analysis.state import constants
-from graphlint.mirror import Mirror
+from graphlint.ir.mirror import Mirror
 from graphlint.rules import Context, Fault, rule
 
 

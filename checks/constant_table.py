@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.state import constants
-from graphlint.mirror import ELEMENT_BYTES, Constant, Mirror
+from graphlint.ir.mirror import ELEMENT_BYTES, Constant, Mirror
 from graphlint.rules import Context, Fault, rule
 
 

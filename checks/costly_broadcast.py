@@ -12,8 +12,8 @@ from collections.abc import Iterator
 
 from graphlint.analysis.costs import cycles_by_node
 from graphlint.analysis.state import constants
-from graphlint.mirror import Mirror
-from graphlint.operators import ELEMENTWISE
+from graphlint.ir.mirror import Mirror
+from graphlint.ir.operators import ELEMENTWISE
 from graphlint.rules import Context, Fault, rule
 
 #: An elementwise operator on data in SRAM stays well below this.

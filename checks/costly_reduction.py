@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.costs import cycles_by_node
-from graphlint.mirror import Mirror
+from graphlint.ir.mirror import Mirror
 from graphlint.rules import Context, Fault, rule
 
 

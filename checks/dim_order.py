@@ -11,8 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.mirror import Mirror, Node
-from graphlint.operators import ELEMENTWISE
+from graphlint.ir.mirror import Mirror, Node
+from graphlint.ir.operators import ELEMENTWISE
 from graphlint.rules import Context, Fault, rule
 
 

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.moves import route_of
-from graphlint.mirror import Mirror, Node
+from graphlint.ir.mirror import Mirror, Node
 from graphlint.rules import Context, Fault, rule
 
 _WRAPPERS = ("identity",)

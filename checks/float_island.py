@@ -23,10 +23,10 @@ from graphlint.analysis.islands import (
 from graphlint.analysis.quantization import Grid, grid_of, input_grid, output_grid
 from graphlint.analysis.ranges import ranges
 from graphlint.analysis.state import in_place_writes
-from graphlint.mirror import Mirror, Node
-from graphlint.operators import DATA_MOVEMENT
+from graphlint.ir.mirror import Mirror, Node
+from graphlint.ir.operators import DATA_MOVEMENT
+from graphlint.ir.sizes import static
 from graphlint.rules import Context, Fault, rule
-from graphlint.sizes import static
 
 _INLINE = "move the block out of `forward`, or call `run_decompositions({})` before quantizing"
 #: Spellings that Arm's quantizer knows, for operators that it does not.

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from graphlint.analysis.quantization import grid_of
 from graphlint.analysis.ranges import behind_moves
-from graphlint.mirror import Mirror
+from graphlint.ir.mirror import Mirror
 from graphlint.rules import Context, Fault, rule
 
 

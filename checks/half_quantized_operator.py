@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from graphlint.analysis.islands import is_float_value
 from graphlint.analysis.quantization import output_grid
-from graphlint.mirror import Mirror
+from graphlint.ir.mirror import Mirror
 from graphlint.rules import Context, Fault, rule
 
 _COMBINING = (

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.state import holds_only_zeros, in_place_writes, mutated_buffers
-from graphlint.mirror import Mirror
+from graphlint.ir.mirror import Mirror
 from graphlint.rules import Context, Fault, rule
 
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from graphlint.analysis.state import mutated
-from graphlint.mirror import Mirror, Node
+from graphlint.ir.mirror import Mirror, Node
 from graphlint.rules import Context, Fault, rule
 
 

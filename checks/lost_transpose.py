@@ -16,10 +16,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.axes import Traces, channel_axis, disagreement, moved, traces
-from graphlint.mirror import Mirror, Node
-from graphlint.operators import CONVOLUTIONS
+from graphlint.ir.mirror import Mirror, Node
+from graphlint.ir.operators import CONVOLUTIONS
+from graphlint.ir.sizes import static
 from graphlint.rules import Context, Fault, rule
-from graphlint.sizes import static
 
 _NHWC = (0, 2, 3, 1)
 

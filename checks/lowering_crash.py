@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from graphlint.errors import first_line
 from graphlint.failures import Crash
-from graphlint.mirror import STAGES, Mirror
+from graphlint.ir.mirror import STAGES, Mirror
 from graphlint.rules import Context, Fault, rule
 
 

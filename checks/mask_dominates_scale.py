@@ -13,8 +13,8 @@ from collections.abc import Iterator
 
 from graphlint.analysis.quantization import grid_of, output_grid
 from graphlint.analysis.ranges import ranges, unquantized
-from graphlint.mirror import Mirror, Node
-from graphlint.operators import DATA_MOVEMENT
+from graphlint.ir.mirror import Mirror, Node
+from graphlint.ir.operators import DATA_MOVEMENT
 from graphlint.rules import Context, Fault, rule
 
 _ERROR_STEP, _WARNING_STEP = 0.75, 0.25

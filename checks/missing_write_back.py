@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.state import in_place_writes, mutated
-from graphlint.mirror import Mirror, Node
+from graphlint.ir.mirror import Mirror, Node
 from graphlint.rules import Context, Fault, rule
 
 _FIX = "clone the source"

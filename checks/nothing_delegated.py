@@ -13,9 +13,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from graphlint.analysis.quantization import is_quantized
-from graphlint.mirror import Mirror
+from graphlint.ir.mirror import Mirror
+from graphlint.ir.sizes import static
 from graphlint.rules import Context, Fault, rule
-from graphlint.sizes import static
 
 HOW_TO_QUANTIZE = """quantize it first:
 quantizer = EthosUQuantizer(EthosUCompileSpec(target))

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 
 from graphlint.analysis.costs import cycles_by_node, total
 from graphlint.analysis.shortcuts import shortcuts
-from graphlint.mirror import Mirror, Node
+from graphlint.ir.mirror import Mirror, Node
 from graphlint.rules import Context, Fault, rule
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.mirror import Mirror
+from graphlint.ir.mirror import Mirror
 from graphlint.rules import Context, Fault, rule
 
 

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 
 from graphlint.analysis.islands import unmarked_moves
 from graphlint.analysis.quantization import Grid, grid_of, output_grid
-from graphlint.mirror import Mirror
-from graphlint.operators import DATA_MOVEMENT
+from graphlint.ir.mirror import Mirror
+from graphlint.ir.operators import DATA_MOVEMENT
 from graphlint.rules import Context, Fault, rule
 
 # Arm's backend rescales the operands of a concatenation itself.

@@ -18,8 +18,8 @@ from collections.abc import Iterator
 from graphlint.analysis.quantization import is_quantized
 from graphlint.analysis.ranges import unquantized
 from graphlint.analysis.state import fragile_writes, in_place_writes, mutated, mutated_buffers
-from graphlint.mirror import Mirror
-from graphlint.operators import VIEWS, is_in_place
+from graphlint.ir.mirror import Mirror
+from graphlint.ir.operators import VIEWS, is_in_place
 from graphlint.rules import Context, Fault, rule
 
 _HELP = {

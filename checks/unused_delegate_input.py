@@ -15,10 +15,10 @@ from collections.abc import Iterator
 
 from graphlint.analysis.quantization import is_quantized
 from graphlint.analysis.state import constants
-from graphlint.mirror import Mirror, Node
-from graphlint.operators import SHAPE_READERS
+from graphlint.ir.mirror import Mirror, Node
+from graphlint.ir.operators import SHAPE_READERS
+from graphlint.ir.sizes import static
 from graphlint.rules import Context, Fault, rule
-from graphlint.sizes import static
 
 _FIX = "pass the shape as numbers"
 _WHY = {"why": "Vela drops the input, and the runtime then binds the others to the wrong tensors"}

@@ -8,7 +8,7 @@ from graphlint import build
 from graphlint.analysis.shuffle import Step, permuted
 from graphlint.editor import Editor
 from graphlint.errors import Declined
-from graphlint.mirror import Node
+from graphlint.ir.mirror import Node
 from graphlint.rules import Context, Fault, fixer
 
 _NHWC, _NCHW = (0, 2, 3, 1), (0, 3, 1, 2)

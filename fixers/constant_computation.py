@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from graphlint.editor import Editor
 from graphlint.errors import Declined
-from graphlint.mirror import Mirror
+from graphlint.ir.mirror import Mirror
 from graphlint.npu import ops, reference
 from graphlint.npu.search import improve
 from graphlint.npu.windows import cut_out

@@ -7,7 +7,7 @@ from functools import partial
 
 from graphlint.analysis.state import constants
 from graphlint.editor import Editor
-from graphlint.mirror import Mirror, Node
+from graphlint.ir.mirror import Mirror, Node
 from graphlint.npu import ops
 from graphlint.npu.search import attempts, improve
 from graphlint.rules import Context, Fault, fixer

@@ -12,7 +12,7 @@ from graphlint import build
 from graphlint.analysis.moves import route_of
 from graphlint.editor import Editor
 from graphlint.errors import Declined
-from graphlint.mirror import Mirror, Node
+from graphlint.ir.mirror import Mirror, Node
 from graphlint.npu import ops
 from graphlint.npu.search import improve, respellings
 from graphlint.npu.spelling import halves

@@ -12,7 +12,7 @@ from graphlint import build
 from graphlint.analysis.functions import single_arguments
 from graphlint.editor import Editor
 from graphlint.errors import Declined
-from graphlint.mirror import Mirror, Node, Ref, plain_specs
+from graphlint.ir.mirror import Mirror, Node, Ref, plain_specs
 from graphlint.npu import ops, reference
 from graphlint.npu.search import attempts, improve
 from graphlint.npu.windows import is_wide

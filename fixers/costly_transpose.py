@@ -12,13 +12,13 @@ from graphlint.analysis.layouts import AXIS_OPERATORS, Layout, Region, regions
 from graphlint.analysis.moves import Route, route_ends, route_of, routes
 from graphlint.analysis.shuffle import Shuffle, Step, compose, permuted
 from graphlint.editor import Editor
-from graphlint.mirror import Mirror, Node
+from graphlint.ir.mirror import Mirror, Node
+from graphlint.ir.operators import TOSA_REDUCTIONS
 from graphlint.npu import channels, ops
 from graphlint.npu.oracle import Oracle
 from graphlint.npu.search import MAX_ROUNDS, attempts, improve, respell
 from graphlint.npu.spelling import best_plans, carry_out
 from graphlint.npu.windows import is_wide
-from graphlint.operators import TOSA_REDUCTIONS
 from graphlint.relayout import relayout, reroot, shorten
 from graphlint.rules import Context, Fault, fixer
 

@@ -10,7 +10,7 @@ import numpy as np
 from graphlint import build
 from graphlint.editor import Editor
 from graphlint.errors import Declined
-from graphlint.mirror import Mirror, Node
+from graphlint.ir.mirror import Mirror, Node
 from graphlint.npu import convolutions, ops
 from graphlint.npu.search import Form, improve, respellings
 from graphlint.rules import Context, Fault, fixer

@@ -9,10 +9,10 @@ from graphlint.analysis.quantization import Grid
 from graphlint.analysis.shuffle import Step
 from graphlint.editor import Editor
 from graphlint.errors import Declined
-from graphlint.mirror import Node
-from graphlint.operators import is_in_place
+from graphlint.ir.mirror import Node
+from graphlint.ir.operators import is_in_place
+from graphlint.ir.sizes import Shape
 from graphlint.rules import Context, Fault, fixer
-from graphlint.sizes import Shape
 
 
 @fixer("float-island", order=34)

@@ -8,7 +8,7 @@ from graphlint import build
 from graphlint.analysis.quantization import grid_of, output_grid
 from graphlint.analysis.ranges import behind_moves
 from graphlint.editor import Editor
-from graphlint.operators import DATA_MOVEMENT
+from graphlint.ir.operators import DATA_MOVEMENT
 from graphlint.rules import Context, Fault, fixer
 
 

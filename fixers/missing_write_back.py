@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphlint import build
 from graphlint.editor import Editor
-from graphlint.mirror import Node
+from graphlint.ir.mirror import Node
 from graphlint.rules import Context, Fault, fixer
 
 

@@ -8,10 +8,10 @@ from graphlint import build
 from graphlint.analysis.shuffle import Step, inverted
 from graphlint.editor import Editor
 from graphlint.errors import Declined
-from graphlint.mirror import Node, with_references
-from graphlint.operators import is_in_place, may_alias, permutation
+from graphlint.ir.mirror import Node, with_references
+from graphlint.ir.operators import is_in_place, may_alias, permutation
+from graphlint.ir.sizes import Shape
 from graphlint.rules import Context, Fault, fixer
-from graphlint.sizes import Shape
 
 
 @fixer("state-lost-in-quantization", order=18)

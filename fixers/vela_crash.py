@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from graphlint import build
 from graphlint.analysis.shuffle import Step
 from graphlint.editor import Editor
-from graphlint.mirror import Node
+from graphlint.ir.mirror import Node
 from graphlint.npu import ops
 from graphlint.npu.search import attempts
 from graphlint.rules import Context, Fault, fixer

@@ -13,7 +13,7 @@ from . import atomic
 from .config import read_text
 from .errors import GraphlintError
 from .findings import Finding, Report
-from .mirror import STAGES
+from .ir.mirror import STAGES
 from .settings import Settings
 
 VERSION = 1

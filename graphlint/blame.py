@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from .engine import find
 from .findings import Finding
-from .mirror import Mirror, Node, Ref
+from .ir.mirror import Mirror, Node, Ref
 from .rules import Context, all_rules
 from .verifier import is_sound
 

@@ -9,9 +9,9 @@ from .analysis.moves import MOVES, Route, route_of
 from .analysis.quantization import Grid, grid_of
 from .analysis.shuffle import Shuffle, Step, compose, spell
 from .editor import Editor
-from .mirror import Node, Ref
-from .operators import canonical
-from .sizes import Shape
+from .ir.mirror import Node, Ref
+from .ir.operators import canonical
+from .ir.sizes import Shape
 
 _QUANTIZE = "quantized_decomposed.quantize_per_tensor.default"
 _DEQUANTIZE = "quantized_decomposed.dequantize_per_tensor.default"

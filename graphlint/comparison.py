@@ -8,7 +8,7 @@ from typing import Any
 from .engine import by_place, find, to_finding
 from .findings import Finding, Report
 from .inspection import describe, tensor_text
-from .mirror import Mirror
+from .ir.mirror import Mirror
 from .rules import Context, all_rules
 from .settings import Settings
 from .verifier import is_sound

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .mirror import Mirror, Node
+from .ir.mirror import Mirror, Node
 
 MAX_FOCUS = 10
 MAX_NODES = 18

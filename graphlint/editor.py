@@ -10,9 +10,9 @@ from typing import Any
 
 from .analysis import once
 from .errors import Declined
-from .mirror import Mirror, Node, Ref, Spec, with_references
-from .operators import is_removable
-from .sizes import Shape
+from .ir.mirror import Mirror, Node, Ref, Spec, with_references
+from .ir.operators import is_removable
+from .ir.sizes import Shape
 
 
 @once

@@ -8,9 +8,9 @@ from typing import Any
 
 from .errors import GraphlintError, first_line
 from .findings import Finding
-from .mirror import Mirror, Node
+from .ir.mirror import Mirror, Node
+from .ir.source import Source
 from .rules import Context, Fault, Rule, all_rules
-from .source import Source
 from .verifier import is_sound
 
 #: The only rules that can read a graph whose names do not resolve.

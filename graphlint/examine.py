@@ -9,7 +9,7 @@ from .drawing import draw_finding
 from .engine import RULE_CRASH, Hit, active_rules, by_place, find, to_finding
 from .findings import Finding
 from .fixing.loop import Realize, Repair, can_fix, repair
-from .mirror import Mirror
+from .ir.mirror import Mirror
 from .rules import Context, Rule
 
 #: A cost below this share of the delegate's cycles is not worth a finding of its own.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .mirror import Node
+from .ir.mirror import Node
 
 
 @dataclass(frozen=True)

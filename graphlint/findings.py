@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from .source import Source
+from .ir.source import Source
 
 SEVERITIES = ("error", "warning")
 

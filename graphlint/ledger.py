@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .findings import SEVERITIES, Finding, Report
-from .mirror import STAGES
+from .ir.mirror import STAGES
 
 
 class Ledger:

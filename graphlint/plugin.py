@@ -2,7 +2,7 @@
 
 from .editor import Editor
 from .errors import Declined
-from .mirror import Mirror, Node
+from .ir.mirror import Mirror, Node
 from .rules import Context, Fault, fixer, rule
 
 __all__ = ["Context", "Declined", "Editor", "Fault", "Mirror", "Node", "fixer", "rule"]

@@ -13,8 +13,8 @@ from .analysis.quantization import grid_of
 from .analysis.shuffle import Shuffle, compose
 from .editor import Editor
 from .errors import Declined
-from .mirror import Mirror, Node
-from .sizes import Shape
+from .ir.mirror import Mirror, Node
+from .ir.sizes import Shape
 
 
 def shorten(mirror: Mirror, ends: Iterable[Node]) -> Editor:

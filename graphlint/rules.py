@@ -14,7 +14,7 @@ from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .errors import GraphlintError, first_line
-from .mirror import Mirror, Node
+from .ir.mirror import Mirror, Node
 
 if TYPE_CHECKING:
     from .editor import Editor

@@ -14,8 +14,8 @@ from .errors import GraphlintError
 from .examine import examine
 from .findings import Finding, Report
 from .fixing.loop import Realize
+from .ir.mirror import STAGES, Mirror
 from .ledger import Ledger
-from .mirror import STAGES, Mirror
 from .rules import Context
 from .settings import Settings
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .analysis import once
-from .mirror import Mirror, Node, Ref, references
+from .ir.mirror import Mirror, Node, Ref, references
 
 Problem = tuple[str, list[Node]]
 

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphlint import sizes
 from graphlint.analysis.partitions import split_labels
 from graphlint.analysis.shuffle import Shuffle, compose, spell
+from graphlint.ir import sizes
 
 SEEDED = settings(max_examples=400, deadline=None, derandomize=True, database=None)
 

@@ -9,8 +9,9 @@ from lowering import Model, export, named, quantized, saved
 from torch import nn
 
 import graphlint
-from graphlint import operators, readers
-from graphlint.mirror import Mirror, Node, Ref
+from graphlint import readers
+from graphlint.ir import operators
+from graphlint.ir.mirror import Mirror, Node, Ref
 from graphlint.toolchain.fx_reader import mirror_of, target_name
 
 

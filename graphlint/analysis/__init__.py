@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
 
-from ..mirror import Mirror
+from ..ir.mirror import Mirror
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..mirror import Mirror, Node
-from ..operators import FRESH, VIEWS, is_in_place, may_alias, written_operands
+from ..ir.mirror import Mirror, Node
+from ..ir.operators import FRESH, VIEWS, is_in_place, may_alias, written_operands
 from . import once
 
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from ..mirror import Mirror, Node
-from ..operators import CONVOLUTIONS, ELEMENTWISE, TOSA_REDUCTIONS, permutation
-from ..sizes import static
+from ..ir.mirror import Mirror, Node
+from ..ir.operators import CONVOLUTIONS, ELEMENTWISE, TOSA_REDUCTIONS, permutation
+from ..ir.sizes import static
 from . import once
 
 _SAME_PLACE = ELEMENTWISE | {"quantize", "dequantize", "identity", "_to_dim_order_copy", "_to_copy"}

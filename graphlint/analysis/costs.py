@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from ..mirror import Mirror, Node
+from ..ir.mirror import Mirror, Node
 from ..rules import Context
 
 

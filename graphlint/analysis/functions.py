@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..mirror import Mirror, Node
-from ..operators import ELEMENTWISE
+from ..ir.mirror import Mirror, Node
+from ..ir.operators import ELEMENTWISE
 from . import once
 from .state import constants
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..mirror import Mirror, Node
-from ..operators import DATA_MOVEMENT, FUSED, SHAPE_READERS, VIEWS
+from ..ir.mirror import Mirror, Node
+from ..ir.operators import DATA_MOVEMENT, FUSED, SHAPE_READERS, VIEWS
 from . import once
 from .quantization import input_grid, output_grid
 from .state import constants

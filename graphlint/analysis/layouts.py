@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..mirror import Mirror, Node
-from ..operators import ELEMENTWISE, TOSA_REDUCTIONS
-from ..sizes import Shape, Size, product
+from ..ir.mirror import Mirror, Node
+from ..ir.operators import ELEMENTWISE, TOSA_REDUCTIONS
+from ..ir.sizes import Shape, Size, product
 from .aliasing import is_steady
 from .moves import in_transit, route_ends, route_of, routes
 from .quantization import grid_of

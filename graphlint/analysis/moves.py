@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from ..mirror import Mirror, Node
-from ..operators import permutation
+from ..ir.mirror import Mirror, Node
+from ..ir.operators import permutation
 from . import once
 from .aliasing import is_steady
 from .quantization import grid_of

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..mirror import Mirror, Node, Ref
-from ..operators import is_pure, permutation
+from ..ir.mirror import Mirror, Node, Ref
+from ..ir.operators import is_pure, permutation
 from . import once
 from .aliasing import is_steady
 

@@ -10,7 +10,7 @@ from typing import Any
 import networkx as nx
 
 from ..errors import Declined
-from ..mirror import Mirror, Node
+from ..ir.mirror import Mirror, Node
 from . import once
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..mirror import Mirror, Node
+from ..ir.mirror import Mirror, Node
 from . import once
 
 _FLOAT32_DOUBT = 1e-4

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ..mirror import Mirror, Node, Ref
-from ..operators import DATA_MOVEMENT
+from ..ir.mirror import Mirror, Node, Ref
+from ..ir.operators import DATA_MOVEMENT
 from . import once
 from .quantization import grid_of
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..editor import Editor
 from ..errors import Declined
-from ..mirror import Mirror, Node
+from ..ir.mirror import Mirror, Node
 from ..relayout import Claims, relayout, shorten
 from . import once
 from .layouts import Region, regions

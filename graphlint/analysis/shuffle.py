@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..sizes import Shape, Size, product, quotient
+from ..ir.sizes import Shape, Size, product, quotient
 
 
 @dataclass(frozen=True, slots=True)

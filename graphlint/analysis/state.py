@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..mirror import Mirror, Node
-from ..operators import is_in_place, is_pure
+from ..ir.mirror import Mirror, Node
+from ..ir.operators import is_in_place, is_pure
 from . import once
 from .aliasing import storage
 

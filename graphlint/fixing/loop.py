@@ -10,7 +10,7 @@ from .. import verifier
 from ..editor import Editor
 from ..engine import Hit, find
 from ..errors import Declined, first_line
-from ..mirror import Mirror
+from ..ir.mirror import Mirror
 from ..rules import Context, Fixer, Rule, all_fixers
 
 MAX_SWEEPS = 6

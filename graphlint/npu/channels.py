@@ -12,9 +12,9 @@ from ..analysis.moves import Route, route_of
 from ..analysis.shuffle import Shuffle, inverted, permuted, refine
 from ..editor import Editor
 from ..errors import Declined
-from ..mirror import Mirror, Node
+from ..ir.mirror import Mirror, Node
+from ..ir.sizes import static
 from ..relayout import reroot
-from ..sizes import static
 from . import ops
 from .spelling import gather_order, whole_sizes
 

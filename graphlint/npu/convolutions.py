@@ -8,7 +8,7 @@ import numpy as np
 
 from ..editor import Editor
 from ..errors import Declined
-from ..mirror import Mirror, Node
+from ..ir.mirror import Mirror, Node
 from . import ops
 
 #: The dense form of a depthwise kernel grows with the square of its channels.

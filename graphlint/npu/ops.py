@@ -10,8 +10,8 @@ import numpy as np
 from .. import build
 from ..editor import Editor
 from ..errors import Declined
-from ..mirror import Constant, Mirror, Node
-from ..sizes import static
+from ..ir.mirror import Constant, Mirror, Node
+from ..ir.sizes import static
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
 PROPAGATE_NAN = 1

@@ -16,7 +16,7 @@ import networkx as nx
 from .. import build
 from ..analysis.shuffle import Step
 from ..findings import Estimate
-from ..mirror import Mirror, Node
+from ..ir.mirror import Mirror, Node
 from ..readers.tosa import result_names
 from ..target import family, flag_value
 from .tosa_writer import write_tosa

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import Declined
-from ..mirror import Mirror, Node, Ref, plain_specs
+from ..ir.mirror import Mirror, Node, Ref, plain_specs
 from .ops import NUMPY_TYPES, Array, dims
 from .oracle import tosa_bytes
 from .windows import is_wide

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from ..analysis.moves import route_ends, routes
 from ..editor import Editor
 from ..errors import Declined
-from ..mirror import Mirror, Node
-from ..operators import permutation
+from ..ir.mirror import Mirror, Node
+from ..ir.operators import permutation
 from ..relayout import Claims
 from ..rules import Context, Fault
 from . import ops

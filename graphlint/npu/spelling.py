@@ -16,8 +16,8 @@ import numpy as np
 from .. import build
 from ..analysis.shuffle import Shuffle, Step, permuted
 from ..editor import Editor
-from ..mirror import Node
-from ..sizes import Shape, static
+from ..ir.mirror import Node
+from ..ir.sizes import Shape, static
 from . import ops
 from .oracle import Oracle
 from .windows import scratch_graph

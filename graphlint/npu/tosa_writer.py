@@ -9,7 +9,7 @@ from typing import Any
 import flatbuffers
 
 from ..errors import Declined
-from ..mirror import Constant, Mirror, Node, Ref
+from ..ir.mirror import Constant, Mirror, Node, Ref
 from ..readers.tosa_schema import ATTRIBUTES, DTYPES, OPERATORS, PARAMETERS
 
 _NUMBER = {name: number for number, name in enumerate(OPERATORS)}

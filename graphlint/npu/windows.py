@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..editor import Editor, serials
-from ..mirror import Constant, Mirror, Node, Ref, plain_specs
+from ..ir.mirror import Constant, Mirror, Node, Ref, plain_specs
 
 #: Vela's time goes into encoding weights, so a larger neighbour stays outside the window.
 MAX_NEIGHBOUR_WEIGHTS = 300_000

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import GraphlintError
-from ..mirror import Mirror
+from ..ir.mirror import Mirror
 from .refusal import naming
 
 

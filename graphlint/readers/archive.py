@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import GraphlintError
-from ..mirror import ELEMENT_BYTES, Mirror
-from ..sizes import is_arithmetic
+from ..ir.mirror import ELEMENT_BYTES, Mirror
+from ..ir.sizes import is_arithmetic
 from . import limits
 from .graph_json import DTYPES, is_exir, parse_json, read_program
 from .refusal import naming

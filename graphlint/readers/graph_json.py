@@ -7,11 +7,11 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from .. import sizes
 from ..errors import GraphlintError
-from ..mirror import Mirror, Node, Ref, Spec, dim_order_of, plain_specs
-from ..operators import canonical
-from ..source import Source, locate
+from ..ir import sizes
+from ..ir.mirror import Mirror, Node, Ref, Spec, dim_order_of, plain_specs
+from ..ir.operators import canonical
+from ..ir.source import Source, locate
 from . import limits
 from .vela_blob import describe_delegate
 

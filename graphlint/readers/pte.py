@@ -9,9 +9,9 @@ import struct
 from typing import Any
 
 from ..errors import GraphlintError
-from ..mirror import Mirror, Node, Ref, plain_specs
-from ..operators import canonical
-from ..source import Source, locate
+from ..ir.mirror import Mirror, Node, Ref, plain_specs
+from ..ir.operators import canonical
+from ..ir.source import Source, locate
 from . import limits
 from .flat import Buffer, Table
 from .vela_blob import Delegate, describe_delegate

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import GraphlintError
-from ..mirror import ELEMENT_BYTES, Constant, Mirror, Node, Ref, plain_specs
-from ..operators import canonical
+from ..ir.mirror import ELEMENT_BYTES, Constant, Mirror, Node, Ref, plain_specs
+from ..ir.operators import canonical
 from . import limits
 from .flat import Buffer, Table
 from .tosa_schema import ATTRIBUTES, DTYPES, OPERATORS, PARAMETERS

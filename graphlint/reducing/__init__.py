@@ -12,7 +12,7 @@ import torch
 
 from .. import atomic
 from ..errors import GraphlintError
-from ..mirror import Mirror
+from ..ir.mirror import Mirror
 from ..reports.plain import counted
 from ..settings import Settings
 from ..toolchain.fx_reader import mirror_of

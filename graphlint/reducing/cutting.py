@@ -11,7 +11,7 @@ from torch import fx
 
 from ..analysis.state import constants, mutated_buffers
 from ..errors import GraphlintError, first_line
-from ..mirror import Mirror, Node
+from ..ir.mirror import Mirror, Node
 from ..toolchain.execution import Runner, saved_inputs, seeded_inputs
 
 _GLUE = ("input", "quantize", "dequantize", "getitem")

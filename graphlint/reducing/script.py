@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from ..mirror import Mirror, Node
+from ..ir.mirror import Mirror, Node
 from ..readers.graph_json import ARM_MARK
 from ..settings import Settings
 

@@ -17,9 +17,9 @@ import torch
 from .. import tasks
 from ..errors import GraphlintError
 from ..findings import Finding, Report
+from ..ir.source import Source
 from ..rules import all_rules
 from ..settings import Settings
-from ..source import Source
 from ..toolchain.fx_reader import mirror_of
 
 _CRASHES = ("lowering-crash", "vela-crash")

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..findings import Finding
-from ..source import Source
+from ..ir.source import Source
 
 _LARGEST_SOURCE = 4 * 2**20
 

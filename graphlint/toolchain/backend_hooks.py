@@ -14,7 +14,7 @@ from typing import Any
 from ..blame import Steps, with_signature
 from ..examine import Outcome
 from ..findings import Estimate
-from ..mirror import Mirror
+from ..ir.mirror import Mirror
 from ..npu import reference
 from ..npu.oracle import Oracle, tosa_bytes
 from ..npu.worker import ToolFailed

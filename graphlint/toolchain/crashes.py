@@ -10,8 +10,8 @@ from torch import fx
 
 from ..errors import LintError
 from ..failures import Crash
-from ..mirror import Node
-from ..operators import canonical
+from ..ir.mirror import Node
+from ..ir.operators import canonical
 from .fx_reader import source_of, target_name
 
 

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 
 from ..analysis.quantization import output_grid
 from ..analysis.state import mutated
-from ..mirror import Mirror, Node
+from ..ir.mirror import Mirror, Node
 from .fx_reader import attribute
 
 #: Gets a node and its evaluated arguments, and gives its value or NotImplemented.

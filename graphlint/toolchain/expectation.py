@@ -12,8 +12,8 @@ from torch import fx
 
 from ..analysis.quantization import Grid, grid_of
 from ..analysis.state import mutated
-from ..mirror import Mirror, Ref
-from ..operators import canonical
+from ..ir.mirror import Mirror, Ref
+from ..ir.operators import canonical
 from .execution import Inputs, Override, Runner, saved_inputs, seeded_inputs
 from .fx_reader import target_name
 

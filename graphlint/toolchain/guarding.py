@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import GraphlintError, LintError
-from ..mirror import Mirror
+from ..ir.mirror import Mirror
 from . import crashes
 from .backend_hooks import BackendHooks
 from .partition_hooks import PartitionHooks

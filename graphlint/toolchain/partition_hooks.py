@@ -12,7 +12,7 @@ from torch import fx
 
 from ..drawing import draw_partitions
 from ..errors import Declined
-from ..mirror import Mirror
+from ..ir.mirror import Mirror
 from ..rules import all_rules
 from . import arm, fx_proof
 from .fx_reader import mirror_graph, mirror_of

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..mirror import Mirror
+from ..ir.mirror import Mirror
 from .fx_reader import mirror_graph, mirror_of
 
 

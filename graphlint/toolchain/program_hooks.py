@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from ..analysis.state import mutated_buffers
 from ..blame import with_signature
 from ..findings import Finding
-from ..mirror import Mirror
+from ..ir.mirror import Mirror
 from ..readers.pte import read_pte
 from . import arm, fx_proof, verification
 from .expectation import expectation

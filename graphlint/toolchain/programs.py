@@ -14,7 +14,7 @@ from ..analysis.partitions import cycles
 from ..analysis.state import mutated_buffers
 from ..errors import Declined, GraphlintError
 from ..fixing.loop import Realize
-from ..mirror import Mirror
+from ..ir.mirror import Mirror
 from ..readers.pte import read_pte
 from . import fx_proof
 from .fx_reader import attribute, mirror_of

@@ -11,7 +11,7 @@ from torch import fx
 from torch.export import ExportedProgram, ExportGraphSignature
 
 from ..errors import Declined
-from ..mirror import Mirror
+from ..ir.mirror import Mirror
 from .fx_writer import module_for
 
 

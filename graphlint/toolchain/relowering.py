@@ -16,7 +16,7 @@ from ..editor import Editor
 from ..engine import find
 from ..errors import Declined, first_line
 from ..findings import Finding
-from ..mirror import Mirror, Node, Ref, Spec
+from ..ir.mirror import Mirror, Node, Ref, Spec
 from ..npu import reference
 from ..npu.ops import dims
 from ..rules import Context, all_rules

@@ -12,8 +12,8 @@ from ..errors import LintError
 from ..examine import Outcome, examine
 from ..findings import Finding, Report
 from ..fixing.loop import Realize
+from ..ir.mirror import Mirror
 from ..ledger import Ledger
-from ..mirror import Mirror
 from ..npu.oracle import Oracle
 from ..npu.worker import shared_worker
 from ..rules import Context

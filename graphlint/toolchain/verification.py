@@ -13,8 +13,8 @@ from ..blame import Steps, blame, blame_by_rule
 from ..errors import Declined, first_line
 from ..failures import Mismatch
 from ..findings import Finding
-from ..mirror import Mirror, Node
-from ..operators import canonical
+from ..ir.mirror import Mirror, Node
+from ..ir.operators import canonical
 from .execution import Inputs
 from .expectation import Expectation, expectation, run_calls
 from .fx_reader import target_name
