@@ -13,8 +13,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.costs import cycles_by_node, is_channel_move, total
-from graphlint.analysis.shortcuts import shortcuts
 from graphlint.ir.mirror import Mirror
+from graphlint.rewrite.shortcuts import shortcuts
 from graphlint.rules import Context, Fault, rule
 
 _COPIES = {"permute": "transposing", "reshape": "copying", "slice": "slicing", "cat": "joining"}

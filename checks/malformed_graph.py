@@ -12,9 +12,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from graphlint.analysis.verifier import problems
 from graphlint.ir.mirror import Mirror
 from graphlint.rules import Context, Fault, rule
-from graphlint.verifier import problems
 
 
 @rule("malformed-graph", ("export", "edge", "delegate", "tosa"), nested=True)

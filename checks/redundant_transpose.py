@@ -15,8 +15,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from graphlint.analysis.costs import cycles_by_node, total
-from graphlint.analysis.shortcuts import shortcuts
 from graphlint.ir.mirror import Mirror, Node
+from graphlint.rewrite.shortcuts import shortcuts
 from graphlint.rules import Context, Fault, rule
 
 

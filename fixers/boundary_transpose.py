@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint import build
 from graphlint.analysis.shuffle import Step, permuted
-from graphlint.editor import Editor
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Node
+from graphlint.rewrite import build
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 _NHWC, _NCHW = (0, 2, 3, 1), (0, 3, 1, 2)

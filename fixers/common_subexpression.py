@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.editor import Editor
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 

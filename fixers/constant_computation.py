@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from graphlint.editor import Editor
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror
 from graphlint.npu import ops, reference
 from graphlint.npu.search import improve
 from graphlint.npu.windows import cut_out
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 

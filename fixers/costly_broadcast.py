@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from graphlint.analysis.state import constants
-from graphlint.editor import Editor
 from graphlint.ir.mirror import Mirror, Node
 from graphlint.npu import ops
 from graphlint.npu.search import attempts, improve
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 

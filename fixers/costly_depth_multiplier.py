@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphlint.editor import Editor
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node
 from graphlint.npu import convolutions, ops
 from graphlint.npu.search import Form, improve, respellings
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 

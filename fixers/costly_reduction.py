@@ -8,15 +8,15 @@ from functools import partial
 
 import numpy as np
 
-from graphlint import build
 from graphlint.analysis.moves import route_of
-from graphlint.editor import Editor
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node
 from graphlint.npu import ops
 from graphlint.npu.search import improve, respellings
 from graphlint.npu.spelling import halves
-from graphlint.relayout import reroot
+from graphlint.rewrite import build
+from graphlint.rewrite.editor import Editor
+from graphlint.rewrite.relayout import reroot
 from graphlint.rules import Context, Fault, fixer
 
 _PAIRWISE = {"reduce_max": "MAXIMUM", "reduce_min": "MINIMUM"}

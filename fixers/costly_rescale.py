@@ -8,15 +8,15 @@ from functools import partial
 
 import numpy as np
 
-from graphlint import build
 from graphlint.analysis.functions import single_arguments
-from graphlint.editor import Editor
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node, Ref, plain_specs
 from graphlint.npu import ops, reference
 from graphlint.npu.search import attempts, improve
 from graphlint.npu.windows import is_wide
 from graphlint.npu.worker import Worker
+from graphlint.rewrite import build
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 Places = Iterator[Iterable[Editor]]

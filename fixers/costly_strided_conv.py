@@ -8,14 +8,14 @@ from itertools import product, zip_longest
 
 import numpy as np
 
-from graphlint import build
 from graphlint.analysis.moves import route_of
 from graphlint.analysis.shuffle import Shuffle
-from graphlint.editor import Editor
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node
 from graphlint.npu import convolutions, ops
 from graphlint.npu.search import Form, improve, respellings
+from graphlint.rewrite import build
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 from graphlint.target import LARGEST_NATIVE_STRIDE
 

@@ -6,12 +6,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from graphlint import build
 from graphlint.analysis.costs import cycles_by_node, total
 from graphlint.analysis.layouts import AXIS_OPERATORS, Layout, Region, regions
 from graphlint.analysis.moves import Route, route_ends, route_of, routes
 from graphlint.analysis.shuffle import Shuffle, Step, compose, permuted
-from graphlint.editor import Editor
 from graphlint.ir.mirror import Mirror, Node
 from graphlint.ir.operators import TOSA_REDUCTIONS
 from graphlint.npu import channels, ops
@@ -19,7 +17,9 @@ from graphlint.npu.oracle import Oracle
 from graphlint.npu.search import MAX_ROUNDS, attempts, improve, respell
 from graphlint.npu.spelling import best_plans, carry_out
 from graphlint.npu.windows import is_wide
-from graphlint.relayout import relayout, reroot, shorten
+from graphlint.rewrite import build
+from graphlint.rewrite.editor import Editor
+from graphlint.rewrite.relayout import relayout, reroot, shorten
 from graphlint.rules import Context, Fault, fixer
 
 Places = Iterator[Iterable[Editor]]

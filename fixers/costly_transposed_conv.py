@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from graphlint import build
-from graphlint.editor import Editor
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node
 from graphlint.npu import convolutions, ops
 from graphlint.npu.search import Form, improve, respellings
+from graphlint.rewrite import build
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 

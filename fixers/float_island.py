@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint import build
 from graphlint.analysis.quantization import Grid
 from graphlint.analysis.shuffle import Step
-from graphlint.editor import Editor
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Node
 from graphlint.ir.operators import is_in_place
 from graphlint.ir.sizes import Shape
+from graphlint.rewrite import build
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 

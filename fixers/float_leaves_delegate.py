@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint import build
 from graphlint.analysis.quantization import grid_of, output_grid
 from graphlint.analysis.ranges import behind_moves
-from graphlint.editor import Editor
 from graphlint.ir.operators import DATA_MOVEMENT
+from graphlint.rewrite import build
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlint.analysis.partitions import Cycle, split
-from graphlint.editor import Editor
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 

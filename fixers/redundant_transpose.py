@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.analysis.shortcuts import shortcuts
-from graphlint.editor import Editor
+from graphlint.rewrite.editor import Editor
+from graphlint.rewrite.shortcuts import shortcuts
 from graphlint.rules import Context, Fault, fixer
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint import build
 from graphlint.analysis.shuffle import Step, inverted
-from graphlint.editor import Editor
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Node, with_references
 from graphlint.ir.operators import is_in_place, may_alias, permutation
 from graphlint.ir.sizes import Shape
+from graphlint.rewrite import build
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 

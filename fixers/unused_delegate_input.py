@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint import build
-from graphlint.editor import Editor
+from graphlint.rewrite import build
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 _FILLS = {"ones_like": 1, "zeros_like": 0, "new_ones": 1, "new_zeros": 0}

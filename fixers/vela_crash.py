@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint import build
 from graphlint.analysis.shuffle import Step
-from graphlint.editor import Editor
 from graphlint.ir.mirror import Node
 from graphlint.npu import ops
 from graphlint.npu.search import attempts
+from graphlint.rewrite import build
+from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 
 from . import costly_transposed_conv

@@ -17,8 +17,8 @@ from .errors import GraphlintError, first_line
 from .ir.mirror import Mirror, Node
 
 if TYPE_CHECKING:
-    from .editor import Editor
     from .npu.oracle import Oracle
+    from .rewrite.editor import Editor
     from .settings import Settings
 
 T = TypeVar("T")

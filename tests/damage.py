@@ -7,9 +7,9 @@ import random
 import zipfile
 
 from graphlint import GraphlintError, inspection, readers, reports, tasks
+from graphlint.analysis.verifier import is_sound
 from graphlint.findings import Report
 from graphlint.settings import Settings
-from graphlint.verifier import is_sound
 
 ODD_VALUES = (
     None,

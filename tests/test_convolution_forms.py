@@ -12,11 +12,11 @@ from graphlint_fixers import (
     costly_transposed_conv,
 )
 
-from graphlint import build
 from graphlint.errors import Declined
 from graphlint.npu import ops, reference
 from graphlint.npu.windows import scratch_graph
 from graphlint.npu.worker import shared_worker
+from graphlint.rewrite import build
 
 
 def geometry(chance, strides, dilations, transposed):

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import verifier
-from ..editor import Editor
+from ..analysis import verifier
 from ..engine import Hit, find
 from ..errors import Declined, first_line
 from ..ir.mirror import Mirror
+from ..rewrite.editor import Editor
 from ..rules import Context, Fixer, Rule, all_fixers
 
 MAX_SWEEPS = 6

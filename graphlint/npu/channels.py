@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import build
 from ..analysis.moves import Route, route_of
 from ..analysis.shuffle import Shuffle, inverted, permuted, refine
-from ..editor import Editor
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node
 from ..ir.sizes import static
-from ..relayout import reroot
+from ..rewrite import build
+from ..rewrite.editor import Editor
+from ..rewrite.relayout import reroot
 from . import ops
 from .spelling import gather_order, whole_sizes
 

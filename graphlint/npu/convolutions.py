@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..editor import Editor
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node
+from ..rewrite.editor import Editor
 from . import ops
 
 #: The dense form of a depthwise kernel grows with the square of its channels.

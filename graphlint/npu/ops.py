@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import build
-from ..editor import Editor
 from ..errors import Declined
 from ..ir.mirror import Constant, Mirror, Node
 from ..ir.sizes import static
+from ..rewrite import build
+from ..rewrite.editor import Editor
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
 PROPAGATE_NAN = 1

@@ -13,11 +13,11 @@ from typing import Any
 
 import networkx as nx
 
-from .. import build
 from ..analysis.shuffle import Step
 from ..findings import Estimate
 from ..ir.mirror import Mirror, Node
 from ..readers.tosa import result_names
+from ..rewrite import build
 from ..target import family, flag_value
 from .tosa_writer import write_tosa
 from .windows import cut_out, scratch_graph

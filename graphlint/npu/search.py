@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ..analysis.moves import route_ends, routes
-from ..editor import Editor
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node
 from ..ir.operators import permutation
-from ..relayout import Claims
+from ..rewrite.editor import Editor
+from ..rewrite.relayout import Claims
 from ..rules import Context, Fault
 from . import ops
 from .budget import objection

@@ -13,11 +13,11 @@ from itertools import combinations, permutations
 
 import numpy as np
 
-from .. import build
 from ..analysis.shuffle import Shuffle, Step, permuted
-from ..editor import Editor
 from ..ir.mirror import Node
 from ..ir.sizes import Shape, static
+from ..rewrite import build
+from ..rewrite.editor import Editor
 from . import ops
 from .oracle import Oracle
 from .windows import scratch_graph

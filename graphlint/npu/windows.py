@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..editor import Editor, serials
 from ..ir.mirror import Constant, Mirror, Node, Ref, plain_specs
+from ..rewrite.editor import Editor, serials
 
 #: Vela's time goes into encoding weights, so a larger neighbour stays outside the window.
 MAX_NEIGHBOUR_WEIGHTS = 300_000

@@ -12,13 +12,13 @@ import torch
 
 from ..analysis.state import constants
 from ..blame import Steps, blame_by_rule
-from ..editor import Editor
 from ..engine import find
 from ..errors import Declined, first_line
 from ..findings import Finding
 from ..ir.mirror import Mirror, Node, Ref, Spec
 from ..npu import reference
 from ..npu.ops import dims
+from ..rewrite.editor import Editor
 from ..rules import Context, all_rules
 from .execution import Inputs
 from .expectation import expectation

@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..editor import Editor
+from ..analysis import once
+from ..analysis.layouts import Region, regions
+from ..analysis.moves import route_ends, routes
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node
-from ..relayout import Claims, relayout, shorten
-from . import once
-from .layouts import Region, regions
-from .moves import route_ends, routes
+from .editor import Editor
+from .relayout import Claims, relayout, shorten
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .analysis.moves import MOVES, Route, route_of
-from .analysis.quantization import Grid, grid_of
-from .analysis.shuffle import Shuffle, Step, compose, spell
+from ..analysis.moves import MOVES, Route, route_of
+from ..analysis.quantization import Grid, grid_of
+from ..analysis.shuffle import Shuffle, Step, compose, spell
+from ..ir.mirror import Node, Ref
+from ..ir.operators import canonical
+from ..ir.sizes import Shape
 from .editor import Editor
-from .ir.mirror import Node, Ref
-from .ir.operators import canonical
-from .ir.sizes import Shape
 
 _QUANTIZE = "quantized_decomposed.quantize_per_tensor.default"
 _DEQUANTIZE = "quantized_decomposed.dequantize_per_tensor.default"

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..analysis.layouts import Layout, Region
+from ..analysis.moves import Route, in_transit, route_ends, route_of, routes
+from ..analysis.quantization import grid_of
+from ..analysis.shuffle import Shuffle, compose
+from ..errors import Declined
+from ..ir.mirror import Mirror, Node
+from ..ir.sizes import Shape
 from . import build
-from .analysis.layouts import Layout, Region
-from .analysis.moves import Route, in_transit, route_ends, route_of, routes
-from .analysis.quantization import grid_of
-from .analysis.shuffle import Shuffle, compose
 from .editor import Editor
-from .errors import Declined
-from .ir.mirror import Mirror, Node
-from .ir.sizes import Shape
 
 
 def shorten(mirror: Mirror, ends: Iterable[Node]) -> Editor:

@@ -8,11 +8,11 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from .analysis import once
-from .errors import Declined
-from .ir.mirror import Mirror, Node, Ref, Spec, with_references
-from .ir.operators import is_removable
-from .ir.sizes import Shape
+from ..analysis import once
+from ..errors import Declined
+from ..ir.mirror import Mirror, Node, Ref, Spec, with_references
+from ..ir.operators import is_removable
+from ..ir.sizes import Shape
 
 
 @once

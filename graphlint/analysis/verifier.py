@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .analysis import once
-from .ir.mirror import Mirror, Node, Ref, references
+from ..ir.mirror import Mirror, Node, Ref, references
+from . import once
 
 Problem = tuple[str, list[Node]]
 

@@ -1,0 +1,1 @@
+"""Changing a mirror: the editor, builders of nodes, and rewrites of layouts."""
