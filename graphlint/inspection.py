@@ -8,8 +8,8 @@ from typing import Any
 
 from .analysis.quantization import grid_of, output_grid
 from .analysis.state import mutated_buffers
+from .formats.vela_blob import Delegate
 from .ir.mirror import Mirror, Node, Ref
-from .readers.vela_blob import Delegate
 from .reports.plain import counted, in_bytes
 from .target import flag_value
 

@@ -8,12 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from . import atomic, extra, readers
+from . import atomic, extra
 from .engine import active_rules, find
 from .errors import GraphlintError
 from .examine import examine
 from .findings import Finding, Report
 from .fixing.loop import Realize
+from .formats import reading as readers
 from .ir.mirror import STAGES, Mirror
 from .ledger import Ledger
 from .rules import Context

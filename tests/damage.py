@@ -6,9 +6,10 @@ import json
 import random
 import zipfile
 
-from graphlint import GraphlintError, inspection, readers, reports, tasks
+from graphlint import GraphlintError, inspection, reports, tasks
 from graphlint.analysis.verifier import is_sound
 from graphlint.findings import Report
+from graphlint.formats import reading as readers
 from graphlint.settings import Settings
 
 ODD_VALUES = (

@@ -31,7 +31,7 @@ from lowering import (
 from torch import nn
 
 import graphlint
-from graphlint.readers.tosa import read_tosa
+from graphlint.formats.tosa import read_tosa
 
 pytestmark = pytest.mark.every_release
 

@@ -9,7 +9,7 @@ from lowering import Model, export, named, quantized, saved
 from torch import nn
 
 import graphlint
-from graphlint import readers
+from graphlint.formats import reading as readers
 from graphlint.ir import operators
 from graphlint.ir.mirror import Mirror, Node, Ref
 from graphlint.toolchain.fx_reader import mirror_of, target_name

@@ -13,8 +13,8 @@ import torch
 from lowering import U85, export, lower, named, quantized, saved
 
 import graphlint
-from graphlint import readers
-from graphlint.readers import limits
+from graphlint.formats import limits
+from graphlint.formats import reading as readers
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,11 @@ from typing import Any
 
 import click
 
-from .. import comparison, inspection, readers, tasks
+from .. import comparison, inspection, tasks
 from ..analysis.verifier import is_sound
 from ..errors import GraphlintError
 from ..findings import Report, as_json
+from ..formats import reading as readers
 from ..reports import json_report, text
 from ..reports.plain import printable
 from ..rules import all_rules, find_rule

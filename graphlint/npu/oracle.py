@@ -15,11 +15,11 @@ import networkx as nx
 
 from ..analysis.shuffle import Step
 from ..findings import Estimate
+from ..formats.tosa import result_names
+from ..formats.tosa_writer import write_tosa
 from ..ir.mirror import Mirror, Node
-from ..readers.tosa import result_names
 from ..rewrite import build
 from ..target import family, flag_value
-from .tosa_writer import write_tosa
 from .windows import cut_out, scratch_graph
 from .worker import ToolFailed, Worker
 

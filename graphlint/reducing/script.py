@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from ..formats.graph_json import ARM_MARK
 from ..ir.mirror import Mirror, Node
-from ..readers.graph_json import ARM_MARK
 from ..settings import Settings
 
 _HEAD = """\

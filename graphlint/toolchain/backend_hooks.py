@@ -14,11 +14,11 @@ from typing import Any
 from ..blame import Steps, with_signature
 from ..examine import Outcome
 from ..findings import Estimate
+from ..formats.tosa import read_tosa
 from ..ir.mirror import Mirror
 from ..npu import reference
 from ..npu.oracle import Oracle, tosa_bytes
 from ..npu.worker import ToolFailed
-from ..readers.tosa import read_tosa
 from ..rules import Context
 from . import arm
 from .fx_reader import mirror_of, source_of

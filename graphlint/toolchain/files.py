@@ -15,7 +15,7 @@ import torch
 from torch.export import ExportedProgram
 
 from ..errors import GraphlintError, first_line
-from ..readers.archive import refuse_unsafe_to_load
+from ..formats.archive import refuse_unsafe_to_load
 from .fx_reader import mirror_of
 from .patching import intercepted, locate
 

@@ -13,8 +13,8 @@ from torch.export import ExportedProgram
 from ..analysis.state import mutated_buffers
 from ..blame import with_signature
 from ..findings import Finding
+from ..formats.pte import read_pte
 from ..ir.mirror import Mirror
-from ..readers.pte import read_pte
 from . import arm, fx_proof, verification
 from .expectation import expectation
 from .fx_reader import mirror_of

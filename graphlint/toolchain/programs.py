@@ -14,8 +14,8 @@ from ..analysis.partitions import cycles
 from ..analysis.state import mutated_buffers
 from ..errors import Declined, GraphlintError
 from ..fixing.loop import Realize
+from ..formats.pte import read_pte
 from ..ir.mirror import Mirror
-from ..readers.pte import read_pte
 from . import fx_proof
 from .fx_reader import attribute, mirror_of
 from .fx_writer import write_marks

@@ -10,7 +10,7 @@ import flatbuffers
 
 from ..errors import Declined
 from ..ir.mirror import Constant, Mirror, Node, Ref
-from ..readers.tosa_schema import ATTRIBUTES, DTYPES, OPERATORS, PARAMETERS
+from .tosa_schema import ATTRIBUTES, DTYPES, OPERATORS, PARAMETERS
 
 _NUMBER = {name: number for number, name in enumerate(OPERATORS)}
 
