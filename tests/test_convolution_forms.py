@@ -13,9 +13,9 @@ from graphlint_fixers import (
 )
 
 from graphlint.errors import Declined
+from graphlint.native.worker import shared_worker
 from graphlint.npu import ops, reference
 from graphlint.npu.windows import scratch_graph
-from graphlint.npu.worker import shared_worker
 from graphlint.rewrite import build
 
 

@@ -18,10 +18,10 @@ from ..findings import Estimate
 from ..formats.tosa import result_names
 from ..formats.tosa_writer import write_tosa
 from ..ir.mirror import Mirror, Node
+from ..native.worker import ToolFailed, Worker
 from ..rewrite import build
 from ..target import family, flag_value
 from .windows import cut_out, scratch_graph
-from .worker import ToolFailed, Worker
 
 PRICING_TIMEOUT_SECONDS = 120.0
 _MOVING = ("Transpose", "MemoryCopy", "Concat", "Slice", "Pad", "Reshape", "Tile", "Reverse")

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node, Ref, plain_specs
+from ..native.worker import ToolFailed, Worker
 from .ops import NUMPY_TYPES, Array, dims
 from .oracle import tosa_bytes
 from .windows import is_wide
-from .worker import ToolFailed, Worker
 
 SEED = 20240229
 

@@ -16,9 +16,9 @@ from ..examine import Outcome
 from ..findings import Estimate
 from ..formats.tosa import read_tosa
 from ..ir.mirror import Mirror
+from ..native.worker import ToolFailed
 from ..npu import reference
 from ..npu.oracle import Oracle, tosa_bytes
-from ..npu.worker import ToolFailed
 from ..rules import Context
 from . import arm
 from .fx_reader import mirror_of, source_of

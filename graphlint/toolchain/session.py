@@ -14,8 +14,8 @@ from ..findings import Finding, Report
 from ..fixing.loop import Realize
 from ..ir.mirror import Mirror
 from ..ledger import Ledger
+from ..native.worker import shared_worker
 from ..npu.oracle import Oracle
-from ..npu.worker import shared_worker
 from ..rules import Context
 from ..settings import Settings
 from . import fx_proof

@@ -1,0 +1,1 @@
+"""The child process for code that can crash."""
