@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror
-from graphlint.npu import ops, reference
 from graphlint.npu.search import improve
-from graphlint.npu.windows import cut_out
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
+from graphlint.tosa import ops, reference
+from graphlint.tosa.windows import cut_out
 
 
 @fixer("constant-computation", order=68)

@@ -7,10 +7,10 @@ from functools import partial
 
 from graphlint.analysis.state import constants
 from graphlint.ir.mirror import Mirror, Node
-from graphlint.npu import ops
 from graphlint.npu.search import attempts, improve
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
+from graphlint.tosa import ops
 
 
 @fixer("costly-broadcast", order=76)

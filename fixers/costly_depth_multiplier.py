@@ -8,10 +8,10 @@ import numpy as np
 
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node
-from graphlint.npu import convolutions, ops
 from graphlint.npu.search import Form, improve, respellings
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
+from graphlint.tosa import convolutions, ops
 
 
 @fixer("costly-depth-multiplier", order=71)

@@ -11,13 +11,13 @@ import numpy as np
 from graphlint.analysis.moves import route_of
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node
-from graphlint.npu import ops
 from graphlint.npu.search import improve, respellings
 from graphlint.npu.spelling import halves
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
 from graphlint.rewrite.relayout import reroot
 from graphlint.rules import Context, Fault, fixer
+from graphlint.tosa import ops
 
 _PAIRWISE = {"reduce_max": "MAXIMUM", "reduce_min": "MINIMUM"}
 #: The longest kernel side that every Ethos-U takes in one operation.

@@ -12,12 +12,12 @@ from graphlint.analysis.functions import single_arguments
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node, Ref, plain_specs
 from graphlint.native.worker import Worker
-from graphlint.npu import ops, reference
 from graphlint.npu.search import attempts, improve
-from graphlint.npu.windows import is_wide
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
+from graphlint.tosa import ops, reference
+from graphlint.tosa.windows import is_wide
 
 Places = Iterator[Iterable[Editor]]
 _MIN_SHIFT = 2

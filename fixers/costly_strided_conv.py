@@ -12,12 +12,12 @@ from graphlint.analysis.moves import route_of
 from graphlint.analysis.shuffle import Shuffle
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node
-from graphlint.npu import convolutions, ops
 from graphlint.npu.search import Form, improve, respellings
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
 from graphlint.target import LARGEST_NATIVE_STRIDE
+from graphlint.tosa import convolutions, ops
 
 #: Where a block's row, column and channel go among the new channels.
 _CHANNEL_ORDERS = ((0, 1, 2), (2, 0, 1), (0, 2, 1))

@@ -23,7 +23,7 @@ def _own_tensor(editor: Editor, node: Node, context: Context) -> Node:
         # This costs what a clone would, and gives the partitioner nothing to trip on.
         return editor.copy(node)
     if editor.mirror.dialect == "tosa" and context.oracle:
-        from graphlint.npu import ops
+        from graphlint.tosa import ops
 
         return ops.solid_copy(editor, node)
     graph = editor.mirror

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from graphlint.analysis.shuffle import Step
 from graphlint.ir.mirror import Node
-from graphlint.npu import ops
 from graphlint.npu.search import attempts
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
+from graphlint.tosa import ops
 
 from . import costly_transposed_conv
 

@@ -14,9 +14,9 @@ from graphlint_fixers import (
 
 from graphlint.errors import Declined
 from graphlint.native.worker import shared_worker
-from graphlint.npu import ops, reference
-from graphlint.npu.windows import scratch_graph
 from graphlint.rewrite import build
+from graphlint.tosa import ops, reference
+from graphlint.tosa.windows import scratch_graph
 
 
 def geometry(chance, strides, dilations, transposed):

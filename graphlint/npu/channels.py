@@ -15,7 +15,7 @@ from ..ir.sizes import static
 from ..rewrite import build
 from ..rewrite.editor import Editor
 from ..rewrite.relayout import reroot
-from . import ops
+from ..tosa import ops
 from .spelling import gather_order, whole_sizes
 
 _AFTER_CONVOLUTION = ("rescale", "table", "clamp")

@@ -21,7 +21,7 @@ from ..ir.mirror import Mirror, Node
 from ..native.worker import ToolFailed, Worker
 from ..rewrite import build
 from ..target import family, flag_value
-from .windows import cut_out, scratch_graph
+from ..tosa.windows import cut_out, scratch_graph
 
 PRICING_TIMEOUT_SECONDS = 120.0
 _MOVING = ("Transpose", "MemoryCopy", "Concat", "Slice", "Pad", "Reshape", "Tile", "Reverse")

@@ -15,11 +15,11 @@ from ..ir.operators import permutation
 from ..rewrite.editor import Editor
 from ..rewrite.relayout import Claims
 from ..rules import Context, Fault
-from . import ops
+from ..tosa import ops
+from ..tosa.windows import structure, window
 from .budget import objection
 from .oracle import Oracle, Price
 from .spelling import best_plans, carry_out
-from .windows import structure, window
 
 #: A rewrite must save this share of its window's cycles: less is noise in the estimate.
 MIN_GAIN = 0.01

@@ -18,9 +18,9 @@ from ..ir.mirror import Node
 from ..ir.sizes import Shape, static
 from ..rewrite import build
 from ..rewrite.editor import Editor
-from . import ops
+from ..tosa import ops
+from ..tosa.windows import scratch_graph
 from .oracle import Oracle
-from .windows import scratch_graph
 
 MAX_AXIS = 65536
 MAX_PASSES = 3

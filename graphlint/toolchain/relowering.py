@@ -16,10 +16,10 @@ from ..engine import find
 from ..errors import Declined, first_line
 from ..findings import Finding
 from ..ir.mirror import Mirror, Node, Ref, Spec
-from ..npu import reference
-from ..npu.ops import dims
 from ..rewrite.editor import Editor
 from ..rules import Context, all_rules
+from ..tosa import reference
+from ..tosa.ops import dims
 from .execution import Inputs
 from .expectation import expectation
 from .fx_reader import mirror_of

@@ -10,8 +10,8 @@ import numpy as np
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node, Ref, plain_specs
 from ..native.worker import ToolFailed, Worker
+from ..npu.oracle import tosa_bytes
 from .ops import NUMPY_TYPES, Array, dims
-from .oracle import tosa_bytes
 from .windows import is_wide
 
 SEED = 20240229

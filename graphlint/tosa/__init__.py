@@ -1,0 +1,1 @@
+"""TOSA graphs: builders of operators, windows, and the reference model."""
