@@ -20,7 +20,7 @@ def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
         return edit
 
     if graph.dialect == "tosa" and context.oracle:
-        from graphlint.npu.search import improve
+        from graphlint.search.descent import improve
 
         improve(editor, context, lambda _: ([edit] for edit in map(merged, faults) if edit))
         return

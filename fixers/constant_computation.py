@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror
-from graphlint.npu.search import improve
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
+from graphlint.search.descent import improve
 from graphlint.tosa import ops, reference
 from graphlint.tosa.windows import cut_out
 

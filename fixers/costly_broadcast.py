@@ -7,9 +7,9 @@ from functools import partial
 
 from graphlint.analysis.state import constants
 from graphlint.ir.mirror import Mirror, Node
-from graphlint.npu.search import attempts, improve
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
+from graphlint.search.descent import attempts, improve
 from graphlint.tosa import ops
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node
-from graphlint.npu.search import Form, improve, respellings
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
+from graphlint.search.descent import Form, improve, respellings
 from graphlint.tosa import convolutions, ops
 
 

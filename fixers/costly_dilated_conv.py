@@ -11,10 +11,10 @@ import numpy as np
 from graphlint.analysis.shuffle import Shuffle
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node
-from graphlint.npu.search import Form, improve, respellings
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
+from graphlint.search.descent import Form, improve, respellings
 from graphlint.target import LARGEST_NATIVE_DILATION
 from graphlint.tosa import convolutions, ops
 

@@ -11,12 +11,12 @@ import numpy as np
 from graphlint.analysis.moves import route_of
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node
-from graphlint.npu.search import improve, respellings
-from graphlint.npu.spelling import halves
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
 from graphlint.rewrite.relayout import reroot
 from graphlint.rules import Context, Fault, fixer
+from graphlint.search.descent import improve, respellings
+from graphlint.search.spelling import halves
 from graphlint.tosa import ops
 
 _PAIRWISE = {"reduce_max": "MAXIMUM", "reduce_min": "MINIMUM"}

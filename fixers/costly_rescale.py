@@ -12,10 +12,10 @@ from graphlint.analysis.functions import single_arguments
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror, Node, Ref, plain_specs
 from graphlint.native.worker import Worker
-from graphlint.npu.search import attempts, improve
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
+from graphlint.search.descent import attempts, improve
 from graphlint.tosa import ops, reference
 from graphlint.tosa.windows import is_wide
 

@@ -12,16 +12,16 @@ from graphlint.analysis.moves import Route, route_ends, route_of, routes
 from graphlint.analysis.shuffle import Shuffle, Step, compose, permuted
 from graphlint.ir.mirror import Mirror, Node
 from graphlint.ir.operators import TOSA_REDUCTIONS
-from graphlint.npu import channels
-from graphlint.npu.oracle import Oracle
-from graphlint.npu.search import MAX_ROUNDS, attempts, improve, respell
-from graphlint.npu.spelling import best_plans, carry_out
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
 from graphlint.rewrite.relayout import relayout, reroot, shorten
 from graphlint.rules import Context, Fault, fixer
+from graphlint.search import channels
+from graphlint.search.descent import MAX_ROUNDS, attempts, improve, respell
+from graphlint.search.spelling import best_plans, carry_out
 from graphlint.tosa import ops
 from graphlint.tosa.windows import is_wide
+from graphlint.vela.oracle import Oracle
 
 Places = Iterator[Iterable[Editor]]
 LAYOUTS_PRICED = 2

@@ -12,7 +12,7 @@ from graphlint.rules import Context, Fault, fixer
 @fixer("redundant-transpose", order=60)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     if editor.mirror.dialect == "tosa" and context.oracle:
-        from graphlint.npu.search import MAX_ROUNDS, improve
+        from graphlint.search.descent import MAX_ROUNDS, improve
 
         improve(
             editor, context, lambda graph: ([s.editor] for s in shortcuts(graph)), rounds=MAX_ROUNDS

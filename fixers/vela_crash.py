@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from graphlint.analysis.shuffle import Step
 from graphlint.ir.mirror import Node
-from graphlint.npu.search import attempts
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer
+from graphlint.search.descent import attempts
 from graphlint.tosa import ops
 
 from . import costly_transposed_conv

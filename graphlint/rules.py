@@ -17,9 +17,9 @@ from .errors import GraphlintError, first_line
 from .ir.mirror import Mirror, Node
 
 if TYPE_CHECKING:
-    from .npu.oracle import Oracle
     from .rewrite.editor import Editor
     from .settings import Settings
+    from .vela.oracle import Oracle
 
 T = TypeVar("T")
 

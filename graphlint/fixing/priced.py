@@ -8,8 +8,8 @@ from dataclasses import replace
 from ..engine import Hit
 from ..errors import Declined
 from ..ir.mirror import Mirror
-from ..npu.budget import objection
 from ..rules import Context, Rule
+from ..search.objective import objection
 from .loop import Realize, Repair, apply, can_fix, in_fixing_order
 
 

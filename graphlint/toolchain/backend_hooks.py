@@ -17,9 +17,9 @@ from ..findings import Estimate
 from ..formats.tosa import read_tosa
 from ..ir.mirror import Mirror
 from ..native.worker import ToolFailed
-from ..npu.oracle import Oracle, tosa_bytes
 from ..rules import Context
 from ..tosa import reference
+from ..vela.oracle import Oracle, tosa_bytes
 from . import arm
 from .fx_reader import mirror_of, source_of
 from .programs import backup

@@ -15,9 +15,9 @@ from ..fixing.loop import Realize
 from ..ir.mirror import Mirror
 from ..ledger import Ledger
 from ..native.worker import shared_worker
-from ..npu.oracle import Oracle
 from ..rules import Context
 from ..settings import Settings
+from ..vela.oracle import Oracle
 from . import fx_proof
 from .fx_reader import mirror_of
 from .passes import PassWatcher

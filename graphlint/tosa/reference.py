@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node, Ref, plain_specs
 from ..native.worker import ToolFailed, Worker
-from ..npu.oracle import tosa_bytes
+from ..vela.oracle import tosa_bytes
 from .ops import NUMPY_TYPES, Array, dims
 from .windows import is_wide
 

@@ -17,8 +17,8 @@ from ..rewrite.relayout import Claims
 from ..rules import Context, Fault
 from ..tosa import ops
 from ..tosa.windows import structure, window
-from .budget import objection
-from .oracle import Oracle, Price
+from ..vela.oracle import Oracle, Price
+from .objective import objection
 from .spelling import best_plans, carry_out
 
 #: A rewrite must save this share of its window's cycles: less is noise in the estimate.

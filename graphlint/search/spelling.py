@@ -20,7 +20,7 @@ from ..rewrite import build
 from ..rewrite.editor import Editor
 from ..tosa import ops
 from ..tosa.windows import scratch_graph
-from .oracle import Oracle
+from ..vela.oracle import Oracle
 
 MAX_AXIS = 65536
 MAX_PASSES = 3

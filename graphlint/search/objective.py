@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..settings import Settings
-from .oracle import Price
+from ..vela.oracle import Price
 
 MAX_SRAM_RISE = 0.05
 

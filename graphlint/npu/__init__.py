@@ -1,1 +1,0 @@
-"""The NPU side: targets, real Vela, the TOSA reference model, and the search that they steer."""

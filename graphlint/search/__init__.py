@@ -1,0 +1,1 @@
+"""The objective, and the searches over layouts and forms that Vela prices."""
