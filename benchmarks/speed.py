@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from graphlint.examine import examine
+from graphlint.engine.examine import examine
 from graphlint.ir.mirror import Mirror, Node, Ref, plain_specs
 from graphlint.ir.operators import canonical
 from graphlint.rules import Context

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .analysis.verifier import is_sound
-from .engine import by_place, find, to_finding
+from .engine.find import by_place, find, to_finding
 from .findings import Finding, Report
 from .inspection import describe, tensor_text
 from .ir.mirror import Mirror

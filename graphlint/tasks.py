@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from . import atomic, extra
-from .engine import active_rules, find
+from .engine.examine import examine
+from .engine.find import active_rules, find
+from .engine.ledger import Ledger
+from .engine.repair import Realize
 from .errors import GraphlintError
-from .examine import examine
 from .findings import Finding, Report
-from .fixing.loop import Realize
 from .formats import reading as readers
 from .ir.mirror import STAGES, Mirror
-from .ledger import Ledger
 from .rules import Context
 from .settings import Settings
 

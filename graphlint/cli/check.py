@@ -13,7 +13,7 @@ import click
 from .. import tasks
 from ..baseline import Baseline
 from ..config import matches
-from ..engine import RULE_CRASH
+from ..engine.find import RULE_CRASH
 from ..errors import GraphlintError
 from ..findings import Report
 from ..reports.plain import counted, printable

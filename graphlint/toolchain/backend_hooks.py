@@ -11,8 +11,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ..blame import Steps, with_signature
-from ..examine import Outcome
+from ..engine.blame import Steps, with_signature
+from ..engine.examine import Outcome
 from ..findings import Estimate
 from ..formats.tosa import read_tosa
 from ..ir.mirror import Mirror

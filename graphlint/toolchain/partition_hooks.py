@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import fx
 
-from ..drawing import draw_partitions
+from ..engine.drawing import draw_partitions
 from ..errors import Declined
 from ..ir.mirror import Mirror
 from ..rules import all_rules

@@ -11,7 +11,7 @@ import torch
 from torch.export import ExportedProgram
 
 from ..analysis.state import mutated_buffers
-from ..blame import with_signature
+from ..engine.blame import with_signature
 from ..findings import Finding
 from ..formats.pte import read_pte
 from ..ir.mirror import Mirror

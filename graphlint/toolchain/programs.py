@@ -12,8 +12,8 @@ from torch.export import ExportedProgram
 
 from ..analysis.partitions import cycles
 from ..analysis.state import mutated_buffers
+from ..engine.repair import Realize
 from ..errors import Declined, GraphlintError
-from ..fixing.loop import Realize
 from ..formats.pte import read_pte
 from ..ir.mirror import Mirror
 from . import fx_proof

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from ..analysis.state import constants
-from ..blame import Steps, blame_by_rule
-from ..engine import find
+from ..engine.blame import Steps, blame_by_rule
+from ..engine.find import find
 from ..errors import Declined, first_line
 from ..findings import Finding
 from ..ir.mirror import Mirror, Node, Ref, Spec

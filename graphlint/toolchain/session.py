@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from ..blame import Steps, blame_by_rule
+from ..engine.blame import Steps, blame_by_rule
+from ..engine.examine import Outcome, examine
+from ..engine.ledger import Ledger
+from ..engine.repair import Realize
 from ..errors import LintError
-from ..examine import Outcome, examine
 from ..findings import Finding, Report
-from ..fixing.loop import Realize
 from ..ir.mirror import Mirror
-from ..ledger import Ledger
 from ..native.worker import shared_worker
 from ..rules import Context
 from ..settings import Settings

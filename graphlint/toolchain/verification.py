@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import fx
 
-from ..blame import Steps, blame, blame_by_rule
+from ..engine.blame import Steps, blame, blame_by_rule
 from ..errors import Declined, first_line
 from ..failures import Mismatch
 from ..findings import Finding

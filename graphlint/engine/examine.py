@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ..findings import Finding
+from ..ir.mirror import Mirror
+from ..rules import Context, Rule
 from .drawing import draw_finding
-from .engine import RULE_CRASH, Hit, active_rules, by_place, find, to_finding
-from .findings import Finding
-from .fixing.loop import Realize, Repair, can_fix, repair
-from .ir.mirror import Mirror
-from .rules import Context, Rule
+from .find import RULE_CRASH, Hit, active_rules, by_place, find, to_finding
+from .repair import Realize, Repair, can_fix, repair
 
 #: A cost below this share of the delegate's cycles is not worth a finding of its own.
 MIN_SHARE = 0.01
@@ -98,7 +98,7 @@ def _examine_costs(
     hits = find(mirror, context, rules)
     result = Repair(mirror)
     if realize and hits:
-        from .fixing.priced import repair_costs
+        from .priced import repair_costs
 
         result = repair_costs(mirror, context, rules, hits, realize, progress)
     after = by_place(find(result.mirror, context, rules)) if result.mirror is not mirror else None

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..engine import Hit
 from ..errors import Declined
 from ..ir.mirror import Mirror
 from ..rules import Context, Rule
 from ..search.objective import objection
-from .loop import Realize, Repair, apply, can_fix, in_fixing_order
+from .find import Hit
+from .repair import Realize, Repair, apply, can_fix, in_fixing_order
 
 
 def repair_costs(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .findings import SEVERITIES, Finding, Report
-from .ir.mirror import STAGES
+from ..findings import SEVERITIES, Finding, Report
+from ..ir.mirror import STAGES
 
 
 class Ledger:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..analysis import verifier
-from ..engine import Hit, find
 from ..errors import Declined, first_line
 from ..ir.mirror import Mirror
 from ..rewrite.editor import Editor
 from ..rules import Context, Fixer, Rule, all_fixers
+from .find import Hit, find
 
 MAX_SWEEPS = 6
 #: How many rounds a fixer may take without leaving fewer faults than ever.

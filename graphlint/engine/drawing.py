@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .ir.mirror import Mirror, Node
+from ..ir.mirror import Mirror, Node
 
 MAX_FOCUS = 10
 MAX_NODES = 18
@@ -75,8 +75,8 @@ def _side(graph: Mirror, node: Node) -> str:
 
 def draw_partitions(mirror: Mirror) -> dict[str, Any]:
     """Each partition as one box, with the CPU operators between them and any cycle marked."""
-    from .analysis.partitions import cycles
-    from .analysis.state import constants
+    from ..analysis.partitions import cycles
+    from ..analysis.state import constants
 
     shown = [node for node in mirror.nodes if node.name not in constants(mirror)]
     members: dict[str, list[Node]] = {}

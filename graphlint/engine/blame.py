@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from .analysis.verifier import is_sound
-from .engine import find
-from .findings import Finding
-from .ir.mirror import Mirror, Node, Ref
-from .rules import Context, all_rules
+from ..analysis.verifier import is_sound
+from ..findings import Finding
+from ..ir.mirror import Mirror, Node, Ref
+from ..rules import Context, all_rules
+from .find import find
 
 Steps = Sequence[tuple[str, Mirror]]
 _EXCERPT = 4

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .analysis.verifier import is_sound
-from .errors import GraphlintError, first_line
-from .findings import Finding
-from .ir.mirror import Mirror, Node
-from .ir.source import Source
-from .rules import Context, Fault, Rule, all_rules
+from ..analysis.verifier import is_sound
+from ..errors import GraphlintError, first_line
+from ..findings import Finding
+from ..ir.mirror import Mirror, Node
+from ..ir.source import Source
+from ..rules import Context, Fault, Rule, all_rules
 
 #: The only rules that can read a graph whose names do not resolve.
 _STRUCTURAL = ("malformed-graph", "lowering-crash")

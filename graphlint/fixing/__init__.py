@@ -1,1 +1,0 @@
-"""Editing mirrors, and the loop that keeps only proven edits."""
