@@ -9,7 +9,7 @@ from .errors import GraphlintError, LintError
 from .findings import Finding, Report
 
 if TYPE_CHECKING:
-    from .unpatched import LintPartitioner, LintPass
+    from .toolchain.adapters import LintPartitioner, LintPass
 
 __all__ = [
     "Finding", "FixResult", "GraphlintError", "LintError", "LintPartitioner", "LintPass", "Report",
@@ -24,6 +24,6 @@ def __getattr__(name: str) -> Any:
     from .extra import require_toolchain
 
     require_toolchain(f"graphlint.{name}")
-    from . import unpatched
+    from .toolchain import adapters as unpatched
 
     return getattr(unpatched, name)

@@ -43,7 +43,7 @@ def check(program: Any, **options: Any) -> Report:
         return tasks.check_file(Path(program), settings_for(Path(program), options))
     settings, report = caller_settings(options), Report()
     extra.require_toolchain("checking a live program", extra.TORCH)
-    from .toolchain import programs
+    from .toolchain.fx import programs
 
     if settings.target and programs.is_exported(program):
         return tasks.check_lowering({"forward": program}, settings, report)
@@ -66,7 +66,7 @@ def fix(program: Any, **options: Any) -> FixResult:
     else:
         settings = caller_settings(options)
     extra.require_toolchain("graphlint.fix", extra.TORCH)
-    from .toolchain import programs
+    from .toolchain.fx import programs
 
     fixed = programs.fix(
         program, lambda mirrors, realize: tasks.examine_all(mirrors, settings, report, realize)
@@ -85,7 +85,7 @@ def guard(fix: bool = False, **options: Any) -> AbstractContextManager[Report]:
 
 @contextmanager
 def guarded(session: Session) -> Iterator[Report]:
-    from .toolchain.guarding import guarding
+    from .toolchain.guard.guarding import guarding
 
     try:
         with guarding(session):

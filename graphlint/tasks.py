@@ -79,7 +79,7 @@ def load(path: Path, progress: Progress, needs: tuple[str, ...] = extra.TORCH) -
         )
     extra.require_toolchain(f"{path}: loading the model", needs)
     progress(f"loading {path}")
-    from .toolchain import files
+    from .toolchain.fx import files
 
     return files.load(path)
 
@@ -135,8 +135,9 @@ def fix_file(
         return check_file(path, settings, lowers, progress), ""
 
     programs = load(path, progress, extra.ETHOS_U if lowers else extra.TORCH)
-    from .toolchain import files, fx_proof
-    from .toolchain.fx_reader import mirror_of
+    from .toolchain.fx import files
+    from .toolchain.fx import proof as fx_proof
+    from .toolchain.fx.reader import mirror_of
 
     progress(f"fixing {path}")
     report = Report(path=str(path))

@@ -50,7 +50,7 @@ def assert_rule(name: str, *, fires: Any, quiet: Any, **options: Any) -> Any:
     )
     assert_clean(result.program, select=["malformed-graph"])
     if not options.get("unsafe_fixes"):
-        from .toolchain.fx_proof import compute_alike
+        from .toolchain.fx.proof import compute_alike
 
         _require(
             compute_alike(fires, result.program), "the fixed program computes something else", []

@@ -25,7 +25,7 @@ from lowering import (
 from torch import nn
 
 import graphlint
-from graphlint.toolchain import guarding
+from graphlint.toolchain.guard import guarding
 
 pytestmark = pytest.mark.every_release
 

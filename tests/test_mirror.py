@@ -12,7 +12,7 @@ import graphlint
 from graphlint.formats import reading as readers
 from graphlint.ir import operators
 from graphlint.ir.mirror import Mirror, Node, Ref
-from graphlint.toolchain.fx_reader import mirror_of, target_name
+from graphlint.toolchain.fx.reader import mirror_of, target_name
 
 
 def outline(mirror):

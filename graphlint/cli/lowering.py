@@ -86,7 +86,7 @@ def verify(
     report = Report(path=str(model))
     with working(verbose) as progress:
         programs = tasks.load(model, progress, extra.ETHOS_U)
-        from ..toolchain.files import load_inputs
+        from ..toolchain.fx.files import load_inputs
 
         calls = [
             load_inputs(path, program) for path in inputs for program in list(programs.values())[:1]

@@ -15,7 +15,7 @@ from ..errors import GraphlintError
 from ..ir.mirror import Mirror
 from ..reports.plain import counted
 from ..settings import Settings
-from ..toolchain.fx_reader import mirror_of
+from ..toolchain.fx.reader import mirror_of
 from .cutting import Cutter, operators
 from .script import as_script
 from .symptoms import Symptom, command_symptom, finding_symptom

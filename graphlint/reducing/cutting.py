@@ -12,7 +12,7 @@ from torch import fx
 from ..analysis.state import constants, mutated_buffers
 from ..errors import GraphlintError, first_line
 from ..ir.mirror import Mirror, Node
-from ..toolchain.execution import Runner, saved_inputs, seeded_inputs
+from ..toolchain.fx.execution import Runner, saved_inputs, seeded_inputs
 
 _GLUE = ("input", "quantize", "dequantize", "getitem")
 

@@ -20,7 +20,7 @@ from ..findings import Finding, Report
 from ..ir.source import Source
 from ..rules import all_rules
 from ..settings import Settings
-from ..toolchain.fx_reader import mirror_of
+from ..toolchain.fx.reader import mirror_of
 
 _CRASHES = ("lowering-crash", "vela-crash")
 _SHELL_CANNOT_RUN = (126, 127)

@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 
 from ..errors import LintError
 from . import arm
-from .guarding import guarding
+from .guard.guarding import guarding
 from .session import Session
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..ir.mirror import Mirror
-from .fx_reader import mirror_graph, mirror_of
+from .fx.reader import mirror_graph, mirror_of
 
 
 @dataclass

@@ -18,8 +18,8 @@ from ..native.worker import shared_worker
 from ..rules import Context
 from ..settings import Settings
 from ..vela.oracle import Oracle
-from . import fx_proof
-from .fx_reader import mirror_of
+from .fx import proof as fx_proof
+from .fx.reader import mirror_of
 from .passes import PassWatcher
 
 

@@ -9,10 +9,10 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from ..analysis.quantization import output_grid
-from ..analysis.state import mutated
-from ..ir.mirror import Mirror, Node
-from .fx_reader import attribute
+from ...analysis.quantization import output_grid
+from ...analysis.state import mutated
+from ...ir.mirror import Mirror, Node
+from .reader import attribute
 
 #: Gets a node and its evaluated arguments, and gives its value or NotImplemented.
 Override = Callable[[fx.Node, Any, Any], Any]

@@ -12,11 +12,11 @@ from torch import fx
 from torch._guards import detect_fake_mode
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
-from ..errors import Declined
-from ..formats.graph_json import ARM_MARK
-from ..ir.mirror import Mirror, Node, Ref
-from ..ir.sizes import Symbolic, quotient, static
-from .fx_reader import argument_names, attribute, named_arguments, size_of, target_name
+from ...errors import Declined
+from ...formats.graph_json import ARM_MARK
+from ...ir.mirror import Mirror, Node, Ref
+from ...ir.sizes import Symbolic, quotient, static
+from .reader import argument_names, attribute, named_arguments, size_of, target_name
 
 _INHERITED = ("stack_trace", "nn_module_stack", "debug_handle", "delegation_tag", "from_node")
 _WRITTEN_MARKS = {"tag": "delegation_tag", "keeps_initial": "et_init_buffer"}

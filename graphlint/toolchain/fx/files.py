@@ -14,10 +14,10 @@ from typing import IO, Any
 import torch
 from torch.export import ExportedProgram
 
-from ..errors import GraphlintError, first_line
-from ..formats.archive import refuse_unsafe_to_load
-from .fx_reader import mirror_of
-from .patching import intercepted, locate
+from ...errors import GraphlintError, first_line
+from ...formats.archive import refuse_unsafe_to_load
+from ..patching import intercepted, locate
+from .reader import mirror_of
 
 _WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 _FLAT_EXTRAS = "extra_files/"

@@ -10,16 +10,17 @@ from typing import Any
 
 from torch import fx
 
-from ..engine.drawing import draw_partitions
-from ..errors import Declined
-from ..ir.mirror import Mirror
-from ..rules import all_rules
-from . import arm, fx_proof
-from .fx_reader import mirror_graph, mirror_of
-from .patching import bound
+from ...engine.drawing import draw_partitions
+from ...errors import Declined
+from ...ir.mirror import Mirror
+from ...rules import all_rules
+from .. import arm
+from ..fx import proof as fx_proof
+from ..fx.programs import changes_only_tags, partition_mirror, retag, with_programs
+from ..fx.reader import mirror_graph, mirror_of
+from ..patching import bound
+from ..session import Session
 from .program_hooks import ProgramHooks
-from .programs import changes_only_tags, partition_mirror, retag, with_programs
-from .session import Session
 
 Original = Callable[..., Any]
 _MAX_RESTARTS = 4

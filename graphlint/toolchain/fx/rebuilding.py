@@ -10,9 +10,9 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram, ExportGraphSignature
 
-from ..errors import Declined
-from ..ir.mirror import Mirror
-from .fx_writer import module_for
+from ...errors import Declined
+from ...ir.mirror import Mirror
+from .writer import module_for
 
 
 def rebuilt(mirror: Mirror) -> Any:

@@ -8,11 +8,11 @@ from executorch.exir.backend.partitioner import Partitioner
 from torch import fx
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
-from .api import open_session
-from .findings import Report
-from .toolchain import fx_proof
-from .toolchain.fx_reader import mirror_of
-from .toolchain.programs import partition_mirror, retag
+from ..api import open_session
+from ..findings import Report
+from .fx import proof as fx_proof
+from .fx.programs import partition_mirror, retag
+from .fx.reader import mirror_of
 
 
 class LintPass(PassBase):

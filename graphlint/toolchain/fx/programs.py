@@ -10,15 +10,15 @@ from typing import Any
 from torch import fx
 from torch.export import ExportedProgram
 
-from ..analysis.partitions import cycles
-from ..analysis.state import mutated_buffers
-from ..engine.repair import Realize
-from ..errors import Declined, GraphlintError
-from ..formats.pte import read_pte
-from ..ir.mirror import Mirror
-from . import fx_proof
-from .fx_reader import attribute, mirror_of
-from .fx_writer import write_marks
+from ...analysis.partitions import cycles
+from ...analysis.state import mutated_buffers
+from ...engine.repair import Realize
+from ...errors import Declined, GraphlintError
+from ...formats.pte import read_pte
+from ...ir.mirror import Mirror
+from . import proof as fx_proof
+from .reader import attribute, mirror_of
+from .writer import write_marks
 
 
 def is_exported(program: Any) -> bool:

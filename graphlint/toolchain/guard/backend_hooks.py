@@ -11,20 +11,20 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ..engine.blame import Steps, with_signature
-from ..engine.examine import Outcome
-from ..findings import Estimate
-from ..formats.tosa import read_tosa
-from ..ir.mirror import Mirror
-from ..native.worker import ToolFailed
-from ..rules import Context
-from ..tosa import reference
-from ..vela.oracle import Oracle, tosa_bytes
-from . import arm
-from .fx_reader import mirror_of, source_of
-from .programs import backup
-from .relowering import Relowering
-from .session import Session
+from ...engine.blame import Steps, with_signature
+from ...engine.examine import Outcome
+from ...findings import Estimate
+from ...formats.tosa import read_tosa
+from ...ir.mirror import Mirror
+from ...native.worker import ToolFailed
+from ...rules import Context
+from ...tosa import reference
+from ...vela.oracle import Oracle, tosa_bytes
+from .. import arm
+from ..fx.programs import backup
+from ..fx.reader import mirror_of, source_of
+from ..session import Session
+from ..verify.relowering import Relowering
 
 Original = Callable[..., Any]
 

@@ -10,17 +10,19 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.export import ExportedProgram
 
-from ..analysis.state import mutated_buffers
-from ..engine.blame import with_signature
-from ..findings import Finding
-from ..formats.pte import read_pte
-from ..ir.mirror import Mirror
-from . import arm, fx_proof, verification
-from .expectation import expectation
-from .fx_reader import mirror_of
-from .patching import bound
-from .programs import with_programs
-from .session import Session
+from ...analysis.state import mutated_buffers
+from ...engine.blame import with_signature
+from ...findings import Finding
+from ...formats.pte import read_pte
+from ...ir.mirror import Mirror
+from .. import arm
+from ..fx import proof as fx_proof
+from ..fx.programs import with_programs
+from ..fx.reader import mirror_of
+from ..patching import bound
+from ..session import Session
+from ..verify import verification
+from ..verify.expectation import expectation
 
 Original = Callable[..., Any]
 

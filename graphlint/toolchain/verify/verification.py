@@ -9,17 +9,17 @@ from typing import Any
 
 from torch import fx
 
-from ..engine.blame import Steps, blame, blame_by_rule
-from ..errors import Declined, first_line
-from ..failures import Mismatch
-from ..findings import Finding
-from ..ir.mirror import Mirror, Node
-from ..ir.operators import canonical
-from .execution import Inputs
+from ...engine.blame import Steps, blame, blame_by_rule
+from ...errors import Declined, first_line
+from ...failures import Mismatch
+from ...findings import Finding
+from ...ir.mirror import Mirror, Node
+from ...ir.operators import canonical
+from ..fx.execution import Inputs
+from ..fx.reader import target_name
+from ..session import Session
 from .expectation import Expectation, expectation, run_calls
-from .fx_reader import target_name
 from .relowering import Relowering, run_tosa
-from .session import Session
 
 
 def verify_lowering(session: Session, source: Mirror, lowered: Mirror) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from ..analysis.moves import MOVES
-from ..errors import Declined, first_line
-from ..ir.mirror import Mirror, Node
-from ..ir.operators import permutation
-from ..ir.sizes import static
+from ...analysis.moves import MOVES
+from ...errors import Declined, first_line
+from ...ir.mirror import Mirror, Node
+from ...ir.operators import permutation
+from ...ir.sizes import static
 from .execution import SAMPLE_KINDS, Inputs, Runner, saved_inputs, seeded_inputs
-from .fx_reader import attribute, mirror_of
+from .reader import attribute, mirror_of
 from .rebuilding import adapted, rebuilt
 
 

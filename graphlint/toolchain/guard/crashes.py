@@ -8,11 +8,11 @@ from typing import Any
 
 from torch import fx
 
-from ..errors import LintError
-from ..failures import Crash
-from ..ir.mirror import Node
-from ..ir.operators import canonical
-from .fx_reader import source_of, target_name
+from ...errors import LintError
+from ...failures import Crash
+from ...ir.mirror import Node
+from ...ir.operators import canonical
+from ..fx.reader import source_of, target_name
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from ..analysis.quantization import Grid, grid_of
-from ..analysis.state import mutated
-from ..ir.mirror import Mirror, Ref
-from ..ir.operators import canonical
-from .execution import Inputs, Override, Runner, saved_inputs, seeded_inputs
-from .fx_reader import target_name
+from ...analysis.quantization import Grid, grid_of
+from ...analysis.state import mutated
+from ...ir.mirror import Mirror, Ref
+from ...ir.operators import canonical
+from ..fx.execution import Inputs, Override, Runner, saved_inputs, seeded_inputs
+from ..fx.reader import target_name
 
 #: An output may differ by this many steps, plus a multiple of what rounding noise does to it.
 BASE_STEPS = 2.0

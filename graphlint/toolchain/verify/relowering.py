@@ -10,21 +10,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..analysis.state import constants
-from ..engine.blame import Steps, blame_by_rule
-from ..engine.find import find
-from ..errors import Declined, first_line
-from ..findings import Finding
-from ..ir.mirror import Mirror, Node, Ref, Spec
-from ..rewrite.editor import Editor
-from ..rules import Context, all_rules
-from ..tosa import reference
-from ..tosa.ops import dims
-from .execution import Inputs
+from ...analysis.state import constants
+from ...engine.blame import Steps, blame_by_rule
+from ...engine.find import find
+from ...errors import Declined, first_line
+from ...findings import Finding
+from ...ir.mirror import Mirror, Node, Ref, Spec
+from ...rewrite.editor import Editor
+from ...rules import Context, all_rules
+from ...tosa import reference
+from ...tosa.ops import dims
+from ..fx.execution import Inputs
+from ..fx.reader import mirror_of
+from ..fx.rebuilding import rebuilt
+from ..session import Session
 from .expectation import expectation
-from .fx_reader import mirror_of
-from .rebuilding import rebuilt
-from .session import Session
 
 
 def run_tosa(

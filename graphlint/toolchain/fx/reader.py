@@ -11,12 +11,12 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from ..formats.graph_json import ARM_MARK, INPUT_ROLES, OUTPUT_ROLES
-from ..formats.vela_blob import describe_delegate
-from ..ir import sizes
-from ..ir.mirror import Mirror, Node, Ref, Spec, dim_order_of, plain_specs
-from ..ir.operators import canonical
-from ..ir.source import Source, locate
+from ...formats.graph_json import ARM_MARK, INPUT_ROLES, OUTPUT_ROLES
+from ...formats.vela_blob import describe_delegate
+from ...ir import sizes
+from ...ir.mirror import Mirror, Node, Ref, Spec, dim_order_of, plain_specs
+from ...ir.operators import canonical
+from ...ir.source import Source, locate
 
 _MARKS = {"delegation_tag": "tag", "debug_handle": "handle", "et_init_buffer": "keeps_initial"}
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ..errors import GraphlintError, LintError
-from ..ir.mirror import Mirror
+from ...errors import GraphlintError, LintError
+from ...ir.mirror import Mirror
+from ..patching import Hook, intercepted, locate
+from ..session import Session
 from . import crashes
 from .backend_hooks import BackendHooks
 from .partition_hooks import PartitionHooks
-from .patching import Hook, intercepted, locate
 from .program_hooks import ProgramHooks
-from .session import Session
 
 _ACTIVE = threading.Lock()
 _PROGRAM = "executorch.exir.program._program"

@@ -1,0 +1,1 @@
+"""Finding, repairing, proving and telling. The engine knows no rule by name."""

@@ -1,0 +1,1 @@
+"""Cutting a program down, for a bug report."""

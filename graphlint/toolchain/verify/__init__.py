@@ -1,0 +1,1 @@
+"""Running a lowered program beside its source."""
