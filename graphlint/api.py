@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import extra, tasks
-from .config import find_file, settings_for
+from . import extra
+from .commands import tasks
+from .commands.config import find_file, settings_for
 from .errors import GraphlintError
 from .findings import Report
 from .settings import Settings

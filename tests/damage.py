@@ -6,8 +6,9 @@ import json
 import random
 import zipfile
 
-from graphlint import GraphlintError, inspection, reports, tasks
+from graphlint import GraphlintError, reports
 from graphlint.analysis.verifier import is_sound
+from graphlint.commands import inspection, tasks
 from graphlint.findings import Report
 from graphlint.formats import reading as readers
 from graphlint.settings import Settings

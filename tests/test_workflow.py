@@ -17,7 +17,7 @@ from torch import nn
 
 import graphlint
 from graphlint import rules
-from graphlint.config import settings_for
+from graphlint.commands.config import settings_for
 from graphlint.testing import assert_clean, assert_rule
 
 CONFIG = """version = 1

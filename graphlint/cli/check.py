@@ -10,9 +10,9 @@ from typing import Any
 
 import click
 
-from .. import tasks
-from ..baseline import Baseline
-from ..config import matches
+from ..commands import tasks
+from ..commands.baseline import Baseline
+from ..commands.config import matches
 from ..engine.find import RULE_CRASH
 from ..errors import GraphlintError
 from ..findings import Report

@@ -12,8 +12,9 @@ from typing import Any
 
 import click
 
-from .. import api, atomic, extra, tasks
-from ..baseline import Baseline
+from .. import api, atomic, extra
+from ..commands import tasks
+from ..commands.baseline import Baseline
 from ..errors import GraphlintError, LintError
 from ..findings import Report
 from ..reports.plain import in_bytes

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ..config import settings_for
+from ..commands.config import settings_for
 from ..errors import GraphlintError
 from ..findings import SEVERITIES
 from ..reports import FORMATS

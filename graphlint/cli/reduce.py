@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from .. import extra, tasks
+from .. import extra
+from ..commands import tasks
 from ..errors import GraphlintError
 from ..reports.plain import printable
 from ..rules import all_rules, find_rule
@@ -67,7 +68,7 @@ def reduce(
             raise GraphlintError(
                 f"{model}: holds several programs; save the one that fails on its own"
             )
-        from ..reducing import reduce_program
+        from ..commands.reduce import reduce_program
 
         try:
             told = reduce_program(

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from .. import comparison, inspection, tasks
 from ..analysis.verifier import is_sound
+from ..commands import comparison, inspection, tasks
 from ..errors import GraphlintError
 from ..findings import Report, as_json
 from ..formats import reading as readers

@@ -14,13 +14,13 @@ from typing import Any
 
 import torch
 
-from .. import tasks
 from ..errors import GraphlintError
 from ..findings import Finding, Report
 from ..ir.source import Source
 from ..rules import all_rules
 from ..settings import Settings
 from ..toolchain.fx.reader import mirror_of
+from . import tasks
 
 _CRASHES = ("lowering-crash", "vela-crash")
 _SHELL_CANNOT_RUN = (126, 127)

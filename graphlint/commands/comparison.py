@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .analysis.verifier import is_sound
-from .engine.find import by_place, find, to_finding
-from .findings import Finding, Report
+from ..analysis.verifier import is_sound
+from ..engine.find import by_place, find, to_finding
+from ..findings import Finding, Report
+from ..ir.mirror import Mirror
+from ..rules import Context, all_rules
+from ..settings import Settings
 from .inspection import describe, tensor_text
-from .ir.mirror import Mirror
-from .rules import Context, all_rules
-from .settings import Settings
 
 _ACROSS_PROGRAMS = ("state-lost-in-quantization", "calibration-state")
 

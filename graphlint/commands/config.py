@@ -12,11 +12,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from .errors import GraphlintError
-from .findings import SEVERITIES
-from .rules import find_rule, nearest
-from .settings import Settings, Suppression
-from .target import TARGETS
+from ..errors import GraphlintError
+from ..findings import SEVERITIES
+from ..rules import find_rule, nearest
+from ..settings import Settings, Suppression
+from ..target import TARGETS
 
 if sys.version_info >= (3, 11):
     import tomllib

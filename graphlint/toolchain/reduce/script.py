@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from ..formats.graph_json import ARM_MARK
-from ..ir.mirror import Mirror, Node
-from ..settings import Settings
+from ...formats.graph_json import ARM_MARK
+from ...ir.mirror import Mirror, Node
+from ...settings import Settings
 
 _HEAD = """\
 # This program shows {description}

@@ -16,8 +16,8 @@ from ..ir.mirror import Mirror
 from ..reports.plain import counted
 from ..settings import Settings
 from ..toolchain.fx.reader import mirror_of
-from .cutting import Cutter, operators
-from .script import as_script
+from ..toolchain.reduce.cutting import Cutter, operators
+from ..toolchain.reduce.script import as_script
 from .symptoms import Symptom, command_symptom, finding_symptom
 
 

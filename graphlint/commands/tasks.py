@@ -8,17 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from . import atomic, extra
-from .engine.examine import examine
-from .engine.find import active_rules, find
-from .engine.ledger import Ledger
-from .engine.repair import Realize
-from .errors import GraphlintError
-from .findings import Finding, Report
-from .formats import reading as readers
-from .ir.mirror import STAGES, Mirror
-from .rules import Context
-from .settings import Settings
+from .. import atomic, extra
+from ..engine.examine import examine
+from ..engine.find import active_rules, find
+from ..engine.ledger import Ledger
+from ..engine.repair import Realize
+from ..errors import GraphlintError
+from ..findings import Finding, Report
+from ..formats import reading as readers
+from ..ir.mirror import STAGES, Mirror
+from ..rules import Context
+from ..settings import Settings
 
 Progress = Callable[[str], None]
 
@@ -79,7 +79,7 @@ def load(path: Path, progress: Progress, needs: tuple[str, ...] = extra.TORCH) -
         )
     extra.require_toolchain(f"{path}: loading the model", needs)
     progress(f"loading {path}")
-    from .toolchain.fx import files
+    from ..toolchain.fx import files
 
     return files.load(path)
 
@@ -97,8 +97,8 @@ def lower(
 ) -> bytes | None:  # fmt: skip
     """The `.pte`, or None if an error stopped the lowering."""
     extra.require_toolchain("lowering", extra.ETHOS_U)
-    from .toolchain import lowering
-    from .toolchain.session import Session
+    from ..toolchain import lowering
+    from ..toolchain.session import Session
 
     session = Session(settings, report, keep_going, progress, tolerated)
     session.inputs = inputs
@@ -135,9 +135,9 @@ def fix_file(
         return check_file(path, settings, lowers, progress), ""
 
     programs = load(path, progress, extra.ETHOS_U if lowers else extra.TORCH)
-    from .toolchain.fx import files
-    from .toolchain.fx import proof as fx_proof
-    from .toolchain.fx.reader import mirror_of
+    from ..toolchain.fx import files
+    from ..toolchain.fx import proof as fx_proof
+    from ..toolchain.fx.reader import mirror_of
 
     progress(f"fixing {path}")
     report = Report(path=str(path))

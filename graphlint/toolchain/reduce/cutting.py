@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from ..analysis.state import constants, mutated_buffers
-from ..errors import GraphlintError, first_line
-from ..ir.mirror import Mirror, Node
-from ..toolchain.fx.execution import Runner, saved_inputs, seeded_inputs
+from ...analysis.state import constants, mutated_buffers
+from ...errors import GraphlintError, first_line
+from ...ir.mirror import Mirror, Node
+from ..fx.execution import Runner, saved_inputs, seeded_inputs
 
 _GLUE = ("input", "quantize", "dequantize", "getitem")
 

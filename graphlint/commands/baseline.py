@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import atomic
+from .. import atomic
+from ..errors import GraphlintError
+from ..findings import Finding, Report
+from ..ir.mirror import STAGES
+from ..settings import Settings
 from .config import read_text
-from .errors import GraphlintError
-from .findings import Finding, Report
-from .ir.mirror import STAGES
-from .settings import Settings
 
 VERSION = 1
 REGRESSION = "baseline-regression"
