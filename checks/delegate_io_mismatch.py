@@ -15,7 +15,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from graphlint.analysis.moves import route_of
-from graphlint.formats.vela_blob import BlobTensor
+from graphlint.ir.delegate import BlobTensor
 from graphlint.ir.mirror import ELEMENT_BYTES, Mirror, Node
 from graphlint.ir.sizes import static
 from graphlint.rules import Context, Fault, rule

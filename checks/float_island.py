@@ -20,9 +20,10 @@ from graphlint.analysis.islands import (
     unmarked_arithmetic,
     unmarked_moves,
 )
-from graphlint.analysis.quantization import Grid, grid_of, input_grid, output_grid
+from graphlint.analysis.quantization import grid_of, input_grid, output_grid
 from graphlint.analysis.ranges import ranges
 from graphlint.analysis.state import in_place_writes
+from graphlint.ir.grid import Grid
 from graphlint.ir.mirror import Mirror, Node
 from graphlint.ir.operators import DATA_MOVEMENT
 from graphlint.ir.sizes import static

@@ -11,7 +11,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.islands import unmarked_moves
-from graphlint.analysis.quantization import Grid, grid_of, output_grid
+from graphlint.analysis.quantization import grid_of, output_grid
+from graphlint.ir.grid import Grid
 from graphlint.ir.mirror import Mirror
 from graphlint.ir.operators import DATA_MOVEMENT
 from graphlint.rules import Context, Fault, rule

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.analysis.quantization import Grid
+from graphlint.ir.grid import Grid
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
 from graphlint.rules import Context, Fault, fixer

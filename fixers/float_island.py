@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.analysis.quantization import Grid
 from graphlint.analysis.shuffle import Step
 from graphlint.errors import Declined
+from graphlint.ir.grid import Grid
 from graphlint.ir.mirror import Node
 from graphlint.ir.operators import is_in_place
 from graphlint.ir.sizes import Shape

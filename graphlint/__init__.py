@@ -24,6 +24,6 @@ def __getattr__(name: str) -> Any:
     from .extra import require_toolchain
 
     require_toolchain(f"graphlint.{name}")
-    from .toolchain import adapters as unpatched
+    from .toolchain import adapters
 
-    return getattr(unpatched, name)
+    return getattr(adapters, name)

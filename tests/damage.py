@@ -10,7 +10,7 @@ from graphlint import GraphlintError, reports
 from graphlint.analysis.verifier import is_sound
 from graphlint.commands import inspection, tasks
 from graphlint.findings import Report
-from graphlint.formats import reading as readers
+from graphlint.formats import reading
 from graphlint.settings import Settings
 
 ODD_VALUES = (
@@ -34,7 +34,7 @@ ODD_VALUES = (
 
 def check_or_refuse(path):
     try:
-        artifact = readers.read(path)
+        artifact = reading.read(path)
         report = Report(path=str(path))
         tasks.examine_all(artifact.mirrors, Settings(), report)
     except GraphlintError as error:

@@ -9,7 +9,7 @@ from lowering import Model, export, named, quantized, saved
 from torch import nn
 
 import graphlint
-from graphlint.formats import reading as readers
+from graphlint.formats import reading
 from graphlint.ir import operators
 from graphlint.ir.mirror import Mirror, Node, Ref
 from graphlint.toolchain.fx.reader import mirror_of, target_name
@@ -70,7 +70,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_file_and_its_live_program_have_one_mirror(name, tmp_path):
     program = PROGRAMS[name]()
-    (stored,) = readers.read(saved(program, tmp_path / "m.pt2")).mirrors
+    (stored,) = reading.read(saved(program, tmp_path / "m.pt2")).mirrors
     assert outline(stored) == outline(mirror_of(program))
     assert not graphlint.check(tmp_path / "m.pt2").errors
 
@@ -83,7 +83,7 @@ def test_edges_keep_argument_positions():
 
 def test_strided_weights_are_read_in_row_major_order(tmp_path):
     weights = torch.arange(12.0).reshape(3, 4).t()[1:]
-    (mirror,) = readers.read(
+    (mirror,) = reading.read(
         saved(export(lambda m, x: x + m.w, (3, 3), w=weights), tmp_path / "m.pt2")
     ).mirrors
     assert mirror["b_w"].read() == weights.contiguous().numpy().tobytes()

@@ -21,7 +21,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import graphlint
-from graphlint.analysis.quantization import Grid
+from graphlint.ir.grid import Grid
 from graphlint.testing import assert_rule
 
 

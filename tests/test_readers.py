@@ -13,8 +13,7 @@ import torch
 from lowering import U85, export, lower, named, quantized, saved
 
 import graphlint
-from graphlint.formats import limits
-from graphlint.formats import reading as readers
+from graphlint.formats import limits, reading
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +24,7 @@ def files(tmp_path_factory):
 @pytest.mark.every_release
 def test_each_format_is_read_whatever_its_suffix(files):
     stages = {
-        kind: {m.stage for m in readers.read(files[kind]).mirrors}
+        kind: {m.stage for m in reading.read(files[kind]).mirrors}
         for kind in ("pt2", "exir", "tosa", "pte")
     }
     assert stages == {
@@ -47,7 +46,7 @@ def agrees_with_executorch(path):
 
     program = deserialize_pte_binary(path.read_bytes())
     plans = getattr(program, "program", program).execution_plan
-    mirrors = readers.read(path).mirrors
+    mirrors = reading.read(path).mirrors
     assert [mirror.name for mirror in mirrors] == [plan.name for plan in plans]
     for mirror, plan in zip(mirrors, plans):
         assert mirror.facts["kernels"] == [
@@ -130,7 +129,7 @@ def test_budgets_kernels_and_target(files):
     def errors(**options):
         return [finding.rule for finding in graphlint.check(files["pte"], **options).errors]
 
-    kernels = readers.read(files["pte"]).mirrors[0].facts["kernels"]
+    kernels = reading.read(files["pte"]).mirrors[0].facts["kernels"]
     assert (
         errors(
             arena_budget="1MiB",
@@ -231,7 +230,7 @@ def test_too_many_nodes_are_refused(files, monkeypatch):
     monkeypatch.setattr(limits, "MAX_NODES", 3)
     for kind in ("pt2", "tosa"):
         with pytest.raises(graphlint.GraphlintError, match="limit of 3"):
-            readers.read(files[kind])
+            reading.read(files[kind])
 
 
 @pytest.mark.parametrize("kind", ["pt2", "json", "pte", "tosa", "exir"])

@@ -12,7 +12,7 @@ from ..analysis.verifier import is_sound
 from ..commands import comparison, inspection, tasks
 from ..errors import GraphlintError
 from ..findings import Report, as_json
-from ..formats import reading as readers
+from ..formats import reading
 from ..reports import json_report, text
 from ..reports.plain import printable
 from ..rules import all_rules, find_rule
@@ -28,7 +28,7 @@ def _echo_json(**fields: Any) -> None:
 @options.text_or_json
 def inspect(file: Path, output_format: str) -> None:
     """Show a file's methods, inputs, outputs, delegates, kernels and memory."""
-    artifact = readers.read(file)
+    artifact = reading.read(file)
     if not all(map(is_sound, artifact.mirrors)):
         raise GraphlintError(f"{file}: its graph is malformed; `graphlint check` says how")
     methods = list(map(inspection.describe, artifact.mirrors))
@@ -47,7 +47,7 @@ def inspect(file: Path, output_format: str) -> None:
 def diff(first: Path, second: Path, output_format: str, **given: Any) -> None:
     """Show what changed from A to B: signature, operators, state and findings."""
     settings = options.settings_from(second, given)
-    before, after = (readers.read(path).mirrors for path in (first, second))
+    before, after = (reading.read(path).mirrors for path in (first, second))
     old, new = Report(path=str(first)), Report(path=str(second))
     tasks.examine_all(before, settings, old)
     tasks.examine_all(after, settings, new)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..analysis.quantization import grid_of, output_grid
 from ..analysis.state import mutated_buffers
-from ..formats.vela_blob import Delegate
+from ..ir.delegate import Delegate
 from ..ir.mirror import Mirror, Node, Ref
 from ..reports.plain import counted, in_bytes
 from ..target import flag_value

@@ -15,7 +15,7 @@ from ..engine.ledger import Ledger
 from ..engine.repair import Realize
 from ..errors import GraphlintError
 from ..findings import Finding, Report
-from ..formats import reading as readers
+from ..formats import reading
 from ..ir.mirror import STAGES, Mirror
 from ..rules import Context
 from ..settings import Settings
@@ -53,7 +53,7 @@ def note_unchecked(report: Report, reason: str) -> Report:
 def check_file(
     path: Path, settings: Settings, lowers: bool = True, progress: Progress = silent
 ) -> Report:
-    artifact = readers.read(path)
+    artifact = reading.read(path)
     report = Report(path=str(path))
     if settings.target and lowers and artifact.kind == "pt2":
         extra.require_toolchain(
@@ -73,7 +73,7 @@ def check_file(
 
 
 def load(path: Path, progress: Progress, needs: tuple[str, ...] = extra.TORCH) -> dict[str, Any]:
-    if readers.read(path).kind != "pt2":
+    if reading.read(path).kind != "pt2":
         raise GraphlintError(
             f"{path}: this is lowered already; give the source program, a .pt2 from torch.export.save"
         )
@@ -117,7 +117,7 @@ def fix_file(
 ) -> tuple[Report, str]:  # fmt: skip
     """Fix what a `.pt2` can hold. Gives the report, and the change to the graphs as a unified diff."""
     version = atomic.version_of(path)
-    artifact = readers.read(path)
+    artifact = reading.read(path)
     if artifact.kind != "pt2":
         raise GraphlintError(
             f"{path}: a compiled file cannot be fixed; fix the source program, and lower that with --fix"
@@ -135,14 +135,13 @@ def fix_file(
         return check_file(path, settings, lowers, progress), ""
 
     programs = load(path, progress, extra.ETHOS_U if lowers else extra.TORCH)
-    from ..toolchain.fx import files
-    from ..toolchain.fx import proof as fx_proof
+    from ..toolchain.fx import files, proof
     from ..toolchain.fx.reader import mirror_of
 
     progress(f"fixing {path}")
     report = Report(path=str(path))
     before = [mirror_of(program, "export", name) for name, program in programs.items()]
-    after = examine_all(before, settings, report, fx_proof.realize, costs=not lowers)
+    after = examine_all(before, settings, report, proof.prove, costs=not lowers)
     changed = {new.name: new.origin for old, new in zip(before, after) if new is not old}
     if not only_show and (changed or out):
         with atomic.replacing(out or path, None if out else version) as file:

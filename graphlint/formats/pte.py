@@ -9,12 +9,13 @@ import struct
 from typing import Any
 
 from ..errors import GraphlintError
+from ..ir.delegate import Delegate
 from ..ir.mirror import Mirror, Node, Ref, plain_specs
 from ..ir.operators import canonical
 from ..ir.source import Source, locate
 from . import limits
 from .flat import Buffer, Table
-from .vela_blob import Delegate, describe_delegate
+from .vela_blob import describe_delegate
 
 _DTYPES = {
     0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32",

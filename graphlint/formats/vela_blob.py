@@ -4,38 +4,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from ..errors import GraphlintError
+from ..ir.delegate import Blob, BlobTensor, Delegate
 
 _ETHOS_U_BACKENDS = ("EthosUBackend", "ArmBackend")
 _HEADER = struct.Struct("<16sIB11x")
 _CONFIG_ACTION = 1
 _PRODUCTS = ("ethos-u55", "ethos-u65", "ethos-u85")
-
-
-@dataclass(frozen=True)
-class BlobTensor:
-    shape: tuple[int, ...]
-    element_bytes: int
-
-
-@dataclass(frozen=True)
-class Blob:
-    """`npu` is the accelerator that the command stream itself asks for."""
-
-    inputs: tuple[BlobTensor, ...]
-    outputs: tuple[BlobTensor, ...]
-    scratch: int
-    npu: str | None
-
-
-@dataclass(frozen=True)
-class Delegate:
-    backend: str
-    specs: Mapping[str, str]
-    size: int
-    blob: Blob | None
 
 
 def describe_delegate(backend: str, specs: Mapping[str, bytes], data: memoryview) -> Delegate:

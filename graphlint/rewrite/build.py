@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..analysis.moves import MOVES, Route, route_of
-from ..analysis.quantization import Grid, grid_of
+from ..analysis.quantization import grid_of
 from ..analysis.shuffle import Shuffle, Step, compose, spell
+from ..ir.grid import Grid
 from ..ir.mirror import Node, Ref
 from ..ir.operators import canonical
 from ..ir.sizes import Shape

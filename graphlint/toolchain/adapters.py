@@ -10,7 +10,7 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
 from ..api import open_session
 from ..findings import Report
-from .fx import proof as fx_proof
+from .fx import proof
 from .fx.programs import partition_mirror, retag
 from .fx.reader import mirror_of
 
@@ -29,9 +29,7 @@ class LintPass(PassBase):
         mirror = mirror_of(graph_module, "edge")
         mirror.facts = {"in_pass": True}
         session = self._session
-        fixed = session.examine(
-            mirror, session.context(), fx_proof.realize, again=True
-        ).mirror.origin
+        fixed = session.examine(mirror, session.context(), proof.prove, again=True).mirror.origin
         return PassResult(fixed, fixed is not graph_module)
 
 

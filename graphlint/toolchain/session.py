@@ -18,7 +18,7 @@ from ..native.worker import shared_worker
 from ..rules import Context
 from ..settings import Settings
 from ..vela.oracle import Oracle
-from .fx import proof as fx_proof
+from .fx import proof
 from .fx.reader import mirror_of
 from .passes import PassWatcher
 
@@ -84,9 +84,7 @@ class Session:
     ) -> Any:
         """The program itself if it is clean or only checked, and otherwise a fixed copy."""
         mirror = mirror_of(program, stage, name)
-        mirror = self.examine(
-            mirror, self.context(**facts), fx_proof.realize, costs, again=True
-        ).mirror
+        mirror = self.examine(mirror, self.context(**facts), proof.prove, costs, again=True).mirror
         if stage == "export" and name in self.npu_methods:
             self.exports.append(mirror)
         return mirror.origin

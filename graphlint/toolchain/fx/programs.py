@@ -16,7 +16,7 @@ from ...engine.repair import Realize
 from ...errors import Declined, GraphlintError
 from ...formats.pte import read_pte
 from ...ir.mirror import Mirror
-from . import proof as fx_proof
+from . import proof
 from .reader import attribute, mirror_of
 from .writer import write_marks
 
@@ -57,7 +57,7 @@ def fix(program: Any, repair: Callable[[Iterable[Mirror], Realize], list[Mirror]
         repair(mirrors_of(result), lambda old, new, _: retag(result, old, new))
         return result
     before = list(mirrors_of(program))
-    after = repair(before, fx_proof.realize)
+    after = repair(before, proof.prove)
     fixed = {
         new.name: new.origin if new is old else _with_own_state(new)
         for old, new in zip(before, after)

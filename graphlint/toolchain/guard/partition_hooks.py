@@ -15,7 +15,7 @@ from ...errors import Declined
 from ...ir.mirror import Mirror
 from ...rules import all_rules
 from .. import arm
-from ..fx import proof as fx_proof
+from ..fx import proof
 from ..fx.programs import changes_only_tags, partition_mirror, retag, with_programs
 from ..fx.reader import mirror_graph, mirror_of
 from ..patching import bound
@@ -100,7 +100,7 @@ class PartitionHooks:
                 return retag(result, old, edited)
             # The partitioner saw fake weights. The same edit is made, and proven, on the real program.
             real = mirror_of(reshaped[-1] if reshaped else program, "edge", name)
-            reshaped.append(fx_proof.realize(real, _carried_over(edited, real), unsafe).origin)
+            reshaped.append(proof.prove(real, _carried_over(edited, real), unsafe).origin)
             return edited
 
         if session.settings.drawings:

@@ -16,7 +16,7 @@ from ...findings import Finding
 from ...formats.pte import read_pte
 from ...ir.mirror import Mirror
 from .. import arm
-from ..fx import proof as fx_proof
+from ..fx import proof
 from ..fx.programs import with_programs
 from ..fx.reader import mirror_of
 from ..patching import bound
@@ -44,7 +44,7 @@ class ProgramHooks:
             return original(model, *args, **kwargs)
         context = self.session.context(event="quantizing")
         context = self.session.only_checking(context, "state-lost-in-quantization", "training-mode")
-        mirror = self.session.examine(mirror_of(model, "export"), context, fx_proof.realize).mirror
+        mirror = self.session.examine(mirror_of(model, "export"), context, proof.prove).mirror
         if mirror.origin is not model:
             model.graph = mirror.origin.graph
         frozen = mirror_of(model, "export")
@@ -64,7 +64,7 @@ class ProgramHooks:
             context, "state-lost-in-quantization", "calibration-state"
         )
         return self.session.examine(
-            mirror_of(converted, "export"), context, fx_proof.realize
+            mirror_of(converted, "export"), context, proof.prove
         ).mirror.origin
 
     def to_edge(self, original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -137,9 +137,7 @@ class ProgramHooks:
             steps = recording.steps[index * share : (index + 1) * share]
             mirror = mirror_of(program, "edge", name)
             context = session.context(event="transformed", before=before[name])
-            outcome = session.examine(
-                mirror, context, fx_proof.realize, False, steps.copy, again=True
-            )
+            outcome = session.examine(mirror, context, proof.prove, False, steps.copy, again=True)
             programs[name] = outcome.mirror.origin
             if name in expected:
                 verification.verify_passes(session, expected[name], outcome.mirror, steps)
@@ -163,7 +161,7 @@ class ProgramHooks:
                 if reason := session.rejections.get(f"{name}:{node.name}"):
                     node.marks = {**node.marks, "rejected": reason}
             context = session.context(event="delegated", for_npu=name in session.npu_methods)
-            outcome = session.examine(mirror, context, fx_proof.realize, again=True)
+            outcome = session.examine(mirror, context, proof.prove, again=True)
             programs[name] = outcome.mirror.origin
             if source := session.undelegated.pop(name, None):
                 verification.verify_lowering(session, source, mirror)
@@ -177,9 +175,7 @@ class ProgramHooks:
             mirror = mirror_of(program, "edge", name)
             mirror.facts = {"initialized": _initialized_patterns(config, name)}
             context = session.only_checking(session.context(event="emitting"), *_ABOUT_STATE)
-            programs[name] = session.examine(
-                mirror, context, fx_proof.realize, again=True
-            ).mirror.origin
+            programs[name] = session.examine(mirror, context, proof.prove, again=True).mirror.origin
             if _initialized_patterns(config, name):
                 session.ledger.withdraw(
                     lambda f: f.rule == "initial-state-lost" and f.stage == "export"

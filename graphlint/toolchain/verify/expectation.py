@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from ...analysis.quantization import Grid, grid_of
+from ...analysis.quantization import grid_of
 from ...analysis.state import mutated
+from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Ref
 from ...ir.operators import canonical
 from ..fx.execution import Inputs, Override, Runner, saved_inputs, seeded_inputs
