@@ -17,7 +17,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graphlint.engine.examine import examine
-from graphlint.ir.mirror import Mirror, Node, Ref, plain_specs
+from graphlint.engine.prove import Proof
+from graphlint.ir.mirror import Marks, Mirror, Node, Ref, plain_specs
 from graphlint.ir.operators import canonical
 from graphlint.rules import Context
 from graphlint.settings import Settings
@@ -53,7 +54,7 @@ class Graph:
         shape = tuple(shape[axis] for axis in args["dims"]) if "dims" in args else shape
         refs = dict(zip(("self", "other"), (Ref(node.name) for node in operands)))
         target = f"aten.{name}.default"
-        marks = {"tag": tag} if tag else {}
+        marks = Marks(tag=tag)
         self.nodes.append(
             Node(
                 f"n{len(self.nodes)}",
@@ -70,7 +71,7 @@ class Graph:
     def mirror(self, stage: str, results: list[Node]) -> Mirror:
         outputs = tuple(Ref(node.name) for node in results)
         specs = plain_specs(self.nodes[:1]), plain_specs(results)
-        return Mirror(stage, "aten", self.nodes, outputs, *specs, facts={"frozen": True})
+        return Mirror(stage, "aten", self.nodes, outputs, *specs)
 
 
 def deep_chain(size: int) -> Mirror:
@@ -108,7 +109,9 @@ SHAPES: dict[str, Callable[[int], Mirror]] = {
 def work(shape: str, size: int, fix: bool) -> None:
     """The fixers' own work ends at the edited mirror; rebuilding and proving are torch's time."""
     gc.set_threshold(200_000)
-    outcome = examine(SHAPES[shape](size), Context(Settings(fix=fix)), lambda old, new, unsafe: new)
+    outcome = examine(
+        SHAPES[shape](size), Context(Settings(fix=fix)), lambda old, new, unsafe: Proof(new)
+    )
     assert outcome.findings and all(finding.fixed == fix for finding in outcome.findings)
 
 

@@ -10,11 +10,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules import Event
 
 
-@rule("baseline-regression", ())
+@rule("baseline-regression", (), events=[Event.MEASURED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    """The baseline reports this itself. The entry gives it a name to explain, select and ignore."""
-    yield from ()
+    if context.estimate is None:
+        return
+    measures = (
+        ("cycles", "cycles", context.estimate.cycles, context.settings.cycles_margin),
+        ("sram", "bytes of SRAM", context.estimate.sram, context.settings.sram_margin),
+    )
+    for name, what, now, margin in measures:
+        if (known := context.accepted.get(name)) and now > known * (1 + margin):
+            message = f"Vela estimates {now:,} {what}, {now / known - 1:.1%} above the baseline's {known:,}"
+            yield Fault(message, severity="error", operator=name)

@@ -13,12 +13,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.quantization import output_grid
-from graphlint.failures import Crash
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules.failures import Crash
 
 
-@rule("bool-cumsum", ("export",))
+@rule("bool-cumsum", ("export",), explains=(Crash,))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     crashed = isinstance(context.failure, Crash) and "torch.bool" in str(context.failure.error)
     if context.lowering and not context.for_npu:

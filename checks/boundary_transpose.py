@@ -10,19 +10,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.costs import cycles_by_node, is_channel_move
 from graphlint.analysis.ranges import unquantized
-from graphlint.ir.mirror import Mirror, Node
 from graphlint.ir.operators import CONVOLUTIONS, ELEMENTWISE
 from graphlint.ir.sizes import static
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules.costs import cycles_by_node, is_channel_move
 
 _NHWC = (0, 2, 3, 1)
 _ON_IMAGES = CONVOLUTIONS | {"max_pool2d", "avg_pool2d", "conv_transpose2d"}
 
 
 @rule("boundary-transpose", ("export", "tosa"))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+def check(graph: Mirror, context: Context) -> Iterator[Fault[int | None]]:
     if graph.stage == "tosa":
         yield from _priced(graph, context)
     elif context.oracle and context.settings.unsafe_fixes and context.settings.fix:
@@ -30,7 +29,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         yield from _convertible(graph, context)
 
 
-def _priced(graph: Mirror, context: Context) -> Iterator[Fault]:
+def _priced(graph: Mirror, context: Context) -> Iterator[Fault[int | None]]:
     cycles = cycles_by_node(graph, context)
     total = sum(cycles.values())
     for node in graph.nodes:
@@ -50,7 +49,7 @@ def _priced(graph: Mirror, context: Context) -> Iterator[Fault]:
             )
 
 
-def _convertible(graph: Mirror, context: Context) -> Iterator[Fault]:
+def _convertible(graph: Mirror, context: Context) -> Iterator[Fault[int | None]]:
     assert context.oracle
     inputs = [
         (None, f"input {i}", n) for i, n in enumerate(graph.user_inputs) if _feeds_images(graph, n)

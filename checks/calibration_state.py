@@ -12,12 +12,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.state import in_place_writes, mutated_buffers
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules import Event
 
 
-@rule("calibration-state", ("export",))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+@rule("calibration-state", ("export",), events=[Event.QUANTIZED, Event.COMPARED])
+def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[str, bytes]]]:
     if context.before is None:
         return
     for target, earlier in mutated_buffers(context.before).items():
@@ -30,7 +30,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             yield Fault(
                 f"{target} holds what calibration left in it",
                 in_place_writes(graph).get(target, [later]),
-                fix="restore its initial values" if context.event == "quantized" else None,
+                fix="restore its initial values" if context.event is Event.QUANTIZED else None,
                 notes={"help": "reset the buffer after calibrating"},
                 plan=(target, initial),
                 kind=target,

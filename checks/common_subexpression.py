@@ -13,13 +13,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.aliasing import storage
-from graphlint.analysis.costs import cycles_by_node, total
 from graphlint.analysis.numbering import first_equal
 from graphlint.analysis.quantization import grid_of
 from graphlint.analysis.state import constants
-from graphlint.ir.mirror import Mirror, Node
 from graphlint.ir.operators import FUSED
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules.costs import cycles_by_node, total
 
 #: Merging these gains nothing, or takes something from the partitioner or from Vela.
 _NEVER = ("input", "const", "dequantize", "rescale", "identity")
@@ -27,7 +26,7 @@ _FREE = ("reshape", "getitem", "quantize")
 
 
 @rule("common-subexpression", ("export", "edge", "tosa"), cost=True, nested=True)
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+def check(graph: Mirror, context: Context) -> Iterator[Fault[list[tuple[Node, Node]]]]:
     first, cycles = first_equal(graph), cycles_by_node(graph, context)
     # Outputs must not come to share memory, through views either.
     leaving = graph.returned | {storage(graph)[name] for name in graph.returned}
@@ -89,12 +88,8 @@ def _may_merge(graph: Mirror, node: Node, kept: Node, first: dict[str, Node]) ->
 
 
 def _is_inner_step(graph: Mirror, node: Node) -> bool:
-    call = node.marks.get("call")
-    if (
-        graph.dialect == "edge"
-        and call
-        and any(u.marks.get("call") == call for u in graph.users(node))
-    ):
+    call = node.marks.call
+    if graph.dialect == "edge" and call and any(u.marks.call == call for u in graph.users(node)):
         return not all(user.op in ("quantize", "dequantize") for user in graph.users(node))
     is_quantized = any(source.op == "dequantize" for source in graph.operands(node))
     return is_quantized and any(u.op.removesuffix("_") in FUSED for u in graph.users(node))

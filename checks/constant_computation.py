@@ -9,10 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.costs import cycles_by_node
 from graphlint.analysis.state import constants
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules.costs import cycles_by_node
 
 
 @rule("constant-computation", ("tosa",), cost=True)
@@ -36,4 +35,4 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             and node.name not in graph.returned
         ) and (cost := spent.pop(node.name)):
             message = f"{node.type} is computed from constants on every call"
-            yield Fault(message, [node], fix="store the result", plan=[node], cycles=cost)
+            yield Fault(message, [node], fix="store the result", cycles=cost)

@@ -12,8 +12,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.state import constants
-from graphlint.ir.mirror import ELEMENT_BYTES, Constant, Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.ir.mirror import ELEMENT_BYTES, Constant
+from graphlint.plugin import Context, Fault, Mirror, rule
 
 
 @rule("constant-table", ("tosa",), nested=True)

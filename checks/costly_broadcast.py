@@ -10,11 +10,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.costs import cycles_by_node
 from graphlint.analysis.state import constants
-from graphlint.ir.mirror import Mirror
 from graphlint.ir.operators import ELEMENTWISE
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules.costs import cycles_by_node
 
 #: An elementwise operator on data in SRAM stays well below this.
 _SLOW_CYCLES_PER_ELEMENT = 1.0
@@ -34,6 +33,4 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         ]
         if stored and spent > _SLOW_CYCLES_PER_ELEMENT * node.elements:
             message = f"{node.op} of {node.type} keeps reading a constant from slow memory"
-            yield Fault(
-                message, [node], fix="copy the constant into SRAM first", plan=[node], cycles=spent
-            )
+            yield Fault(message, [node], fix="copy the constant into SRAM first", cycles=spent)

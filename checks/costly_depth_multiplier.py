@@ -10,9 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.costs import costly
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, costly, rule
 
 
 @rule("costly-depth-multiplier", ("tosa",), cost=True)
@@ -25,6 +23,5 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 f"a depthwise convolution of {image.type} to {node.shape[-1]} channels is slow",
                 [node],
                 fix="repeat the channels first, or make it a plain convolution",
-                plan=[node],
                 cycles=cycles,
             )

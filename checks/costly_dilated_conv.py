@@ -11,9 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.costs import costly
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, costly, rule
 from graphlint.target import LARGEST_NATIVE_DILATION
 
 
@@ -27,6 +25,5 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 "pays for the gaps in its kernel",
                 [node],
                 fix="regroup the input so that the kernel has no gaps",
-                plan=[node],
                 cycles=cycles,
             )

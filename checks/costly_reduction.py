@@ -11,9 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.costs import cycles_by_node
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules.costs import cycles_by_node
 
 
 @rule("costly-reduction", ("tosa",), cost=True)
@@ -31,6 +30,5 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 f"{node.op.removeprefix('reduce_')} over axis {axis} of {source.type} is slow",
                 [node],
                 fix="respell it in the form that Vela prices lowest",
-                plan=[node],
                 cycles=cycles[node.name],
             )

@@ -12,11 +12,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.costs import cycles_by_node
 from graphlint.analysis.functions import single_arguments
 from graphlint.analysis.state import constants
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules.costs import cycles_by_node
 
 
 @rule("costly-rescale", ("tosa",), cost=True)

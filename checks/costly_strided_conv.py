@@ -12,9 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.costs import costly
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, costly, rule
 from graphlint.target import LARGEST_NATIVE_STRIDE
 
 
@@ -28,6 +26,5 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 f"a convolution of {graph.operand(node).type} with stride {stride} runs as many small ones",
                 [node],
                 fix="fold the stride into the channels, or take it in two steps",
-                plan=[node],
                 cycles=cycles,
             )

@@ -12,10 +12,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.costs import cycles_by_node, is_channel_move, total
-from graphlint.ir.mirror import Mirror
+from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rewrite.shortcuts import shortcuts
-from graphlint.rules import Context, Fault, rule
+from graphlint.rules.costs import cycles_by_node, is_channel_move, total
 
 _COPIES = {"permute": "transposing", "reshape": "copying", "slice": "slicing", "cat": "joining"}
 

@@ -10,9 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.costs import costly
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, costly, rule
 
 
 @rule("costly-transposed-conv", ("tosa",), cost=True)
@@ -24,6 +22,5 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 f"a transposed convolution of {graph.operand(node).type} with stride {stride} is slow",
                 [node],
                 fix="compute its blocks as the channels of plain convolutions",
-                plan=[node],
                 cycles=cycles,
             )

@@ -12,8 +12,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.state import constants
-from graphlint.ir.mirror import Mirror, Node
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules import Event
 
 _PLUMBING = (
     "input",
@@ -42,10 +42,10 @@ _BY_REASON = {
 }
 
 
-@rule("cpu-fallback", ("edge", "runtime"))
+@rule("cpu-fallback", ("edge", "runtime"), revised_at=[Event.DELEGATED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    on_npu = any(node.marks["delegate"].blob for node in graph.nodes if "delegate" in node.marks)
-    if not on_npu or (context.lowering and context.event != "delegated"):
+    on_npu = any(node.blob for node in graph.nodes)
+    if not on_npu or (context.lowering and context.event is not Event.DELEGATED):
         return
     updates = {node for _, spec, node in graph.slots if spec.is_mutation and node.op == "identity"}
     for node in graph.nodes:
@@ -56,13 +56,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             or node.op.startswith("executorch_prim")
         ):
             continue
-        if (
-            graph.stage == "edge"
-            and node.name in constants(graph)
-            and not node.marks.get("rejected")
-        ):
+        if graph.stage == "edge" and node.name in constants(graph) and not node.marks.rejected:
             continue
-        reason = node.marks.get("rejected")
+        reason = node.marks.rejected
         notes = {"reason": reason} if reason else {}
         notes["traffic"] = (
             f"reads {sum(o.bytes for o in graph.operands(node)):,} bytes and writes {node.bytes:,}"

@@ -16,9 +16,9 @@ from collections.abc import Iterator, Sequence
 
 from graphlint.analysis.moves import route_of
 from graphlint.ir.delegate import BlobTensor
-from graphlint.ir.mirror import ELEMENT_BYTES, Mirror, Node
+from graphlint.ir.mirror import ELEMENT_BYTES
 from graphlint.ir.sizes import static
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
 
 
 @rule("delegate-io-mismatch", ("edge", "tosa", "runtime"))
@@ -27,7 +27,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         yield from _against_tosa(context.before, graph)
         yield from _dropped_by_vela(graph, context)
     for node in graph.nodes:
-        delegate = node.marks.get("delegate")
+        delegate = node.marks.delegate
         if delegate and delegate.blob:
             results = {
                 user.args["arg1"]: user for user in graph.users(node) if user.op == "getitem"

@@ -11,9 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.ir.mirror import Mirror, Node
 from graphlint.ir.operators import ELEMENTWISE
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
 
 
 @rule("dim-order", ("export", "edge", "runtime"))

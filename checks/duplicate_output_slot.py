@@ -14,16 +14,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.moves import route_of
-from graphlint.ir.mirror import Mirror, Node
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules import Event
 
 _WRAPPERS = ("identity",)
 
 
 @rule("duplicate-output-slot", ("export", "edge", "delegate", "tosa"))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+def check(graph: Mirror, context: Context) -> Iterator[Fault[list[int]]]:
     # A pass sees no signature, so it cannot tell a buffer's new value from an output.
-    unsure = graph.facts.get("in_pass") and any(n.name.startswith("b_") for n in graph.user_inputs)
+    unsure = context.event is Event.IN_PASS and any(
+        n.name.startswith("b_") for n in graph.user_inputs
+    )
     # Vela drops identities and reshapes, and then lists what they had in common once.
     price = context.oracle.try_price(graph) if context.oracle and graph.dialect == "tosa" else None
     merged_by_vela = price is not None and len(price.outputs) < len(graph.outputs)

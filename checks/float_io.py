@@ -12,13 +12,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.quantization import grid_of
-from graphlint.ir.mirror import Mirror, Node
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules import Event
 
 
-@rule("float-io", ("edge", "runtime"))
+@rule("float-io", ("edge", "runtime"), revised_at=[Event.DELEGATED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    if context.lowering and context.event != "delegated":
+    if context.lowering and context.event is not Event.DELEGATED:
         return
     firmware, nodes = [], []
     for index, node in enumerate(graph.user_inputs):
@@ -49,7 +49,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
 
 def _is_on_npu(node: Node, graph: Mirror | None = None) -> bool:
     call = graph.operand(node) if graph and node.op == "getitem" else node
-    return "delegate" in call.marks and call.marks["delegate"].blob is not None
+    return call.blob is not None
 
 
 def _plus(number: int) -> str:

@@ -24,10 +24,9 @@ from graphlint.analysis.quantization import grid_of, input_grid, output_grid
 from graphlint.analysis.ranges import ranges
 from graphlint.analysis.state import in_place_writes
 from graphlint.ir.grid import Grid
-from graphlint.ir.mirror import Mirror, Node
 from graphlint.ir.operators import DATA_MOVEMENT
 from graphlint.ir.sizes import static
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
 
 _INLINE = "move the block out of `forward`, or call `run_decompositions({})` before quantizing"
 #: Spellings that Arm's quantizer knows, for operators that it does not.
@@ -55,9 +54,9 @@ _BLOCKS = {
 
 
 @rule("float-island", ("export",))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+def check(graph: Mirror, context: Context) -> Iterator[Fault[Grid | None]]:
     # Other backends leave operators in float on purpose.
-    if not context.for_npu and not any("arm" in node.marks for node in graph.nodes):
+    if not context.for_npu and not any(node.marks.arm is not None for node in graph.nodes):
         return
     for node in unmarked_moves(graph):
         message = f"{node.op} is not marked as quantized, so it runs on the CPU in float"

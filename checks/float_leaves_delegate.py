@@ -13,13 +13,12 @@ from collections.abc import Iterator
 
 from graphlint.analysis.quantization import grid_of
 from graphlint.analysis.ranges import behind_moves
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
 
 
 @rule("float-leaves-delegate", ("partition",))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    for node in graph.nodes if context.for_npu and not graph.facts.get("tags_are_stale") else ():
+def check(graph: Mirror, context: Context) -> Iterator[Fault[Node]]:
+    for node in graph.nodes if context.for_npu and not graph.has_stale_tags else ():
         tag = node.partition
         outside = [user for user in graph.users(node) if user.partition != tag]
         if (
@@ -30,7 +29,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         ):
             origin = behind_moves(graph, node)
             if origin.op == "dequantize":
-                fixable = grid_of(origin) and not graph.facts.get("frozen")
+                fixable = grid_of(origin) and context.may_repartition
                 fix = "quantize it with the scale that it has already" if fixable else None
                 yield Fault(
                     f"{node.op} leaves partition {tag} as {node.dtype}",

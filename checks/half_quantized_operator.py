@@ -13,8 +13,7 @@ from collections.abc import Iterator
 
 from graphlint.analysis.islands import is_float_value
 from graphlint.analysis.quantization import output_grid
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
 
 _COMBINING = (
     "add",

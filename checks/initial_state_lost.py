@@ -13,19 +13,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.state import holds_only_zeros, in_place_writes, mutated_buffers
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules import Event
 
 
-@rule("initial-state-lost", ("export", "edge"))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    emitting = context.event == "emitting"
+@rule("initial-state-lost", ("export", "edge"), events=[Event.EMITTING])
+def check(graph: Mirror, context: Context) -> Iterator[Fault[Node]]:
+    emitting = context.event is Event.EMITTING
     if context.lowering and not emitting:
         return
     updates = {spec.target: node for _, spec, node in graph.slots}
     for target, buffer in mutated_buffers(graph).items():
-        patterns = graph.facts.get("initialized", ())
-        if buffer.marks.get("keeps_initial") or any(pattern in buffer.name for pattern in patterns):
+        if buffer.marks.keeps_initial:
             continue
         writes = in_place_writes(graph).get(target, [])
         readers = [

@@ -13,11 +13,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from graphlint.analysis.state import mutated
-from graphlint.ir.mirror import Mirror, Node
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules import Event
 
 
-@rule("interface-changed", ("edge", "tosa"))
+@rule("interface-changed", ("edge", "tosa"), events=[Event.TRACED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     before = context.before
     # The finished TOSA graph is `delegate-io-mismatch`'s to judge.
@@ -60,7 +60,7 @@ def _compare(side: str, old: Sequence[Node], new: Sequence[Node], typed: bool) -
 
 def _identity(node: Node) -> str:
     """Passes rename nodes, and keep their debug handles."""
-    return str(node.name if node.op == "input" else node.marks.get("handle", node.name))
+    return str(node.name if node.op == "input" else node.marks.handle or node.name)
 
 
 def _is_quantized_io(first: Node, second: Node) -> bool:

@@ -11,11 +11,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules import Event
 
 
-@rule("interleaved-mutation-spec", ("export", "edge", "delegate"))
+@rule("interleaved-mutation-spec", ("export", "edge", "delegate"), events=[Event.REFUSED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     specs = graph.output_specs
     first_user = next((slot for slot, spec in enumerate(specs) if spec.role == "user"), len(specs))

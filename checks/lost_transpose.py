@@ -16,32 +16,40 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.axes import Traces, channel_axis, disagreement, moved, traces
-from graphlint.ir.mirror import Mirror, Node
+from graphlint.analysis.history import onset
+from graphlint.analysis.verifier import is_sound
 from graphlint.ir.operators import CONVOLUTIONS
 from graphlint.ir.sizes import static
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules import Event
 
 _NHWC = (0, 2, 3, 1)
 
 
-@rule("lost-transpose", ("tosa",))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+@rule("lost-transpose", ("tosa",), events=[Event.TRACED])
+def check(graph: Mirror, context: Context) -> Iterator[Fault[str]]:
     before = context.before
-    if before is None or len(before.user_inputs) != len(graph.user_inputs):
+    if before is None or not (fault := _scrambled(before, graph)):
         return
+    steps = context.passes() if context.passes else ()
+    if culprit := onset(before, steps, lambda later: _scrambled(before, later) is not None):
+        fault.fix, fault.plan = f"lower again without {culprit.pass_name}", culprit.pass_name
+    yield fault
+
+
+def _scrambled(before: Mirror, graph: Mirror) -> Fault[str] | None:
+    if not is_sound(graph) or len(before.user_inputs) != len(graph.user_inputs):
+        return None
     if any(node.dim_order for node in before.user_inputs + [node for _, _, node in before.slots]):
-        return
-    for place, old, new in _meeting_points(before, graph):
-        (node, wanted), (twin, found) = old, new
+        return None
+    for place, (node, wanted), (twin, found) in _meeting_points(before, graph):
         if node.elements == twin.elements and (axis := disagreement(wanted, found)):
             message = (
                 f"axis {axis.axis} of input {axis.input} reaches {place} in the wrong position"
             )
             notes = {"why": "the elements are scrambled, and nothing raises"}
-            yield Fault(
-                message, [twin, node], "error", notes, "lower again without the pass at fault"
-            )
-            return
+            return Fault(message, [twin, node], "error", notes)
+    return None
 
 
 Seen = tuple[Node, Traces]
@@ -61,9 +69,7 @@ def _weighted(graph: Mirror) -> dict[object, Node | None]:
     """Convolutions and linear layers by their debug handle, or None where one became several."""
     found: dict[object, Node | None] = {}
     for node in graph.nodes:
-        if (node.op in CONVOLUTIONS or node.op == "linear") and (
-            handle := node.marks.get("handle")
-        ):
+        if (node.op in CONVOLUTIONS or node.op == "linear") and (handle := node.marks.handle):
             is_plain = node.op == "linear" or (
                 len(node.shape or ()) == 4 and not node.args.get("transposed")
             )

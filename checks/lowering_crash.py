@@ -11,16 +11,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.errors import first_line
-from graphlint.failures import Crash
-from graphlint.ir.mirror import STAGES, Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.ir.mirror import STAGES
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules.failures import Unexplained
 
 
-@rule("lowering-crash", STAGES)
+@rule("lowering-crash", STAGES, explains=(Unexplained,))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    crash = context.failure
-    if not isinstance(crash, Crash):
+    if not isinstance(context.failure, Unexplained):
         return
+    crash = context.failure.crash
     notes = {"node": f"{crash.node.name} ({crash.node.target})"} if crash.node else {}
     notes["help"] = "`graphlint reduce` shrinks the model to a few lines that still fail"
     if "call_module" in str(crash.error) and graph.stage == "export":

@@ -13,11 +13,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.verifier import problems
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules import Event
 
 
-@rule("malformed-graph", ("export", "edge", "delegate", "tosa"), nested=True)
+@rule(
+    "malformed-graph",
+    ("export", "edge", "delegate", "tosa"),
+    nested=True,
+    reads_malformed=True,
+    events=[Event.AFTER_PASS],
+)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     for message, nodes in problems(graph):
         yield Fault(message, nodes, "error", kind=message)

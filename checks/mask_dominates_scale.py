@@ -13,9 +13,8 @@ from collections.abc import Iterator
 
 from graphlint.analysis.quantization import grid_of, output_grid
 from graphlint.analysis.ranges import ranges, unquantized
-from graphlint.ir.mirror import Mirror, Node
 from graphlint.ir.operators import DATA_MOVEMENT
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
 
 _ERROR_STEP, _WARNING_STEP = 0.75, 0.25
 _MASKING = ("add", "sub", "where", "masked_fill", "minimum", "baddbmm")

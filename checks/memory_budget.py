@@ -11,20 +11,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
 
 
 @rule("memory-budget", ("runtime",))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    settings, facts = context.settings, graph.facts
+    settings, plan = context.settings, graph.plan
+    assert plan
     scratch = max(
-        (delegate.blob.scratch for delegate in facts["delegates"] if delegate.blob), default=0
+        (delegate.blob.scratch for delegate in plan.delegates if delegate.blob), default=0
     )
     needs = (
-        ("the planned arena", facts["arena"], settings.arena_budget),
+        ("the planned arena", plan.arena, settings.arena_budget),
         ("the NPU's scratch memory", scratch, settings.scratch_budget),
-        ("the file in flash", facts["file_size"], settings.flash_budget),
+        ("the file in flash", plan.file_size, settings.flash_budget),
     )
     for what, needed, budget in needs:
         if budget is not None and needed > budget:

@@ -10,8 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
 
 #: The runtime always has these.
 _BUILT_IN = ("executorch_prim::", "aten::sym_size", "aten::sym_numel", "aten::_local_scalar_dense")
@@ -19,11 +18,11 @@ _BUILT_IN = ("executorch_prim::", "aten::sym_size", "aten::sym_numel", "aten::_l
 
 @rule("missing-kernel", ("runtime",))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    if context.settings.kernels is None:
+    if context.settings.kernels is None or graph.plan is None:
         return
     linked = set(context.settings.kernels)
-    for kernel in graph.facts["kernels"]:
+    for kernel in graph.plan.kernels:
         if kernel.startswith(_BUILT_IN) or {kernel, kernel.partition(".")[0]} & linked:
             continue
-        callers = [node for node in graph.nodes if node.marks.get("kernel") == kernel]
+        callers = [node for node in graph.nodes if node.marks.kernel == kernel]
         yield Fault(f"the runner has no kernel {kernel}", callers, "error", kind=kernel)

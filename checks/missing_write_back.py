@@ -13,20 +13,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.state import in_place_writes, mutated
-from graphlint.ir.mirror import Mirror, Node
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules import Event
 
 _FIX = "clone the source"
 _WHY = {"why": "the runtime leaves the state stale, and raises nothing"}
 
 
-@rule("missing-write-back", ("export", "edge"))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+@rule("missing-write-back", ("export", "edge"), events=[Event.EMITTING])
+def check(graph: Mirror, context: Context) -> Iterator[Fault[Node | int]]:
     yield from _in_place(graph)
     yield from _functional(graph)
 
 
-def _in_place(graph: Mirror) -> Iterator[Fault]:
+def _in_place(graph: Mirror) -> Iterator[Fault[Node | int]]:
     updates = in_place_writes(graph)
     writes = {write for writes in updates.values() for write in writes}
     for target, (*_, write) in updates.items():
@@ -55,7 +55,7 @@ def _origin(graph: Mirror, value: Node, writes: set[Node]) -> Node:
     return value
 
 
-def _functional(graph: Mirror) -> Iterator[Fault]:
+def _functional(graph: Mirror) -> Iterator[Fault[Node | int]]:
     for slot, spec, value in graph.slots:
         owner = _origin(graph, value, set()) if graph.dialect == "aten" else value
         if spec.is_mutation and _is_unsafe(graph, spec.target or "", owner):

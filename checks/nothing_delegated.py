@@ -13,9 +13,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from graphlint.analysis.quantization import is_quantized
-from graphlint.ir.mirror import Mirror
 from graphlint.ir.sizes import static
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules import Event
 
 HOW_TO_QUANTIZE = """quantize it first:
 quantizer = EthosUQuantizer(EthosUCompileSpec(target))
@@ -25,22 +25,22 @@ prepared(*calibration_inputs)
 program = torch.export.export(convert_pt2e(prepared), example_inputs)"""
 
 
-@rule("nothing-delegated", ("edge",))
+@rule("nothing-delegated", ("edge",), revised_at=[Event.DELEGATED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     nodes = [node for inner in graph.walk() for node in inner.nodes]
     operators = [
         node for node in nodes if node.op not in ("input", "quantize", "dequantize", "getitem")
     ]
-    if context.event != "delegated" or not context.for_npu or not operators:
+    if context.event is not Event.DELEGATED or not context.for_npu or not operators:
         return
-    if any("delegate" in node.marks and node.marks["delegate"].blob for node in nodes):
+    if any(node.blob for node in nodes):
         return
     if any(node.shape and static(node.shape) is None for node in graph.user_inputs):
         cause, notes = "its inputs have dynamic shapes", {"help": "export it with static shapes"}
     elif not is_quantized(graph) and any(node.is_float for node in operators):
         cause, notes = "it is a float model", {"help": HOW_TO_QUANTIZE}
     else:
-        reasons = Counter(node.marks["rejected"] for node in operators if "rejected" in node.marks)
+        reasons = Counter(node.marks.rejected for node in operators if node.marks.rejected)
         cause = "the partitioner took none of its operators"
         notes = {"reason": reasons.most_common(1)[0][0]} if reasons else {}
     severity = "error" if context.settings.target else "warning"

@@ -11,22 +11,26 @@ it splits the partition into the fewest pieces, at integer tensors. No operator 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from graphlint.ir.mirror import Mirror, Node
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules import Event
+
+if TYPE_CHECKING:
+    from graphlint.analysis.partitions import Cycle
 
 _SHOWN = 12
 
 
 @rule("partition-cycle", ("edge", "partition"), nested=True)
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+def check(graph: Mirror, context: Context) -> Iterator[Fault[Cycle]]:
     if graph.stage == "edge":
-        yield from _shared_dequantize_nodes(graph) if graph.facts.get("in_pass") else ()
+        yield from _shared_dequantize_nodes(graph) if context.event is Event.IN_PASS else ()
         return
     # Files hold no partitions, so plain `check` is spared the import of networkx.
     from graphlint.analysis.partitions import cycles
 
-    for cycle in cycles(graph) if not graph.facts.get("tags_are_stale") else ():
+    for cycle in cycles(graph) if not graph.has_stale_tags else ():
         stops = [_stop(node, cycle.tag) for node in cycle.path]
         if len(stops) > _SHOWN:
             stops[_SHOWN // 2 : -_SHOWN // 2] = ["..."]
@@ -46,7 +50,7 @@ def _stop(node: Node, tag: str) -> str:
     return node.name if node.partition == tag else f"{node.name} ({node.partition or 'CPU'})"
 
 
-def _shared_dequantize_nodes(graph: Mirror) -> Iterator[Fault]:
+def _shared_dequantize_nodes(graph: Mirror) -> Iterator[Fault[Cycle]]:
     """`LintPass` never sees the partitions, so it goes by their usual cause."""
     for node in graph.nodes:
         if node.op == "dequantize" and len(graph.users(node)) + (node.name in graph.returned) > 1:

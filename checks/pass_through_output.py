@@ -13,12 +13,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.moves import route_of
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
 
 
 @rule("pass-through-output", ("tosa",))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+def check(graph: Mirror, context: Context) -> Iterator[Fault[int]]:
     if graph.dialect != "tosa" or (context.lowering and not context.for_npu):
         return
     for slot, _, node in graph.slots:

@@ -16,9 +16,8 @@ from collections.abc import Iterator
 from graphlint.analysis.quantization import grid_of, output_grid
 from graphlint.analysis.ranges import ranges, spread_of_weighted, unquantized
 from graphlint.analysis.state import constants
-from graphlint.ir.mirror import Mirror
 from graphlint.ir.operators import DATA_MOVEMENT
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
 
 _ERROR_LEVELS, _WARNING_LEVELS = 2, 8
 #: Weights are read only to judge a step that is coarser than this.

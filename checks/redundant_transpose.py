@@ -14,14 +14,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from graphlint.analysis.costs import cycles_by_node, total
-from graphlint.ir.mirror import Mirror, Node
+from graphlint.plugin import Context, Editor, Fault, Mirror, Node, rule
 from graphlint.rewrite.shortcuts import shortcuts
-from graphlint.rules import Context, Fault, rule
+from graphlint.rules.costs import cycles_by_node, total
 
 
 @rule("redundant-transpose", ("export", "edge", "tosa"), cost=True, nested=True)
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+def check(graph: Mirror, context: Context) -> Iterator[Fault[Editor]]:
     cycles = cycles_by_node(graph, context)
     for shortcut in shortcuts(graph):
         spent = total(cycles, shortcut.before) if context.oracle else None

@@ -11,12 +11,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.failures import Mismatch
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules.failures import Mismatch
 
 
-@rule("result-mismatch", ("edge", "tosa"))
+@rule("result-mismatch", ("edge", "tosa"), explains=(Mismatch,))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     mismatch = context.failure
     if isinstance(mismatch, Mismatch):

@@ -13,16 +13,15 @@ from collections.abc import Iterator
 from graphlint.analysis.islands import unmarked_moves
 from graphlint.analysis.quantization import grid_of, output_grid
 from graphlint.ir.grid import Grid
-from graphlint.ir.mirror import Mirror
 from graphlint.ir.operators import DATA_MOVEMENT
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
 
 # Arm's backend rescales the operands of a concatenation itself.
 _MOVING = DATA_MOVEMENT - {"cat", "stack"}
 
 
 @rule("scale-changes-in-move", ("export", "edge"), nested=True)
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+def check(graph: Mirror, context: Context) -> Iterator[Fault[Node]]:
     severity = "error" if context.for_npu else "warning"
     # These stay on the CPU, in float, where the change does no harm: `float-island` has them.
     harmless = set(unmarked_moves(graph))

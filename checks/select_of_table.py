@@ -15,10 +15,9 @@ from collections.abc import Iterator
 
 from graphlint.analysis.quantization import grid_of, output_grid
 from graphlint.analysis.ranges import unquantized
-from graphlint.failures import Crash
-from graphlint.ir.mirror import Mirror
 from graphlint.ir.operators import DATA_MOVEMENT
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules.failures import Crash
 
 _KEEP_THE_TYPE = DATA_MOVEMENT | {"relu", "clamp", "hardtanh"}
 _TABLES = (
@@ -28,8 +27,8 @@ _TABLES = (
 )  # fmt: skip
 
 
-@rule("select-of-table", ("export",))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+@rule("select-of-table", ("export",), explains=(Crash,))
+def check(graph: Mirror, context: Context) -> Iterator[Fault[Node]]:
     crashed = isinstance(context.failure, Crash) and "SELECT" in str(context.failure.error)
     if context.lowering and not context.for_npu:
         return

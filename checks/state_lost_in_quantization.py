@@ -18,28 +18,33 @@ from collections.abc import Iterator
 from graphlint.analysis.quantization import is_quantized
 from graphlint.analysis.ranges import unquantized
 from graphlint.analysis.state import fragile_writes, in_place_writes, mutated, mutated_buffers
-from graphlint.ir.mirror import Mirror
 from graphlint.ir.operators import VIEWS, is_in_place
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules import Event
 
 _HELP = {
     "help": "run `graphlint check --fix` on the float program, or quantize under `guard(fix=True)`"
 }
 
 
-@rule("state-lost-in-quantization", ("export",))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+@rule(
+    "state-lost-in-quantization",
+    ("export",),
+    events=[Event.QUANTIZING, Event.QUANTIZED, Event.COMPARED],
+    revised_at=[Event.QUANTIZED],
+)
+def check(graph: Mirror, context: Context) -> Iterator[Fault[str]]:
     if context.before is not None:
         yield from _vanished(context.before, graph)
     elif is_quantized(graph):
         yield from _writes_to_copies(graph)
-    elif not context.lowering or context.event == "quantizing":
+    elif not context.lowering or context.event is Event.QUANTIZING:
         for target, writes in fragile_writes(graph).items():
             message = f"quantization would drop this update of {target}"
             yield Fault(message, writes, fix="update the buffer with one `copy_`", plan=target)
 
 
-def _vanished(before: Mirror, graph: Mirror) -> Iterator[Fault]:
+def _vanished(before: Mirror, graph: Mirror) -> Iterator[Fault[str]]:
     if not is_quantized(graph):
         return
     for target, buffer in mutated_buffers(before).items():
@@ -50,7 +55,7 @@ def _vanished(before: Mirror, graph: Mirror) -> Iterator[Fault]:
             )
 
 
-def _writes_to_copies(graph: Mirror) -> Iterator[Fault]:
+def _writes_to_copies(graph: Mirror) -> Iterator[Fault[str]]:
     for node in graph.nodes:
         if (
             not is_in_place(node)

@@ -11,15 +11,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.target import family, flag_value
 
 
 @rule("target-mismatch", ("edge", "runtime"))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     for node in graph.nodes:
-        delegate = node.marks.get("delegate")
+        delegate = node.marks.delegate
         if not delegate or not delegate.blob:
             continue
         flags = delegate.specs.get("compile_flags", "").split()

@@ -11,13 +11,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules import Event
 
 _FLAGS = ("train", "training")
 
 
-@rule("training-mode", ("export", "edge"), nested=True)
+@rule("training-mode", ("export", "edge"), nested=True, events=[Event.QUANTIZING])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     is_for_training = any(spec.role == "other" for spec in graph.output_specs)
     for node in graph.nodes if not is_for_training else ():

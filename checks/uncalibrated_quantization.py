@@ -11,9 +11,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from graphlint.analysis.quantization import grid_of
-from graphlint.ir.mirror import Mirror, Node
 from graphlint.ir.operators import DATA_MOVEMENT
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
 
 _KEEPS_WHOLE_NUMBERS = DATA_MOVEMENT | {"input"}
 

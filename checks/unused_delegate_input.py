@@ -15,10 +15,9 @@ from collections.abc import Iterator
 
 from graphlint.analysis.quantization import is_quantized
 from graphlint.analysis.state import constants
-from graphlint.ir.mirror import Mirror, Node
 from graphlint.ir.operators import SHAPE_READERS
 from graphlint.ir.sizes import static
-from graphlint.rules import Context, Fault, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
 
 _FIX = "pass the shape as numbers"
 _WHY = {"why": "Vela drops the input, and the runtime then binds the others to the wrong tensors"}
@@ -33,7 +32,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         if graph.stage == "partition"
         else is_quantized(graph) and not context.lowering
     ):
-        yield from _read_for_shape(graph)
+        yield from _read_for_shape(graph, graph.stage == "export" or context.may_repartition)
 
 
 def _dropped(graph: Mirror, context: Context) -> Iterator[Fault]:
@@ -46,7 +45,7 @@ def _dropped(graph: Mirror, context: Context) -> Iterator[Fault]:
             )
 
 
-def _read_for_shape(graph: Mirror) -> Iterator[Fault]:
+def _read_for_shape(graph: Mirror, may_change: bool) -> Iterator[Fault]:
     """Before partitioning, the whole program is taken for one delegate."""
 
     def inside(node: Node) -> str | None:
@@ -72,8 +71,6 @@ def _read_for_shape(graph: Mirror) -> Iterator[Fault]:
     for (name, tag), readers in reaches.items():
         if readers and inside(graph[name]) != tag and name not in constants(graph):
             severity = "error" if graph.stage == "partition" else "warning"
-            fixable = all(
-                static(reader.shape) is not None for reader in readers
-            ) and not graph.facts.get("frozen")
+            fixable = all(static(reader.shape) is not None for reader in readers) and may_change
             message = f"{readers[0].op} is all that reads a delegate input, and only for its shape"
             yield Fault(message, readers, severity, _WHY, _FIX if fixable else None)

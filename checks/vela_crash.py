@@ -16,16 +16,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.moves import route_of
-from graphlint.ir.mirror import Mirror
-from graphlint.rules import Context, Fault, rule
+from graphlint.errors import ToolFailed
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
 
 
-@rule("vela-crash", ("tosa",))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+@rule("vela-crash", ("tosa",), explains=(ToolFailed,))
+def check(graph: Mirror, context: Context) -> Iterator[Fault[Node | None]]:
     failure = context.failure or (
         context.oracle and graph.dialect == "tosa" and context.oracle.failure(graph)
     )
-    if not failure or not hasattr(failure, "output") or _has_a_rule_of_its_own(graph):
+    if not isinstance(failure, ToolFailed) or _has_a_rule_of_its_own(graph):
         return
     culprits = context.oracle.culprits(graph) if context.oracle else []
     said = [line for line in failure.output.splitlines() if line.strip()][-3:]

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlint.ir.grid import Grid
+from graphlint.plugin import Context, Editor, Fault, fixer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
 
 
-@fixer("bool-cumsum", order=36)
+@fixer("bool-cumsum")
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     for node in (fault.nodes[0] for fault in faults):
         mask = editor.mirror.operand(node)

@@ -5,26 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlint.analysis.shuffle import Step, permuted
-from graphlint.errors import Declined
-from graphlint.ir.mirror import Node
+from graphlint.plugin import Context, Declined, Editor, Fault, Node, Phase, fixer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
 
 _NHWC, _NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
-@fixer("boundary-transpose", order=64)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    adapted = dict(editor.mirror.facts.get("adapt_outputs", {}))
+@fixer("boundary-transpose", phase=Phase.CALLING_CONVENTION)
+def fix(editor: Editor, faults: Sequence[Fault[int | None]], context: Context) -> None:
     for fault in faults:
         (node,) = fault.nodes
         if fault.plan is None:
             _input(editor, node)
         else:
             _output(editor, fault.plan, node)
-            adapted[fault.plan] = ("permute", _NHWC)
-    editor.facts["adapt_outputs"] = adapted
 
 
 def _input(editor: Editor, node: Node) -> None:
@@ -32,7 +26,7 @@ def _input(editor: Editor, node: Node) -> None:
     stored = permuted(shape, _NHWC)
     if node.name in graph.returned or any(user.op != "quantize" for user in graph.users(node)):
         raise Declined("the input is read in float too")
-    editor.update(node, shape=stored, marks={**node.marks, "adapt": ("permute", _NHWC)})
+    editor.convert_input(node, _NHWC, shape=stored)
     for quantize in graph.users(node):
         real = editor.copy(
             graph.users(quantize)[0], [editor.copy(quantize, [node], stored)], stored
@@ -51,4 +45,5 @@ def _output(editor: Editor, slot: int, node: Node) -> None:
     image = build.take_steps(
         editor, editor.copy(node), [Step(stored, _NHWC)], graph.operand(quantize)
     )
-    editor.set_output(slot, editor.copy(node, [editor.copy(quantize, [image], stored)], stored))
+    integers = editor.copy(quantize, [image], stored)
+    editor.convert_output(slot, editor.copy(node, [integers], stored), _NHWC)

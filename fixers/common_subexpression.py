@@ -4,25 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
+from graphlint.plugin import Context, Editor, Fault, Mirror, Node, Phase, fixer, offer
 
 
-@fixer("common-subexpression", order=62)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    graph = editor.mirror
+@fixer("common-subexpression", phase=Phase.SIMPLIFY)
+def fix(editor: Editor, faults: Sequence[Fault[list[tuple[Node, Node]]]], context: Context) -> None:
+    repeats = {fault.nodes[0].name: fault.plan for fault in faults}
 
-    def merged(fault: Fault) -> Editor:
+    def merged(graph: Mirror, node: Node) -> Editor:
         edit = Editor(graph)
-        for repeat, first in fault.plan:
+        for repeat, first in repeats[node.name]:
             if repeat.name in graph.by_name and first.name in graph.by_name:
                 edit.replace(repeat, first)
         return edit
 
-    if graph.dialect == "tosa" and context.oracle:
-        from graphlint.search.descent import improve
-
-        improve(editor, context, lambda _: ([edit] for edit in map(merged, faults) if edit))
+    if editor.mirror.dialect == "tosa" and context.oracle:
+        offer(editor, faults, context, [merged])
         return
     for fault in faults:
-        editor.merge(merged(fault))
+        editor.merge(merged(editor.mirror, fault.nodes[0]))

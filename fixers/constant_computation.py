@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
-from graphlint.errors import Declined
-from graphlint.ir.mirror import Mirror
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
-from graphlint.search.descent import improve
+from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
 from graphlint.tosa import ops, reference
 from graphlint.tosa.windows import cut_out
 
 
-@fixer("constant-computation", order=68)
+@fixer("constant-computation", phase=Phase.OPERATORS)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     assert context.oracle
-    results = [
-        node for fault in faults for node in fault.plan if node.name in editor.mirror.by_name
-    ]
+    results = [fault.nodes[0] for fault in faults]
     needed = {node.name for node in results}
     for node in reversed(editor.mirror.nodes):
         needed.update(node.inputs if node.name in needed else ())
@@ -27,10 +21,11 @@ def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     if values is None:
         raise Declined("the reference model gives no defined result")
 
-    def places(mirror: Mirror) -> Iterator[Iterable[Editor]]:
-        for node, value in zip(results, values):
-            edit = Editor(mirror)
-            edit.replace(node, ops.const_node(edit, ops.constant(value), node))
-            yield [edit]
+    computed = {node.name: value for node, value in zip(results, values)}
 
-    improve(editor, context, places)
+    def stored(mirror: Mirror, node: Node) -> Editor:
+        edit = Editor(mirror)
+        edit.replace(node, ops.const_node(edit, ops.constant(computed[node.name]), node))
+        return edit
+
+    offer(editor, faults, context, [stored])

@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from graphlint.analysis.state import constants
-from graphlint.ir.mirror import Mirror, Node
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
-from graphlint.search.descent import attempts, improve
+from graphlint.plugin import Context, Editor, Fault, Mirror, Node, Phase, fixer, offer
 from graphlint.tosa import ops
 
 
-@fixer("costly-broadcast", order=76)
+@fixer("costly-broadcast", phase=Phase.PLACEMENT)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    def places(mirror: Mirror) -> Iterator[Iterable[Editor]]:
-        replaced = mirror.facts.get("replaced", {})
-        for name in (replaced.get(node.name, node.name) for fault in faults for node in fault.plan):
-            yield attempts(
-                partial(_staged, mirror), [mirror[name]] if name in mirror.by_name else []
-            )
-
-    improve(editor, context, places)
+    offer(editor, faults, context, [_staged])
 
 
 def _staged(mirror: Mirror, node: Node) -> Editor:

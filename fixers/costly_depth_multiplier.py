@@ -6,17 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphlint.errors import Declined
-from graphlint.ir.mirror import Mirror, Node
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
-from graphlint.search.descent import Form, improve, respellings
+from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
+from graphlint.search.descent import Form
 from graphlint.tosa import convolutions, ops
 
 
-@fixer("costly-depth-multiplier", order=71)
+@fixer("costly-depth-multiplier", phase=Phase.OPERATORS)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    improve(editor, context, respellings(faults, forms()))
+    offer(editor, faults, context, forms())
 
 
 def forms() -> list[Form]:

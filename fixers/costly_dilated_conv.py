@@ -9,12 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlint.analysis.shuffle import Shuffle
-from graphlint.errors import Declined
-from graphlint.ir.mirror import Mirror, Node
+from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
-from graphlint.search.descent import Form, improve, respellings
+from graphlint.search.descent import Form
 from graphlint.target import LARGEST_NATIVE_DILATION
 from graphlint.tosa import convolutions, ops
 
@@ -22,9 +19,9 @@ Regrouping = Callable[[Editor, Node, Sequence[Node]], Node]
 _SWAP_PHASES = (0, 2, 1, 3)
 
 
-@fixer("costly-dilated-conv", order=68)
+@fixer("costly-dilated-conv", phase=Phase.OPERATORS)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    improve(editor, context, respellings(faults, forms()))
+    offer(editor, faults, context, forms())
 
 
 def forms() -> Iterator[Form]:

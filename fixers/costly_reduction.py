@@ -9,13 +9,9 @@ from functools import partial
 import numpy as np
 
 from graphlint.analysis.moves import route_of
-from graphlint.errors import Declined
-from graphlint.ir.mirror import Mirror, Node
+from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
 from graphlint.rewrite.relayout import reroot
-from graphlint.rules import Context, Fault, fixer
-from graphlint.search.descent import improve, respellings
 from graphlint.search.spelling import halves
 from graphlint.tosa import ops
 
@@ -24,11 +20,11 @@ _PAIRWISE = {"reduce_max": "MAXIMUM", "reduce_min": "MINIMUM"}
 _MAX_KERNEL = 64
 
 
-@fixer("costly-reduction", order=72)
+@fixer("costly-reduction", phase=Phase.OPERATORS)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     extremes = [partial(_apply, form, _PAIRWISE) for form in (_by_halving, _across_rows)]
     sums = [partial(_apply, form, ["reduce_sum"]) for form in (_by_convolution, _over_the_image)]
-    improve(editor, context, respellings(faults, extremes + sums))
+    offer(editor, faults, context, extremes + sums)
 
 
 def _apply(

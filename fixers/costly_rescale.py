@@ -9,12 +9,10 @@ from functools import partial
 import numpy as np
 
 from graphlint.analysis.functions import single_arguments
-from graphlint.errors import Declined
-from graphlint.ir.mirror import Mirror, Node, Ref, plain_specs
+from graphlint.ir.mirror import Ref, plain_specs
 from graphlint.native.worker import Worker
+from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
 from graphlint.search.descent import attempts, improve
 from graphlint.tosa import ops, reference
 from graphlint.tosa.windows import is_wide
@@ -23,7 +21,7 @@ Places = Iterator[Iterable[Editor]]
 _MIN_SHIFT = 2
 
 
-@fixer("costly-rescale", order=74)
+@fixer("costly-rescale", phase=Phase.FUSION)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     assert context.oracle
     tables = partial(_tables, context.oracle.worker)

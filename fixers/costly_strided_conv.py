@@ -10,12 +10,9 @@ import numpy as np
 
 from graphlint.analysis.moves import route_of
 from graphlint.analysis.shuffle import Shuffle
-from graphlint.errors import Declined
-from graphlint.ir.mirror import Mirror, Node
+from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
-from graphlint.search.descent import Form, improve, respellings
+from graphlint.search.descent import Form
 from graphlint.target import LARGEST_NATIVE_STRIDE
 from graphlint.tosa import convolutions, ops
 
@@ -23,9 +20,9 @@ from graphlint.tosa import convolutions, ops
 _CHANNEL_ORDERS = ((0, 1, 2), (2, 0, 1), (0, 2, 1))
 
 
-@fixer("costly-strided-conv", order=70)
+@fixer("costly-strided-conv", phase=Phase.OPERATORS)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    improve(editor, context, respellings(faults, forms()))
+    offer(editor, faults, context, forms())
 
 
 def forms() -> Iterator[Form]:

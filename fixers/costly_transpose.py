@@ -6,16 +6,14 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from graphlint.analysis.costs import cycles_by_node, total
 from graphlint.analysis.layouts import AXIS_OPERATORS, Layout, Region, regions
 from graphlint.analysis.moves import Route, route_ends, route_of, routes
 from graphlint.analysis.shuffle import Shuffle, Step, compose, permuted
-from graphlint.ir.mirror import Mirror, Node
 from graphlint.ir.operators import TOSA_REDUCTIONS
+from graphlint.plugin import Context, Editor, Fault, Mirror, Node, Phase, fixer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
 from graphlint.rewrite.relayout import relayout, reroot, shorten
-from graphlint.rules import Context, Fault, fixer
+from graphlint.rules.costs import cycles_by_node, total
 from graphlint.search import channels
 from graphlint.search.descent import MAX_ROUNDS, attempts, improve, respell
 from graphlint.search.spelling import best_plans, carry_out
@@ -31,7 +29,7 @@ DEAR_SHARE = 0.1
 _SWAP = (0, 2, 1)
 
 
-@fixer("costly-transpose", order=90)
+@fixer("costly-transpose", phase=Phase.SPELLING)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     assert context.oracle
     improve(

@@ -7,18 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from graphlint.errors import Declined
-from graphlint.ir.mirror import Mirror, Node
+from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
-from graphlint.search.descent import Form, improve, respellings
+from graphlint.search.descent import Form
 from graphlint.tosa import convolutions, ops
 
 
-@fixer("costly-transposed-conv", order=66)
+@fixer("costly-transposed-conv", phase=Phase.OPERATORS)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    improve(editor, context, respellings(faults, forms()))
+    offer(editor, faults, context, forms())
 
 
 def forms() -> list[Form]:

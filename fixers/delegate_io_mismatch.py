@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
+from graphlint.plugin import Context, Editor, Fault, fixer
 from graphlint.tosa import ops
 
 
-@fixer("delegate-io-mismatch", order=21)
+@fixer("delegate-io-mismatch")
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     for slot, _, node in editor.mirror.slots:
         if editor.mirror.users(node):

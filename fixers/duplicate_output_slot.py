@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlint.analysis.ranges import behind_moves
-from graphlint.ir.mirror import Node
+from graphlint.plugin import Context, Editor, Fault, Node, Phase, fixer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
 
 
-@fixer("duplicate-output-slot", order=20)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+@fixer("duplicate-output-slot", phase=Phase.STRUCTURE)
+def fix(editor: Editor, faults: Sequence[Fault[list[int]]], context: Context) -> None:
     graph = editor.mirror
     for slot in (slot for fault in faults for slot in fault.plan[1:]):
         editor.set_output(slot, _own_tensor(editor, graph[graph.outputs[slot].name], context))

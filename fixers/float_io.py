@@ -5,26 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlint.analysis.quantization import grid_of
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
+from graphlint.plugin import Context, Editor, Fault, Phase, fixer
 
 
-@fixer("float-io", order=66)
+@fixer("float-io", phase=Phase.CALLING_CONVENTION)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     graph = editor.mirror
-    adapted = {}
     for node in (node for fault in faults for node in fault.nodes):
-        if node.op == "input":
-            users = graph.users(node)
-            editor.update(
-                node,
-                dtype=users[0].dtype,
-                marks={**node.marks, "adapt": ("quantize", grid_of(users[0]))},
-            )
+        users = graph.users(node)
+        if node.op == "input" and (grid := grid_of(users[0])):
+            editor.convert_input(node, grid, dtype=users[0].dtype)
             for user in users:
                 editor.replace(user, node)
         for slot, spec, returned in graph.slots:
-            if returned is node and spec.role == "user":
-                editor.set_output(slot, graph.operand(node))
-                adapted[slot] = ("quantize", grid_of(node))
-    editor.facts["adapt_outputs"] = adapted
+            if returned is node and spec.role == "user" and (grid := grid_of(node)):
+                editor.convert_output(slot, graph.operand(node), grid)

@@ -5,22 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlint.analysis.shuffle import Step
-from graphlint.errors import Declined
 from graphlint.ir.grid import Grid
-from graphlint.ir.mirror import Node
 from graphlint.ir.operators import is_in_place
 from graphlint.ir.sizes import Shape
+from graphlint.plugin import Context, Declined, Editor, Fault, Node, fixer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
 
 
-@fixer("float-island", order=34)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+@fixer("float-island")
+def fix(editor: Editor, faults: Sequence[Fault[Grid | None]], context: Context) -> None:
     for fault in faults:
         (node,), grid = fault.nodes, fault.plan
         editor.mark(node, arm=True)
-        if node.op == "max_pool1d":
+        if grid and node.op == "max_pool1d":
             _pool_as_image(editor, node, grid)
         elif grid:
             for result in editor.mirror.users(node) if node.shape is None else [node]:

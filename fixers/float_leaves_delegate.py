@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from graphlint.analysis.quantization import grid_of, output_grid
 from graphlint.analysis.ranges import behind_moves
 from graphlint.ir.operators import DATA_MOVEMENT
+from graphlint.plugin import Context, Editor, Fault, Node, Phase, fixer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
 
 
-@fixer("float-leaves-delegate", order=6)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+@fixer("float-leaves-delegate", phase=Phase.BOUNDARY)
+def fix(editor: Editor, faults: Sequence[Fault[Node]], context: Context) -> None:
     graph = editor.mirror
     for node in (fault.plan for fault in faults):
         grid = grid_of(behind_moves(graph, node))
@@ -29,4 +28,4 @@ def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
             last = users[0]
         if last is not reader and len(users) == 1 and (grid := output_grid(graph, last)):
             build.round_for_readers(editor, reader, grid)
-    editor.facts["tags_are_stale"] = True
+    editor.partition_again()

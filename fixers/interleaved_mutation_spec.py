@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
+from graphlint.plugin import Context, Editor, Fault, Phase, fixer
 
 
-@fixer("interleaved-mutation-spec", order=0)
+@fixer("interleaved-mutation-spec", phase=Phase.FIRST)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     specs = editor.mirror.output_specs
     editor.reorder_outputs(sorted(range(len(specs)), key=lambda slot: specs[slot].role == "user"))

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
+from graphlint.plugin import Context, Editor, Fault, Phase, fixer
 
 
-@fixer("lost-transpose", order=2)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    editor.facts["lower_again"] = True
+@fixer("lost-transpose", phase=Phase.FIRST)
+def fix(editor: Editor, faults: Sequence[Fault[str]], context: Context) -> None:
+    editor.lower_without(faults[0].plan)

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.ir.mirror import Node
+from graphlint.plugin import Context, Editor, Fault, Node, fixer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
 
 
-@fixer("missing-write-back", order=22)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+@fixer("missing-write-back")
+def fix(editor: Editor, faults: Sequence[Fault[Node | int]], context: Context) -> None:
     graph = editor.mirror
     for fault in faults:
         if isinstance(fault.plan, Node):

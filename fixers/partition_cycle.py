@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlint.analysis.partitions import Cycle, split
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
+from graphlint.plugin import Context, Editor, Fault, Phase, fixer
 
 
-@fixer("partition-cycle", order=10)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    if editor.mirror.facts.get("frozen") or not _unshare(editor):
-        taken = {node.marks.get("tag") for node in editor.mirror.nodes}
+@fixer("partition-cycle", phase=Phase.STRUCTURE)
+def fix(editor: Editor, faults: Sequence[Fault[Cycle]], context: Context) -> None:
+    tags_only = editor.mirror.stage == "partition" and not context.may_repartition
+    if tags_only or not _unshare(editor):
+        taken = {node.marks.tag for node in editor.mirror.nodes}
         for fault in faults:
             _split(editor, fault.plan, taken)
 
@@ -26,7 +26,7 @@ def _unshare(editor: Editor) -> bool:
             for reader in readers if node.name in graph.returned else readers[1:]:
                 editor.reroute(reader, node, editor.copy(node))
     if editor:
-        editor.facts["tags_are_stale"] = True
+        editor.partition_again()
     return bool(editor)
 
 
@@ -47,7 +47,7 @@ def _split(editor: Editor, cycle: Cycle, taken: set[str | None]) -> None:
     for node in dict.fromkeys(
         source for member in cycle.members for source in graph.operands(member)
     ):
-        if node.op == "input" and node.marks.get("tag"):
-            readers = [user for user in graph.users(node) if user.partition == node.marks["tag"]]
+        if node.op == "input" and node.marks.tag:
+            readers = [user for user in graph.users(node) if user.partition == node.marks.tag]
             if readers:
-                editor.mark(node, tag=editor[readers[0].name].marks["tag"])
+                editor.mark(node, tag=editor[readers[0].name].marks.tag)

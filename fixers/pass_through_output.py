@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
+from graphlint.plugin import Context, Editor, Fault, Phase, fixer
 from graphlint.tosa import ops
 
 
-@fixer("pass-through-output", order=12)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+@fixer("pass-through-output", phase=Phase.BOUNDARY)
+def fix(editor: Editor, faults: Sequence[Fault[int]], context: Context) -> None:
     graph = editor.mirror
     for fault in faults:
         editor.set_output(fault.plan, ops.solid_copy(editor, graph[graph.outputs[fault.plan].name]))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.rewrite.editor import Editor
+from graphlint.plugin import Context, Editor, Fault, Phase, fixer
 from graphlint.rewrite.shortcuts import shortcuts
-from graphlint.rules import Context, Fault, fixer
 
 
-@fixer("redundant-transpose", order=60)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+@fixer("redundant-transpose", phase=Phase.SIMPLIFY)
+def fix(editor: Editor, faults: Sequence[Fault[Editor]], context: Context) -> None:
     if editor.mirror.dialect == "tosa" and context.oracle:
         from graphlint.search.descent import MAX_ROUNDS, improve
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlint.analysis.quantization import grid_of
+from graphlint.plugin import Context, Editor, Fault, Node, fixer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
 
 
-@fixer("scale-changes-in-move", order=30)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+@fixer("scale-changes-in-move")
+def fix(editor: Editor, faults: Sequence[Fault[Node]], context: Context) -> None:
     graph = editor.mirror
     for move in (fault.plan for fault in faults):
         grid = grid_of(graph.operand(move))

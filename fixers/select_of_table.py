@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlint.analysis.quantization import grid_of
+from graphlint.plugin import Context, Editor, Fault, Node, fixer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
 
 
-@fixer("select-of-table", order=38)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+@fixer("select-of-table")
+def fix(editor: Editor, faults: Sequence[Fault[Node]], context: Context) -> None:
     for fault in faults:
         node, table = fault.nodes[0], fault.plan
         grid = grid_of(table)

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlint.analysis.shuffle import Step, inverted
-from graphlint.errors import Declined
-from graphlint.ir.mirror import Node, with_references
+from graphlint.ir.mirror import with_references
 from graphlint.ir.operators import is_in_place, may_alias, permutation
 from graphlint.ir.sizes import Shape
+from graphlint.plugin import Context, Declined, Editor, Fault, Node, Phase, fixer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
 
 
-@fixer("state-lost-in-quantization", order=18)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+@fixer("state-lost-in-quantization", phase=Phase.STRUCTURE)
+def fix(editor: Editor, faults: Sequence[Fault[str]], context: Context) -> None:
     # Updates of several buffers may read each other, so each round takes one.
     _Functional(editor, faults[0].plan).rewrite()
 

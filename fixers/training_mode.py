@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
+from graphlint.plugin import Context, Editor, Fault, fixer
 
 
-@fixer("training-mode", order=32)
+@fixer("training-mode")
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     for node in (fault.nodes[0] for fault in faults):
         off = {flag: False for flag in ("train", "training") if flag in node.args}

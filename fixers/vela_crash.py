@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlint.analysis.shuffle import Step
-from graphlint.ir.mirror import Node
+from graphlint.plugin import Context, Editor, Fault, Node, Phase, fixer
 from graphlint.rewrite import build
-from graphlint.rewrite.editor import Editor
-from graphlint.rules import Context, Fault, fixer
 from graphlint.search.descent import attempts
 from graphlint.tosa import ops
 
 from . import costly_transposed_conv
 
 
-@fixer("vela-crash", order=14)
-def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+@fixer("vela-crash", phase=Phase.STRUCTURE)
+def fix(editor: Editor, faults: Sequence[Fault[Node | None]], context: Context) -> None:
     if convolution := faults[0].plan:
         _use_plain_convolutions(editor, convolution)
     else:

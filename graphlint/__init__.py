@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .api import FixResult, add_arguments, check, fix, fix_option, guard
-from .errors import GraphlintError, LintError
-from .findings import Finding, Report
+from .errors import GraphlintError
+from .findings import Finding
+from .reports.report import LintError, Report
 
 if TYPE_CHECKING:
-    from .toolchain.adapters import LintPartitioner, LintPass
+    from .adapters import LintPartitioner, LintPass
 
 __all__ = [
     "Finding", "FixResult", "GraphlintError", "LintError", "LintPartitioner", "LintPass", "Report",
@@ -24,6 +25,6 @@ def __getattr__(name: str) -> Any:
     from .extra import require_toolchain
 
     require_toolchain(f"graphlint.{name}")
-    from .toolchain import adapters
+    from . import adapters
 
     return getattr(adapters, name)

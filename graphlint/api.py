@@ -14,7 +14,7 @@ from . import extra
 from .commands import tasks
 from .commands.config import find_file, settings_for
 from .errors import GraphlintError
-from .findings import Report
+from .reports.report import Report
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def fix(program: Any, **options: Any) -> FixResult:
     from .toolchain.fx import programs
 
     fixed = programs.fix(
-        program, lambda mirrors, realize: tasks.examine_all(mirrors, settings, report, realize)
+        program, lambda mirrors, prover: tasks.examine_all(mirrors, settings, report, prover)
     )
     return FixResult(fixed, tasks.note_unchecked(report, "`guard` checks them"))
 

@@ -1,35 +1,34 @@
-"""The exceptions that graphlint raises."""
+"""The exceptions that graphlint raises, and pieces of their messages."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .findings import Report
+import difflib
+from collections.abc import Iterable
 
 
 class GraphlintError(Exception):
     """graphlint could not do its job: bad input, bad settings or a missing toolchain."""
 
 
-class LintError(Exception):
-    """The program has an error that was not fixed. `report` holds every finding."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
-        self.report = report
-
-    def __str__(self) -> str:
-        from .reports.text import render_findings
-
-        return "\n" + render_findings(self.report.errors)
-
-
 class Declined(Exception):
     """A fix was not made, or was rolled back. The message says why."""
+
+
+class ToolFailed(Exception):
+    """A tool crashed, hung or refused. `output` is what it printed."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
 
 
 def first_line(error: BaseException) -> str:
     """An exception as one short line, for messages that quote another tool."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The end of an error message that suggests the closest choice."""
+    close = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0.5)
+    return f"; did you mean '{close[0]}'?" if close else ""

@@ -1,4 +1,4 @@
-"""Findings, and the report that holds them."""
+"""Findings, and the results that hold them."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Estimate:
 
 
 @dataclass
-class Report:
+class Results:
     """What graphlint found in one program.
 
     `stages` are those that were checked, and `unchecked` maps a stage or a rule to the reason
@@ -81,11 +81,6 @@ class Report:
     def failing(self, fail_on: str) -> list[Finding]:
         levels = SEVERITIES[: SEVERITIES.index(fail_on) + 1]
         return [f for f in self.findings if not f.fixed and f.severity in levels]
-
-    def __str__(self) -> str:
-        from .reports.text import render
-
-        return render([self])
 
 
 def as_json(finding: Finding) -> dict[str, Any]:

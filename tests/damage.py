@@ -9,8 +9,8 @@ import zipfile
 from graphlint import GraphlintError, reports
 from graphlint.analysis.verifier import is_sound
 from graphlint.commands import inspection, tasks
-from graphlint.findings import Report
 from graphlint.formats import reading
+from graphlint.reports.report import Report
 from graphlint.settings import Settings
 
 ODD_VALUES = (

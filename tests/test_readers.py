@@ -49,11 +49,11 @@ def agrees_with_executorch(path):
     mirrors = reading.read(path).mirrors
     assert [mirror.name for mirror in mirrors] == [plan.name for plan in plans]
     for mirror, plan in zip(mirrors, plans):
-        assert mirror.facts["kernels"] == [
+        assert mirror.plan.kernels == [
             f"{op.name}.{op.overload}".rstrip(".") for op in plan.operators
         ]
-        assert mirror.facts["arena"] == sum(plan.non_const_buffer_sizes[1:])
-        assert [delegate.backend for delegate in mirror.facts["delegates"]] == [
+        assert mirror.plan.arena == sum(plan.non_const_buffer_sizes[1:])
+        assert [delegate.backend for delegate in mirror.plan.delegates] == [
             d.id for d in plan.delegates
         ]
         ours = [*mirror.user_inputs, *(node for _, _, node in mirror.slots)]
@@ -129,7 +129,7 @@ def test_budgets_kernels_and_target(files):
     def errors(**options):
         return [finding.rule for finding in graphlint.check(files["pte"], **options).errors]
 
-    kernels = reading.read(files["pte"]).mirrors[0].facts["kernels"]
+    kernels = reading.read(files["pte"]).mirrors[0].plan.kernels
     assert (
         errors(
             arena_budget="1MiB",

@@ -16,7 +16,6 @@ def once(compute: Callable[[Mirror], T]) -> Callable[[Mirror], T]:
 
     @wraps(compute)
     def cached(mirror: Mirror) -> T:
-        result: T = mirror.analysis(compute)
-        return result
+        return mirror.analysis(compute)
 
     return cached

@@ -71,7 +71,7 @@ def float_operators(mirror: Mirror) -> list[Node]:
 
 def _unmarked(mirror: Mirror) -> list[Node]:
     """Nothing, in a graph from a release whose quantizer leaves no marks."""
-    unmarked = [node for node in mirror.nodes if not node.marks.get("arm")]
+    unmarked = [node for node in mirror.nodes if not node.marks.arm]
     return unmarked if len(unmarked) < len(mirror.nodes) else []
 
 

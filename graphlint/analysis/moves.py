@@ -93,12 +93,12 @@ def _quantized_move(mirror: Mirror, quantize: Node, found: dict[str, Route]) -> 
 @once
 def _computing_calls(mirror: Mirror) -> Counter[str]:
     moving = (*MOVES, "quantize", "dequantize")
-    return Counter(node.marks.get("call", "") for node in mirror.nodes if node.op not in moving)
+    return Counter(node.marks.call or "" for node in mirror.nodes if node.op not in moving)
 
 
 def is_part_of_a_larger_call(mirror: Mirror, node: Node) -> bool:
     """Whether a decomposition made this move. Backends match such operators as a whole."""
-    call = node.marks.get("call")
+    call = node.marks.call
     return mirror.dialect == "edge" and call is not None and call in _computing_calls(mirror)
 
 

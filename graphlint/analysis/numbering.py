@@ -16,7 +16,6 @@ _DEFAULTS = {
 }  # fmt: skip
 _OTHER_MEANINGS = ("elu", "celu", "isclose", "diagonal", "linalg_cross")
 _COMMUTATIVE = ("add", "mul", "eq", "ne", "logical_and", "logical_or", "bitwise_and", "bitwise_or")
-_BACKEND_MARKS = ("tag", "backend")
 
 
 @once
@@ -31,7 +30,7 @@ def first_equal(mirror: Mirror) -> dict[str, Node]:
 
 
 def _key(node: Node, first: dict[str, Node]) -> Any:
-    result = node.shape, node.dtype, node.dim_order, *(node.marks.get(m) for m in _BACKEND_MARKS)
+    result = node.shape, node.dtype, node.dim_order, node.marks.tag, node.marks.special_type
     if node.op == "reshape" and node.inputs and node.shape is not None:
         return "reshape", first[node.inputs[0]], result
     if node.op == "permute" and node.inputs and (order := permutation(node, len(node.shape or ()))):

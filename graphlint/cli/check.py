@@ -13,10 +13,11 @@ import click
 from ..commands import tasks
 from ..commands.baseline import Baseline
 from ..commands.config import matches
-from ..engine.find import RULE_CRASH
+from ..engine.find import explains
 from ..errors import GraphlintError
-from ..findings import Report
 from ..reports.plain import counted, printable
+from ..reports.report import Report
+from ..rules.failures import BrokenRule
 from ..settings import Settings
 from . import options
 from .console import complain, show, working
@@ -88,7 +89,7 @@ def check(
             if update_baseline or prune_baseline:
                 (baseline.update if update_baseline else baseline.prune)(report, job.settings)
             baseline.apply(report, job.settings)
-        if any(finding.rule == RULE_CRASH for finding in report.findings):
+        if any(explains(finding.rule, BrokenRule) for finding in report.findings):
             status = 2
         if diff:
             click.echo(printable(change, keep_lines=True), nl=False)

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 import click
 
 from .. import reports
-from ..findings import Report
 from ..reports import text
 from ..reports.plain import printable
+from ..reports.report import Report
 
 #: Work shows its progress once it has taken this long.
 _PATIENCE_SECONDS = 0.5

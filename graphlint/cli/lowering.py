@@ -15,9 +15,11 @@ import click
 from .. import api, atomic, extra
 from ..commands import tasks
 from ..commands.baseline import Baseline
-from ..errors import GraphlintError, LintError
-from ..findings import Report
+from ..engine.find import explains
+from ..errors import GraphlintError
 from ..reports.plain import in_bytes
+from ..reports.report import LintError, Report
+from ..rules.failures import Mismatch
 from ..settings import Settings
 from . import options
 from .console import show, working
@@ -99,7 +101,7 @@ def verify(
     ]
     if "verify" in report.unchecked:
         _finish(report, settings, output_format, status=1 if report.errors else 2)
-    if not any(finding.rule == "result-mismatch" for finding in report.findings):
+    if not any(explains(finding.rule, Mismatch) for finding in report.findings):
         report.remarks.append("The lowered program agrees with the quantized one, within rounding.")
     _finish(report, settings, output_format)
 

@@ -10,9 +10,11 @@ import click
 
 from .. import extra
 from ..commands import tasks
+from ..engine.find import explains
 from ..errors import GraphlintError
 from ..reports.plain import printable
 from ..rules import all_rules, find_rule
+from ..rules.failures import Mismatch
 from . import options
 from .console import working
 
@@ -53,7 +55,7 @@ def reduce(
     """
     settings = options.settings_from(model, given)
     rule = rule and find_rule(rule).name
-    settings = replace(settings, verify=settings.verify or rule == "result-mismatch")
+    settings = replace(settings, verify=settings.verify or explains(rule or "", Mismatch))
     output = output or model.with_suffix(".reduced.pt2")
     if (
         model.resolve() in (output.resolve(), output.with_suffix(".py").resolve())

@@ -11,10 +11,11 @@ import click
 from ..analysis.verifier import is_sound
 from ..commands import comparison, inspection, tasks
 from ..errors import GraphlintError
-from ..findings import Report, as_json
+from ..findings import as_json
 from ..formats import reading
 from ..reports import json_report, text
 from ..reports.plain import printable
+from ..reports.report import Report
 from ..rules import all_rules, find_rule
 from . import options
 

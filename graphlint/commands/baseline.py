@@ -5,19 +5,22 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from .. import atomic
+from ..engine.examine import examine
 from ..errors import GraphlintError
-from ..findings import Finding, Report
-from ..ir.mirror import STAGES
+from ..findings import Finding
+from ..ir.mirror import STAGES, Mirror
+from ..reports.report import Report
+from ..rules import Context, Event
 from ..settings import Settings
 from .config import read_text
 
 VERSION = 1
-REGRESSION = "baseline-regression"
+
 _FIELDS = ("rule", "module", "operator", "severity", "stage")
 
 #: Rule, module path, operator and severity. Node names and line numbers change with every export.
@@ -145,17 +148,6 @@ def _was_looked_for(key: Key, model: _Model, report: Report, settings: Settings)
 
 
 def _regressions(model: _Model, report: Report, settings: Settings) -> list[Finding]:
-    if report.after is None or not settings.runs(REGRESSION):
-        return []
-    found = []
-    measures = (
-        ("cycles", report.after.cycles, settings.cycles_margin),
-        ("sram", report.after.sram, settings.sram_margin),
-    )
-    for name, now, margin in measures:
-        if (known := model.figures.get(name)) and now > known * (1 + margin):
-            what = "cycles" if name == "cycles" else "bytes of SRAM"
-            message = f"Vela estimates {now:,} {what}, {now / known - 1:.1%} above the baseline's {known:,}"
-            severity = settings.severity.get(REGRESSION, "error")
-            found.append(Finding(REGRESSION, severity, "tosa", message, report.path, operator=name))
-    return found
+    context = Context(settings, event=Event.MEASURED, estimate=report.after, accepted=model.figures)
+    found = examine(Mirror("tosa", "tosa", [], (), (), ()), context).findings
+    return [replace(finding, path=report.path) for finding in found]

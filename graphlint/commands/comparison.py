@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..analysis.verifier import is_sound
-from ..engine.find import by_place, find, to_finding
-from ..findings import Finding, Report
+from ..engine.examine import examine
+from ..findings import Finding
 from ..ir.mirror import Mirror
-from ..rules import Context, all_rules
+from ..reports.report import Report
+from ..rules import Context, Event
 from ..settings import Settings
 from .inspection import describe, tensor_text
-
-_ACROSS_PROGRAMS = ("state-lost-in-quantization", "calibration-state")
 
 
 def changes(before: Sequence[Mirror], after: Sequence[Mirror]) -> Iterator[dict[str, Any]]:
@@ -57,12 +56,8 @@ def findings_across(
     earlier = {mirror.name: mirror for mirror in before if is_sound(mirror)}
     found = []
     for mirror in (m for m in after if m.name in earlier and is_sound(m) and m.stage == "export"):
-        context = Context(settings, before=earlier[mirror.name])
-        rules = [all_rules()[name] for name in _ACROSS_PROGRAMS if settings.runs(name)]
-        found += [
-            to_finding(hits, mirror, context)
-            for hits in by_place(find(mirror, context, rules)).values()
-        ]
+        context = Context(settings, event=Event.COMPARED, before=earlier[mirror.name])
+        found += examine(mirror, context).findings
     return found
 
 

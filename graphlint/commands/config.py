@@ -12,9 +12,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from ..errors import GraphlintError
+from ..errors import GraphlintError, nearest
 from ..findings import SEVERITIES
-from ..rules import find_rule, nearest
+from ..rules import find_rule
 from ..settings import Settings, Suppression
 from ..target import TARGETS
 

@@ -15,20 +15,20 @@ from ..target import flag_value
 
 
 def describe(mirror: Mirror) -> dict[str, Any]:
-    delegates = mirror.facts.get("delegates") or [
-        n.marks["delegate"] for n in mirror.nodes if "delegate" in n.marks
-    ]
+    plan = mirror.plan
+    called = [node.marks.delegate for node in mirror.nodes if node.marks.delegate]
+    delegates = plan.delegates if plan else called
     results = [
         value for spec, value in zip(mirror.output_specs, mirror.outputs) if not spec.is_mutation
     ]
     stored = [mirror[spec.name] for spec in mirror.input_specs if spec.name and spec.role != "user"]
     memory = {
-        "arena": mirror.facts.get("arena"),
+        "arena": plan and plan.arena,
         "scratch": max(
             (delegate.blob.scratch for delegate in delegates if delegate.blob), default=None
         ),
         "weights": sum(node.bytes for node in stored) or None,
-        "file": mirror.facts.get("file_size"),
+        "file": plan and plan.file_size,
     }
     return {
         "name": mirror.name,
@@ -44,7 +44,7 @@ def describe(mirror: Mirror) -> dict[str, Any]:
         ],
         "operators": dict(operator_counts(mirror).most_common()),
         "delegates": list(map(_delegate, delegates)),
-        "kernels": mirror.facts.get("kernels"),
+        "kernels": plan and plan.kernels,
         "memory": memory,
     }
 
@@ -67,7 +67,7 @@ def _tensor(mirror: Mirror, node: Node) -> dict[str, Any]:
         if node.shape is None
         else [s if isinstance(s, int) else str(s) for s in node.shape],
         "dim_order": node.dim_order and list(node.dim_order),
-        "dynamic": bool(node.marks.get("dynamic")) or not isinstance(node.elements, int),
+        "dynamic": node.marks.dynamic or not isinstance(node.elements, int),
         "scale": grid and grid.scale,
         "zero_point": grid and grid.zero_point,
     }

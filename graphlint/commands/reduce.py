@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import io
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from .. import atomic
 from ..errors import GraphlintError
 from ..ir.mirror import Mirror
 from ..reports.plain import counted
 from ..settings import Settings
+from ..toolchain.fx import files
 from ..toolchain.fx.reader import mirror_of
 from ..toolchain.reduce.cutting import Cutter, operators
 from ..toolchain.reduce.script import as_script
@@ -118,9 +116,7 @@ class _Search:
         return True
 
     def save(self, program: Any) -> None:
-        stored = io.BytesIO()
-        torch.export.save(program, stored)
         script = as_script(self.best, self.settings, self.symptom.description, self.cutter.recipes)
-        atomic.write(self.output, stored.getvalue())
+        atomic.write(self.output, files.saved(program))
         atomic.write(self.output.with_suffix(".py"), script.encode())
         self.saved = True

@@ -12,17 +12,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from ..errors import GraphlintError
-from ..findings import Finding, Report
+from ..engine.find import explains
+from ..errors import GraphlintError, ToolFailed
+from ..findings import Finding
 from ..ir.source import Source
+from ..reports.report import Report
 from ..rules import all_rules
+from ..rules.failures import Unexplained
 from ..settings import Settings
+from ..toolchain.fx import files
 from ..toolchain.fx.reader import mirror_of
 from . import tasks
 
-_CRASHES = ("lowering-crash", "vela-crash")
 _SHELL_CANNOT_RUN = (126, 127)
 _SHORTEST_WAIT = 10.0
 
@@ -61,14 +62,15 @@ def finding_symptom(program: Any, settings: Settings, rule: str | None) -> Sympt
 
 def _signature(finding: Finding) -> tuple[str, ...]:
     """A crash must stay the same crash, though its node names and sizes change."""
-    wording = re.sub(r"\w*\d\w*", "", finding.message)[:100] if finding.rule in _CRASHES else ""
+    is_crash = explains(finding.rule, Unexplained, ToolFailed)
+    wording = re.sub(r"\w*\d\w*", "", finding.message)[:100] if is_crash else ""
     return finding.rule, finding.severity, wording
 
 
 def command_symptom(command: str, program: Any, deadline: float) -> Symptom:
     def status(candidate: Any) -> int | None:
         with tempfile.TemporaryDirectory() as folder:
-            torch.export.save(candidate, path := Path(folder, "candidate.pt2"))
+            (path := Path(folder, "candidate.pt2")).write_bytes(files.saved(candidate))
             line = (command if "{}" in command else command + " {}").replace(
                 "{}", shlex.quote(str(path))
             )

@@ -12,11 +12,12 @@ from .. import atomic, extra
 from ..engine.examine import examine
 from ..engine.find import active_rules, find
 from ..engine.ledger import Ledger
-from ..engine.repair import Realize
+from ..engine.prove import Prover
 from ..errors import GraphlintError
-from ..findings import Finding, Report
+from ..findings import Finding
 from ..formats import reading
 from ..ir.mirror import STAGES, Mirror
+from ..reports.report import Report
 from ..rules import Context
 from ..settings import Settings
 
@@ -28,14 +29,14 @@ def silent(_: str) -> None:
 
 
 def examine_all(
-    mirrors: Iterable[Mirror], settings: Settings, report: Report, realize: Realize | None = None,
+    mirrors: Iterable[Mirror], settings: Settings, report: Report, prover: Prover | None = None,
     costs: bool = True,
 ) -> list[Mirror]:  # fmt: skip
     """Each mirror after its fixes. The findings go into `report`."""
     ledger = Ledger(report)
     results = []
     for mirror in mirrors:
-        outcome = examine(mirror, Context(settings), realize, costs)
+        outcome = examine(mirror, Context(settings), prover, costs)
         ledger.checked(mirror.stage)
         ledger.record(outcome.findings)
         results.append(outcome.mirror)

@@ -5,37 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ..analysis.history import Steps, onset
 from ..analysis.verifier import is_sound
 from ..findings import Finding
 from ..ir.mirror import Mirror, Node, Ref
 from ..rules import Context, all_rules
 from .find import find
 
-Steps = Sequence[tuple[str, Mirror]]
 _EXCERPT = 4
-
-
-def with_signature(snapshot: Mirror, start: Mirror) -> Mirror:
-    """A pass over a bare graph has no signature: the program's is carried along by position."""
-    if any(spec.role != "user" for spec in snapshot.input_specs + snapshot.output_specs):
-        return snapshot
-    inputs = [node for node in snapshot.nodes if node.op == "input"]
-    named = [spec for spec in start.input_specs if spec.name]
-    if len(inputs) == len(named):
-        input_specs = [replace(spec, name=node.name) for spec, node in zip(named, inputs)]
-    else:
-        # Passes add and drop constants, never the user's inputs.
-        made_up = replace(snapshot.input_specs[0], role="constant") if inputs else None
-        input_specs = [
-            start.spec_of.get(n.name) or replace(made_up, name=n.name) for n in inputs if made_up
-        ]
-    output_specs = snapshot.output_specs
-    if len(snapshot.outputs) == len(start.outputs):
-        names = [value.name if isinstance(value, Ref) else None for value in snapshot.outputs]
-        output_specs = tuple(
-            replace(spec, name=name) for spec, name in zip(start.output_specs, names)
-        )
-    return replace(snapshot, input_specs=tuple(input_specs), output_specs=output_specs)
 
 
 def blame_by_rule(finding: Finding, start: Mirror, steps: Steps, context: Context) -> None:
@@ -43,10 +20,10 @@ def blame_by_rule(finding: Finding, start: Mirror, steps: Steps, context: Contex
     rule = all_rules().get(finding.rule)
     if rule is None:
         return
-    context = replace(context, before=start, oracle=None)
+    context = replace(context, before=start, oracle=None, passes=None)
 
     def culprits(graph: Mirror) -> list[Node] | None:
-        if rule.name != "malformed-graph" and not is_sound(graph):
+        if not rule.reads_malformed and not is_sound(graph):
             return None
         hits = [hit for hit in find(graph, context, [rule]) if hit.rule == rule.name]
         hits = [hit for hit in hits if finding.severity != "error" or hit.fault.severity == "error"]
@@ -59,19 +36,11 @@ def blame_by_rule(finding: Finding, start: Mirror, steps: Steps, context: Contex
 def blame(
     finding: Finding, start: Mirror, steps: Steps, culprits: Callable[[Mirror], list[Node] | None]
 ) -> None:
-    """The culprit is the pass since which the fault has held: later passes undo some earlier ones."""
-    if culprits(start) is not None:
+    found = onset(start, steps, lambda graph: culprits(graph) is not None)
+    if found is None:
         return
-    graphs = [start, *(with_signature(graph, start) for _, graph in steps)]
-    last = next((i for i in range(len(steps), 0, -1) if culprits(graphs[i]) is not None), None)
-    if last is None:
-        return
-    first = last
-    while first > 1 and culprits(graphs[first - 1]) is not None:
-        first -= 1
-    before, after = graphs[first - 1], graphs[first]
+    finding.introduced_by, before, after = found
     nodes = culprits(after) or []
-    finding.introduced_by = steps[first - 1][0]
     finding.notes["before"] = _excerpt(before, _counterparts(before, nodes))
     finding.notes["after"] = _excerpt(after, nodes)
 
@@ -80,8 +49,8 @@ def _counterparts(before: Mirror, nodes: Sequence[Node]) -> list[Node]:
     returned = [
         before[v.name] for v in before.outputs if isinstance(v, Ref) and v.name in before.by_name
     ]
-    handles = {node.marks.get("handle") for node in nodes} - {None}
-    same = [node for node in before.nodes if node.marks.get("handle") in handles]
+    handles = {node.marks.handle for node in nodes} - {None}
+    same = [node for node in before.nodes if node.marks.handle in handles]
     named = [before[node.name] for node in nodes if node.name in before.by_name]
     return list(dict.fromkeys((same or named) + returned))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..ir.mirror import Mirror, Node
@@ -12,14 +12,15 @@ MAX_NODES = 18
 MAX_UNITS = 150
 
 
-def draw_finding(graph: Mirror, nodes: Sequence[Node], fixed: Mirror | None) -> dict[str, Any]:
+def draw_finding(
+    graph: Mirror, nodes: Sequence[Node], fixed: Mirror | None, replaced: Mapping[str, str]
+) -> dict[str, Any]:
     """The nodes around a finding, and what stands in their place after the fix."""
     if not nodes:
         return {}
     before = _around(graph, [node for node in nodes if node.name in graph.by_name])
     drawings = {"before": _picture(graph, before, {node.name for node in nodes})}
     if fixed:
-        replaced = fixed.facts.get("history") or fixed.facts.get("replaced", {})
         kept = _survivors(graph, before, fixed, replaced)
         after = _around(fixed, sorted(kept, key=lambda node: node.name in graph.by_name), graph)
         new = {node.name for node in after if node.name not in graph.by_name}
@@ -70,7 +71,7 @@ def _picture(graph: Mirror, nodes: Sequence[Node], marked: set[str]) -> dict[str
 def _side(graph: Mirror, node: Node) -> str:
     if graph.stage != "partition" or node.op == "input":
         return ""
-    return "npu" if node.marks.get("tag") else "cpu"
+    return "npu" if node.marks.tag else "cpu"
 
 
 def draw_partitions(mirror: Mirror) -> dict[str, Any]:

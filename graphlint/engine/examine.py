@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from ..findings import Finding
 from ..ir.mirror import Mirror
 from ..rules import Context, Rule
+from ..rules.failures import BrokenRule
 from .drawing import draw_finding
-from .find import RULE_CRASH, Hit, active_rules, by_place, find, to_finding
-from .repair import Realize, Repair, can_fix, repair
+from .find import Hit, active_rules, by_place, cycles_of, explains, find, to_finding
+from .prove import Prover
+from .repair import Repair, can_fix, repair
 
 #: A cost below this share of the delegate's cycles is not worth a finding of its own.
 MIN_SHARE = 0.01
@@ -28,30 +30,30 @@ class Outcome:
 
 
 def examine(
-    mirror: Mirror, context: Context, realize: Realize | None = None, costs: bool = True,
+    mirror: Mirror, context: Context, prover: Prover | None = None, costs: bool = True,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Outcome:  # fmt: skip
     rules = active_rules(mirror, context, costs)
     is_priced = mirror.dialect == "tosa" and context.oracle is not None
     priced = [rule for rule in rules if rule.cost and is_priced]
     rules = [rule for rule in rules if rule not in priced]
-    realize = realize if context.settings.fix else None
+    prover = prover if context.settings.fix else None
 
     hits = find(mirror, context, rules)
     result = Repair(mirror)
-    if realize and any(can_fix(hit, context) for hit in hits):
+    if prover and any(can_fix(hit, context) for hit in hits):
         progress(f"fixing the {mirror.stage} graph")
-        result = repair(mirror, context, rules, realize)
+        result = repair(mirror, context, rules, prover)
     left = hits if result.mirror is mirror else find(result.mirror, context, rules)
     # One fix can cure another rule's error too.
-    crashed = any(hit.rule == RULE_CRASH for hit in left)
+    crashed = any(explains(hit.rule, BrokenRule) for hit in left)
     cured = [hit for hit in hits if hit.fault.severity == "error" and not crashed]
     applied = {hit.place for hit in result.applied}
     result.applied += [hit for hit in cured if hit.place not in applied]
     findings = _told(result, left, mirror, context)
     if not priced:
         return Outcome(findings, result.mirror, result.mirror)
-    cost_findings, fastest = _examine_costs(result.mirror, context, priced, realize, progress)
+    cost_findings, fastest = _examine_costs(result.mirror, context, priced, prover, progress)
     return Outcome(findings + cost_findings, result.mirror, fastest)
 
 
@@ -60,10 +62,10 @@ def _told(result: Repair, left: Sequence[Hit], mirror: Mirror, context: Context)
     findings = []
     for place, hits in by_place(result.applied).items():
         if place not in remaining:
-            findings.append(finding := _finding(hits, mirror, result.mirror, context))
+            findings.append(finding := _finding(hits, mirror, result, context))
             finding.fixed = True
-            if hits[0].fault.unsafe and (difference := result.mirror.facts.get("difference")):
-                finding.notes["measured"] = difference
+            if place in result.measured:
+                finding.notes["measured"] = result.measured[place]
     for place, hits in remaining.items():
         findings.append(finding := _finding(hits, mirror, None, context))
         if place in result.refusals:
@@ -72,11 +74,12 @@ def _told(result: Repair, left: Sequence[Hit], mirror: Mirror, context: Context)
 
 
 def _finding(
-    hits: Sequence[Hit], mirror: Mirror, fixed: Mirror | None, context: Context
+    hits: Sequence[Hit], mirror: Mirror, fixed: Repair | None, context: Context
 ) -> Finding:
     finding = to_finding(hits, mirror, context)
     if context.settings.drawings:
-        finding._drawings = draw_finding(hits[0].graph, hits[0].fault.nodes, fixed)
+        after, replaced = (fixed.mirror, fixed.replaced) if fixed else (None, {})
+        finding._drawings = draw_finding(hits[0].graph, hits[0].fault.nodes, after, replaced)
     return finding
 
 
@@ -87,7 +90,7 @@ def _refuse(finding: Finding, reason: str) -> None:
 
 
 def _examine_costs(
-    mirror: Mirror, context: Context, rules: Sequence[Rule], realize: Realize | None,
+    mirror: Mirror, context: Context, rules: Sequence[Rule], prover: Prover | None,
     progress: Callable[[str], None],
 ) -> tuple[list[Finding], Mirror]:  # fmt: skip
     assert context.oracle
@@ -97,45 +100,57 @@ def _examine_costs(
     total = max(price.estimate.cycles, 1)
     hits = find(mirror, context, rules)
     result = Repair(mirror)
-    if realize and hits:
+    if prover and hits:
         from .priced import repair_costs
 
-        result = repair_costs(mirror, context, rules, hits, realize, progress)
-    after = by_place(find(result.mirror, context, rules)) if result.mirror is not mirror else None
+        result = repair_costs(mirror, context, rules, prover, progress)
+    places = by_place(result.applied) | by_place(hits)
+    after = places if result.mirror is mirror else by_place(find(result.mirror, context, rules))
+    # One rule's fix can lower another's cost too.
+    fixed = by_place(result.applied).keys() | {
+        place
+        for place, group in places.items()
+        if cycles_of(after.get(place, ())) < cycles_of(group) * (1 - MIN_SHARE)
+    }
     findings = []
-    for group in _worth_telling(hits, total):
-        finding = _finding(group, mirror, result.mirror if after is not None else None, context)
-        places = {hit.place for hit in group}
-        left = _cycles([hit for place in places for hit in (after or {}).get(place, ())])
-        if finding.cycles is not None:
-            finding.notes = {"cost": _cost_note(finding.cycles, total), **finding.notes}
-        if after is not None and left < _cycles(group) * (1 - MIN_SHARE):
-            finding.fixed = True
-            # "None left" would overstate it: a cheaper form may now stand on another line.
-            finding.notes["cost"] += f"; {left:,} left on this line" if left else ""
-        elif realize and can_fix(group[0], context):
-            if _cycles(group) < MIN_UNFIXED_SHARE * total:
+    for group in _worth_telling([places[p] for p in places if p in fixed], total, all_told=True):
+        findings.append(finding := _cost_finding(group, total, result, context))
+        finding.fixed = True
+        # "None left" would overstate it: a cheaper form may now stand on another line.
+        if left := cycles_of([hit for place in by_place(group) for hit in after.get(place, ())]):
+            finding.notes["cost"] += f"; {left:,} left on this line"
+    for group in _worth_telling([places[p] for p in places if p not in fixed], total):
+        finding = _cost_finding(group, total, None, context)
+        if prover and can_fix(group[0], context):
+            if finding.cycles is not None and finding.cycles < MIN_UNFIXED_SHARE * total:
                 continue
-            _refuse(finding, result.refusals.get(finding.rule, "Vela prices no other form lower"))
+            _refuse(finding, result.refusals.get(group[0].place, "Vela prices no other form lower"))
         findings.append(finding)
     return sorted(findings, key=lambda finding: -(finding.cycles or 0)), result.mirror
 
 
-def _cycles(hits: Sequence[Hit]) -> int:
-    return sum(hit.fault.cycles or 0 for hit in hits)
+def _cost_finding(
+    hits: Sequence[Hit], total: int, fixed: Repair | None, context: Context
+) -> Finding:
+    finding = _finding(hits, hits[0].graph, fixed, context)
+    if finding.cycles is not None:
+        finding.notes = {"cost": _cost_note(finding.cycles, total), **finding.notes}
+    return finding
 
 
 def _cost_note(cycles: int, total: int) -> str:
     return f"{cycles:,} cycles, {cycles / total:.0%} of the delegate's (Vela's estimate)"
 
 
-def _worth_telling(hits: Sequence[Hit], total: int) -> list[list[Hit]]:
+def _worth_telling(
+    places: Sequence[list[Hit]], total: int, all_told: bool = False
+) -> list[list[Hit]]:
     """The places with a cost that matters, and each rule's small ones together if they add up."""
     groups = []
     small: dict[str, list[Hit]] = {}
-    for group in by_place(hits).values():
-        if group[0].fault.cycles is None or _cycles(group) >= MIN_SHARE * total:
+    for group in places:
+        if group[0].fault.cycles is None or cycles_of(group) >= MIN_SHARE * total:
             groups.append(group)
         else:
             small.setdefault(group[0].rule, []).extend(group)
-    return groups + [group for group in small.values() if _cycles(group) >= MIN_SHARE * total]
+    return groups + [g for g in small.values() if all_told or cycles_of(g) >= MIN_SHARE * total]

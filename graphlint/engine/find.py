@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..analysis.verifier import is_sound
@@ -12,10 +12,10 @@ from ..findings import Finding
 from ..ir.mirror import Mirror, Node
 from ..ir.source import Source
 from ..rules import Context, Fault, Rule, all_rules
+from ..rules.declarations import Mistake
+from ..rules.failures import BrokenRule
+from ..rules.registry import plugin_fixers
 
-#: The only rules that can read a graph whose names do not resolve.
-_STRUCTURAL = ("malformed-graph", "lowering-crash")
-RULE_CRASH = "rule-crash"
 _SEARCH_FOR_SOURCE = 64
 
 
@@ -39,10 +39,9 @@ def active_rules(mirror: Mirror, context: Context, costs: bool = True) -> list[R
     return [
         rule
         for rule in all_rules().values()
-        if mirror.stage in rule.stages
-        and context.settings.runs(rule.name)
+        if rule.is_due(mirror.stage, context)
         and (costs or not rule.cost)
-        and (rule.name in _STRUCTURAL or is_sound(mirror))
+        and (rule.reads_malformed or is_sound(mirror))
     ]
 
 
@@ -50,16 +49,47 @@ def find(mirror: Mirror, context: Context, rules: Iterable[Rule]) -> list[Hit]:
     hits = []
     for rule in rules:
         for graph in mirror.walk() if rule.nested else [mirror]:
-            try:
-                for fault in rule.check(graph, context):
-                    hits.append(Hit(rule.name, graph, fault, source_of(graph, fault.nodes)))
-            except GraphlintError:
-                raise
-            except Exception as error:
-                advice = f"the other rules still ran; `--ignore {rule.name}` turns this one off"
-                message = f"rule {rule.name} raised {first_line(error)}"
-                hits.append(Hit(RULE_CRASH, graph, Fault(message, notes={"help": advice}), None))
+            faults, problem = _run(rule, graph, context)
+            hits += [Hit(rule.name, graph, f, source_of(graph, f.nodes)) for f in faults]
+            hits += _broken(rule, problem, graph, context) if problem else []
     return [hit for hit in hits if not _is_suppressed(hit, context)]
+
+
+def _run(rule: Rule, graph: Mirror, context: Context) -> tuple[list[Fault], str | None]:
+    """The faults that a rule found, and what it did wrong, if anything."""
+    faults: list[Fault] = []
+    try:
+        found: Any = rule.check(graph, context)
+        for fault in [found] if isinstance(found, Fault) else found or ():
+            if not isinstance(fault, Fault):
+                raise Mistake(f"it yields a {type(fault).__name__} in place of a Fault")
+            faults.append(fault)
+    except Mistake as mistake:
+        return faults, f"has a mistake: {mistake}"
+    except GraphlintError:
+        raise
+    except Exception as error:
+        return faults, f"raised {first_line(error)}"
+    if rule.plugin and any(fault.fix for fault in faults) and rule.name not in plugin_fixers():
+        problem = "offers a fix, and no `graphlint.fixers` entry point has its fixer"
+        return [replace(fault, fix=None) for fault in faults], problem
+    return faults, None
+
+
+def _broken(rule: Rule, problem: str, graph: Mirror, context: Context) -> list[Hit]:
+    """This is told whatever rules are selected, since faults may have gone unseen."""
+    context = replace(context, failure=BrokenRule(rule.name, rule.plugin, problem))
+    return [
+        Hit(teller.name, graph, fault, None)
+        for teller in all_rules().values()
+        if BrokenRule in teller.explains
+        for fault in teller.check(graph, context)
+    ]
+
+
+def explains(rule: str, *failures: type) -> bool:
+    """Whether a rule's findings are about a failure of one of these types."""
+    return rule in all_rules() and not set(failures).isdisjoint(all_rules()[rule].explains)
 
 
 def _is_suppressed(hit: Hit, context: Context) -> bool:
@@ -123,4 +153,8 @@ def _has_borrowed_line(hit: Hit) -> bool:
 
 
 def _operator(hit: Hit) -> str:
-    return hit.fault.nodes[0].op if hit.fault.nodes else ""
+    return hit.fault.operator or (hit.fault.nodes[0].op if hit.fault.nodes else "")
+
+
+def cycles_of(hits: Sequence[Hit]) -> int:
+    return sum(hit.fault.cycles or 0 for hit in hits)

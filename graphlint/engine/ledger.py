@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..findings import SEVERITIES, Finding, Report
+from ..findings import SEVERITIES, Finding, Results
 from ..ir.mirror import STAGES
+from ..rules import Event, all_rules
 
 
 class Ledger:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Results) -> None:
         self.report = report
         self._told: dict[Any, Finding] = {}
 
@@ -40,6 +41,11 @@ class Ledger:
                 ]
                 fresh[key] = finding
         self._told |= fresh
+
+    def revise(self, event: Event) -> None:
+        """Withdraw the warnings of the rules that are about to know better."""
+        revised = {name for name, rule in all_rules().items() if event in rule.revised_at}
+        self.withdraw(lambda f: f.rule in revised and f.severity == "warning" and not f.fixed)
 
     def withdraw(self, outdated: Callable[[Finding], bool]) -> None:
         self.report.findings[:] = [f for f in self.report.findings if not outdated(f)]

@@ -1,57 +1,116 @@
-"""Cost fixes at the `tosa` stage: one transaction, judged by Vela and the reference model."""
+"""Cost fixes at the `tosa` stage, which Vela prices and the stage's prover judges."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ..errors import Declined
 from ..ir.mirror import Mirror
-from ..rules import Context, Rule
-from ..search.objective import objection
-from .find import Hit
-from .repair import Realize, Repair, apply, can_fix, in_fixing_order
+from ..rules import Context, Fixer, Phase, Rule
+from ..search.descent import objection_to
+from .find import Hit, by_place, cycles_of, find
+from .prove import Proof, Prover
+from .repair import Repair, apply, can_fix, in_fixing_order
+
+#: How many rolled-back attempts a rule gets while its good fixes are told from the bad.
+MAX_FAILURES = 4
+
+
+class _Step(NamedTuple):
+    hits: list[Hit]
+    mirror: Mirror
 
 
 def repair_costs(
-    mirror: Mirror, context: Context, rules: Sequence[Rule], hits: Sequence[Hit], realize: Realize,
+    mirror: Mirror, context: Context, rules: Sequence[Rule], prover: Prover,
     progress: Callable[[str], None],
 ) -> Repair:  # fmt: skip
-    """Run each cost fixer once, and keep the longest run of them that proves out."""
-    oracle = context.oracle
-    assert oracle
-    context = replace(context, before=mirror)
-    result = Repair(mirror)
-    steps: list[tuple[str, Mirror]] = []
-    for rule, fixer in in_fixing_order(rules):
-        latest = steps[-1][1] if steps else mirror
-        own = [
-            replace(h, graph=latest) for h in hits if h.rule == rule.name and can_fix(h, context)
-        ]
-        # The transposes that other fixes add need their spelling too.
-        if own or (steps and rule.name == "costly-transpose"):
-            progress(f"pricing fixes for {rule.name}")
-            try:
-                steps.append(
-                    (
-                        rule.name,
-                        apply(fixer, latest, own or [replace(hits[0], graph=latest)], context),
-                    )
-                )
-            except Declined as reason:
-                result.refusals[rule.name] = str(reason)
-    stock = oracle.try_price(mirror)
-    while steps:
-        name, edited = steps[-1]
+    """Run each cost fixer once. One proof covers them all; if it fails, each gets its own."""
+    fixers = in_fixing_order(rules)
+    respells = any(fixer.order >= Phase.SPELLING for _, fixer in fixers)
+    context = replace(context, before=mirror, respells=respells)
+    result = _Pricing(mirror, context, None, progress).run(fixers)
+    if result.mirror is not mirror:
+        progress("proving the cost fixes")
         try:
-            if reason_against := objection(
-                oracle.try_price(edited), stock, stock, context.settings
-            ):
-                raise Declined(reason_against)
-            progress("proving the fixes on the TOSA reference model")
-            result.mirror = realize(mirror, edited, False)
-            break
-        except Declined as reason:
-            result.refusals[name] = str(reason)
-            steps.pop()
+            prover(mirror, result.mirror, False)
+        except Declined:
+            return _Pricing(mirror, context, prover, progress).run(fixers)
     return result
+
+
+class _Pricing:
+    def __init__(
+        self,
+        stock: Mirror,
+        context: Context,
+        prover: Prover | None,
+        progress: Callable[[str], None],
+    ) -> None:
+        self.context, self.prover, self.progress = context, prover, progress
+        self.steps = [_Step([], stock)]
+        self.refusals: dict[Any, str] = {}
+
+    @property
+    def latest(self) -> Mirror:
+        return self.steps[-1].mirror
+
+    def run(self, fixers: Sequence[tuple[Rule, Fixer]]) -> Repair:
+        for rule, fixer in fixers:
+            self.fix(rule, fixer)
+        # Steps were priced as if their transposes were respelled, which may not have come true.
+        stock, as_it_is = self.steps[0].mirror, replace(self.context, respells=False)
+        while self.latest is not stock and (reason := objection_to(self.latest, stock, as_it_is)):
+            self.refusals |= dict.fromkeys(by_place(self.steps.pop().hits), reason)
+        result = Repair(stock, refusals=self.refusals)
+        for hits, mirror in self.steps[1:]:
+            result.keep(hits, mirror, Proof(mirror))
+        return result
+
+    def hits(self, rule: Rule, mirror: Mirror) -> list[Hit]:
+        return [hit for hit in find(mirror, self.context, [rule]) if can_fix(hit, self.context)]
+
+    def fix(self, rule: Rule, fixer: Fixer) -> None:
+        waiting, failures = [list(by_place(self.hits(rule, self.latest)))], 0
+        while waiting:
+            places = waiting.pop()
+            hits = [hit for hit in self.hits(rule, self.latest) if hit.place in places]
+            if not hits or not (edited := self.priced(rule, fixer, hits)):
+                continue
+            try:
+                if self.prover:
+                    self.prover(self.latest, edited, False)
+                self.steps.append(_Step(_changed(hits, self.hits(rule, edited), edited), edited))
+            except Declined as reason:
+                failures += 1
+                if len(places) == 1 or failures > MAX_FAILURES:
+                    self.refusals |= dict.fromkeys(places, str(reason))
+                else:
+                    waiting += [places[len(places) // 2 :], places[: len(places) // 2]]
+
+    def priced(self, rule: Rule, fixer: Fixer, hits: Sequence[Hit]) -> Mirror | None:
+        self.progress(f"pricing fixes for {rule.name}")
+        context = replace(
+            self.context, respells=self.context.respells and fixer.order < Phase.SPELLING
+        )
+        try:
+            edited = apply(fixer, self.latest, hits, context)
+            if reason := objection_to(edited, self.latest, context):
+                raise Declined(reason)
+        except Declined as refusal:
+            self.refusals |= dict.fromkeys(by_place(hits), str(refusal))
+            return None
+        return edited
+
+
+def _changed(hits: Sequence[Hit], left: Sequence[Hit], edited: Mirror) -> list[Hit]:
+    """The hits that an edit did something about. Never none: every change is told."""
+    remaining, changed = by_place(left), []
+    for place, group in by_place(hits).items():
+        rest = remaining.get(place, [])
+        gone = any(node.name not in edited.by_name for hit in group for node in hit.fault.nodes)
+        if len(rest) < len(group) or (gone and cycles_of(rest) < max(cycles_of(group), 1)):
+            changed += group
+    return changed or [max(hits, key=lambda hit: hit.fault.cycles or 0)]

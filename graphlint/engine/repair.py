@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..analysis import verifier
-from ..errors import Declined, first_line
+from ..errors import Declined, GraphlintError, first_line
 from ..ir.mirror import Mirror
 from ..rewrite.editor import Editor
 from ..rules import Context, Fixer, Rule, all_fixers
 from .find import Hit, find
+from .prove import Proof, Prover
 
 MAX_SWEEPS = 6
 #: How many rounds a fixer may take without leaving fewer faults than ever.
 MAX_IDLE_ROUNDS = 64
 #: How many rolled-back attempts a rule gets while its good fixes are told from the bad.
 MAX_FAILURES = 8
-
-#: Makes the real program for an edited mirror and proves it against the old one, or declines.
-Realize = Callable[[Mirror, Mirror, bool], Mirror]
 
 
 @dataclass
@@ -30,6 +28,18 @@ class Repair:
     mirror: Mirror
     applied: list[Hit] = field(default_factory=list)
     refusals: dict[Any, str] = field(default_factory=dict)
+    #: How far each unsafe fix moved the results.
+    measured: dict[Any, str] = field(default_factory=dict)
+    #: The value that stands for each one that any of the fixes removed.
+    replaced: dict[str, str] = field(default_factory=dict)
+
+    def keep(self, hits: Sequence[Hit], edited: Mirror, proof: Proof) -> None:
+        self.mirror = proof.mirror
+        self.applied += hits
+        self.replaced = {a: edited.replaced.get(b, b) for a, b in self.replaced.items()}
+        self.replaced |= edited.replaced
+        if proof.measured:
+            self.measured |= {hit.place: proof.measured for hit in hits if hit.fault.unsafe}
 
 
 def can_fix(hit: Hit, context: Context) -> bool:
@@ -42,20 +52,20 @@ def in_fixing_order(rules: Sequence[Rule]) -> list[tuple[Rule, Fixer]]:
     return sorted(pairs, key=lambda pair: pair[1].order)
 
 
-def repair(mirror: Mirror, context: Context, rules: Sequence[Rule], realize: Realize) -> Repair:
+def repair(mirror: Mirror, context: Context, rules: Sequence[Rule], prover: Prover) -> Repair:
     """Apply fixers until none has anything left to do."""
     result = Repair(mirror)
     for _ in range(MAX_SWEEPS):
         start = result.mirror
         for rule, fixer in in_fixing_order(rules):
-            _repair_rule(result, context, rule, fixer, realize)
+            _repair_rule(result, context, rule, fixer, prover)
         if result.mirror is start:
             break
     return result
 
 
 def _repair_rule(
-    result: Repair, context: Context, rule: Rule, fixer: Fixer, realize: Realize
+    result: Repair, context: Context, rule: Rule, fixer: Fixer, prover: Prover
 ) -> None:
     def hits_in(mirror: Mirror, places: Sequence[Any] | None) -> list[Hit]:
         hits = [hit for hit in find(mirror, context, [rule]) if can_fix(hit, context)]
@@ -74,13 +84,13 @@ def _repair_rule(
             edited, fewest, patience = result.mirror, len(hits), MAX_IDLE_ROUNDS
             while hits:
                 edited = apply(fixer, edited, hits, context)
-                hits = [] if edited.facts.get("lower_again") else hits_in(edited, places)
+                hits = [] if edited.edit and edited.edit.without_pass else hits_in(edited, places)
                 made = made + hits
                 fewest, patience = min(fewest, len(hits)), patience - (len(hits) >= fewest)
                 if not patience:
                     raise Declined("the fix does not settle")
-            result.mirror = realize(result.mirror, edited, any(hit.fault.unsafe for hit in made))
-            result.applied += made
+            unsafe = any(hit.fault.unsafe for hit in made)
+            result.keep(made, edited, prover(result.mirror, edited, unsafe))
         except Declined as reason:
             failures += 1
             failed = list(dict.fromkeys(hit.place for hit in made))
@@ -94,14 +104,12 @@ def apply(fixer: Fixer, mirror: Mirror, hits: Sequence[Hit], context: Context) -
     """One round of a fixer on a graph and its nested graphs, held to the verifier."""
     try:
         edited = _edit(fixer, mirror, hits, context)
-    except Declined:
+    except (Declined, GraphlintError):
         raise
     except Exception as error:
         raise Declined(f"the fixer raised {first_line(error)}") from error
     if edited is mirror:
-        raise Declined(
-            "Vela prices no other form lower" if context.oracle else "nothing could be changed"
-        )
+        raise Declined("nothing could be changed")
     known = len(list(verifier.problems(mirror)))
     if len(problems := list(verifier.problems(edited))) > known:
         raise Declined(f"the result is malformed: {problems[0][0]}")

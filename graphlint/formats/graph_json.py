@@ -5,11 +5,12 @@ from __future__ import annotations
 import base64
 import json
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ..errors import GraphlintError
 from ..ir import sizes
-from ..ir.mirror import Mirror, Node, Ref, Spec, dim_order_of, plain_specs
+from ..ir.mirror import Marks, Mirror, Node, Ref, Spec, dim_order_of, plain_specs
 from ..ir.operators import canonical
 from ..ir.source import Source, locate
 from . import limits
@@ -78,12 +79,11 @@ def read_program(
     reader = _GraphReader(module["graph"], stage, depth)
     mirror = reader.mirror(name)
     signature = module["signature"]
-    mirror.input_specs = tuple(reader.spec(s, INPUT_ROLES) for s in signature["input_specs"])
-    mirror.output_specs = tuple(reader.spec(s, OUTPUT_ROLES) for s in signature["output_specs"])
-    for spec in mirror.input_specs:
-        if readers and spec.target and spec.target in readers and spec.name in mirror.by_name:
-            mirror[spec.name].read = readers[spec.target]
-    yield mirror
+    inputs = tuple(reader.spec(s, INPUT_ROLES) for s in signature["input_specs"])
+    outputs = tuple(reader.spec(s, OUTPUT_ROLES) for s in signature["output_specs"])
+    reads = {s.name: readers[s.target or ""] for s in inputs if readers and s.target in readers}
+    nodes = [replace(n, read=reads[n.name]) if n.name in reads else n for n in mirror.nodes]
+    yield replace(mirror, nodes=nodes, input_specs=inputs, output_specs=outputs)
     for node_name, inner in reader.delegates:
         yield from read_program(inner, f"{name}/{node_name}", depth=depth + 1)
 
@@ -137,14 +137,12 @@ class _GraphReader:
         )
 
     def node(self, name: str, target: str, **fields: Any) -> Node:
-        node = Node(name, canonical(target), target, **fields)
-        meta = self.graph["tensor_values"].get(name)
-        if meta:
+        if meta := self.graph["tensor_values"].get(name):
             limits.require(len(meta["sizes"]), limits.MAX_RANK, f"the rank of {name}")
-            node.shape = tuple(map(_size, meta["sizes"]))
-            node.dtype = DTYPES.get(meta["dtype"], "unknown")
-            node.dim_order = dim_order_of(node.shape, map(_size, meta["strides"]))
-        return node
+            fields["shape"] = shape = tuple(map(_size, meta["sizes"]))
+            fields["dtype"] = DTYPES.get(meta["dtype"], "unknown")
+            fields["dim_order"] = dim_order_of(shape, map(_size, meta["strides"]))
+        return Node(name, canonical(target), target, **fields)
 
     def call(self, call: Any, index: int) -> Iterator[Node]:
         target = call["target"]
@@ -162,16 +160,15 @@ class _GraphReader:
         single = len(results) == 1 and isinstance(results[0], Ref) and not wrapped
         name = results[0].name if single else call.get("name") or f"{canonical(target)}__{index}"
         metadata = call["metadata"]
-        marks: dict[str, Any] = (
-            {"call": _text(metadata["torch_fn"]).split(";")[0]} if metadata.get("torch_fn") else {}
+        custom = metadata.get("custom", "")
+        marks = own = Marks(
+            call=_text(metadata.get("torch_fn") or "").split(";")[0] or None,
+            arm='"quantized": false' not in custom if ARM_MARK in custom else None,
         )
-        if ARM_MARK in metadata.get("custom", ""):
-            marks["arm"] = '"quantized": false' not in metadata["custom"]
         if canonical(target) == "delegate":
-            marks["delegate"] = self.delegate(name, args.pop(next(iter(args))))
+            own = replace(marks, delegate=self.delegate(name, args.pop(next(iter(args)))))
         source = _source(metadata)
-        yield self.node(_text(name), target, args=args, source=source, marks=marks)
-        marks = {key: value for key, value in marks.items() if key != "delegate"}
+        yield self.node(_text(name), target, args=args, source=source, marks=own)
         if len(results) == 1 and isinstance(results[0], tuple):
             results = list(results[0])
         for position, result in enumerate([] if single else results):

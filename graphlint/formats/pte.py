@@ -6,11 +6,12 @@ A `.pte` writes into numbered values, some more than once. Each write becomes a 
 from __future__ import annotations
 
 import struct
+from dataclasses import replace
 from typing import Any
 
 from ..errors import GraphlintError
 from ..ir.delegate import Delegate
-from ..ir.mirror import Mirror, Node, Ref, plain_specs
+from ..ir.mirror import Marks, MethodPlan, Mirror, Node, Ref, plain_specs
 from ..ir.operators import canonical
 from ..ir.source import Source, locate
 from . import limits
@@ -65,14 +66,12 @@ class _MethodReader:
                 source = _source(traces[at]) if at < len(traces) else None
                 self.instruction(instruction.number(0, "B"), instruction.required(1), source)
         outputs = tuple(self.argument(index) for index in self.plan.numbers(4, "i"))
-        facts = {
-            "arena": sum(self.plan.numbers(8, "q")[1:]),
-            "file_size": len(self.buffer.data),
-            "kernels": [f"{name}.{overload}".rstrip(".") for name, overload in self.operators],
-            "delegates": self.delegates,
-        }
+        kernels = [f"{name}.{overload}".rstrip(".") for name, overload in self.operators]
+        arena = sum(self.plan.numbers(8, "q")[1:])
+        plan = MethodPlan(arena, len(self.buffer.data), kernels, self.delegates)
         specs = plain_specs(inputs), plain_specs(outputs)
-        return Mirror("runtime", "runtime", self.nodes, outputs, *specs, self.plan.text(0), facts)
+        name = self.plan.text(0)
+        return Mirror("runtime", "runtime", self.nodes, outputs, *specs, name, plan=plan)
 
     def instruction(self, kind: int, call: Table, source: Source | None) -> None:
         if kind == _MOVE:
@@ -85,7 +84,7 @@ class _MethodReader:
             written = self.members(result)
             while read and (read[-1] == result or read[-1] in written):
                 read.pop()
-            marks = {"kernel": f"{name}.{overload}".rstrip(".")}
+            marks = Marks(kernel=f"{name}.{overload}".rstrip("."))
             target = f"{name.replace('::', '.')}.{overload}"
             self.call(target, read, written, source=source, marks=marks)
         elif kind == _DELEGATE:
@@ -93,7 +92,7 @@ class _MethodReader:
             delegate = self.delegates[call.number(0, "i")]
             split = self.count_inputs(indices, delegate)
             target = "higher_order.executorch_call_delegate"
-            fields = {"source": source, "marks": {"delegate": delegate}}
+            fields = {"source": source, "marks": Marks(delegate=delegate)}
             self.call(target, indices[:split], indices[split:], **fields)
 
     def count_inputs(self, indices: list[int], delegate: Delegate) -> int:
@@ -132,15 +131,17 @@ class _MethodReader:
             self.write(index, "getitem", args={"arg0": Ref(name), "arg1": position})
 
     def write(self, index: int, target: str, **fields: Any) -> Node:
-        node = Node(f"{canonical(target)}_{len(self.nodes)}", canonical(target), target, **fields)
         if self.values[index].number(0, "B") == _TENSOR:
             tensor = self.values[index].required(1)
-            node.shape = tensor.numbers(2, "i")
-            limits.require(len(node.shape), limits.MAX_RANK, "the rank of a tensor")
-            node.dtype = _DTYPES.get(tensor.number(0, "b"), "unknown")
-            order = tensor.numbers(3, "B")
-            node.dim_order = None if order == tuple(range(len(node.shape))) else order
-            node.marks = {**node.marks, "dynamic": bool(tensor.number(8, "b"))}
+            shape, order = tensor.numbers(2, "i"), tensor.numbers(3, "B")
+            limits.require(len(shape), limits.MAX_RANK, "the rank of a tensor")
+            fields |= {
+                "shape": shape,
+                "dtype": _DTYPES.get(tensor.number(0, "b"), "unknown"),
+                "dim_order": None if order == tuple(range(len(shape))) else order,
+                "marks": replace(fields.get("marks", Marks()), dynamic=bool(tensor.number(8, "b"))),
+            }
+        node = Node(f"{canonical(target)}_{len(self.nodes)}", canonical(target), target, **fields)
         self.nodes.append(node)
         self.current[index] = node.name
         return node

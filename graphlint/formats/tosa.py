@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ..errors import GraphlintError
@@ -13,8 +14,6 @@ from ..ir.operators import canonical
 from . import limits
 from .flat import Buffer, Table
 from .tosa_schema import ATTRIBUTES, DTYPES, OPERATORS, PARAMETERS
-
-_PLAIN_FORMS_ONLY = ("COND_IF", "WHILE_LOOP", "VARIABLE", "FFT2D", "RFFT2D", "OPERATOR_")
 
 
 def read_tosa(data: bytes, name: str = "main") -> Mirror:
@@ -25,12 +24,7 @@ def read_tosa(data: bytes, name: str = "main") -> Mirror:
     if "main" not in regions:
         raise GraphlintError("the TOSA graph has no region called main")
     mirror = _BlockReader(buffer, regions, "main").mirror(name)
-    plain = not any(
-        n.target.removeprefix("tosa.").startswith(_PLAIN_FORMS_ONLY) for n in mirror.nodes
-    )
-    mirror.facts = {"version": version, "writable": plain}
-    mirror.origin = data
-    return mirror
+    return replace(mirror, tosa_version=version, origin=data)
 
 
 def result_names(data: bytes) -> list[str]:
@@ -103,8 +97,7 @@ class _BlockReader:
         if not isinstance(value, Constant):
             return self.node(name, "tosa.VARIABLE" if value is None else "tosa.CONST_SHAPE")
         node = self.node(name, "tosa.CONST", args={"value": value}, read=lambda: value.data)
-        node.shape, node.dtype = value.shape, value.dtype
-        return node
+        return replace(node, shape=value.shape, dtype=value.dtype)
 
     def literal(self, name: str) -> Constant | tuple[int, ...]:
         if name in self.shapes:
@@ -122,12 +115,10 @@ class _BlockReader:
         return Constant(dtype, dims, data, name)
 
     def node(self, name: str, target: str, **fields: Any) -> Node:
-        node = Node(name, canonical(target), target, **fields)
-        tensor = self.tensors.get(name)
-        if tensor:
-            node.shape, node.dtype = tensor.numbers(1, "i"), DTYPES[tensor.number(2, "I")]
-            limits.require(len(node.shape), limits.MAX_RANK, f"the rank of {name}")
-        return node
+        if tensor := self.tensors.get(name):
+            fields |= {"shape": tensor.numbers(1, "i"), "dtype": DTYPES[tensor.number(2, "I")]}
+            limits.require(len(fields["shape"]), limits.MAX_RANK, f"the rank of {name}")
+        return Node(name, canonical(target), target, **fields)
 
     def call(self, kind: str, table: Table, index: int) -> Iterator[Node]:
         if kind in ("CONST", "CONST_SHAPE", "VARIABLE"):

@@ -15,8 +15,22 @@ from .tosa_schema import ATTRIBUTES, DTYPES, OPERATORS, PARAMETERS
 _NUMBER = {name: number for number, name in enumerate(OPERATORS)}
 
 
-def write_tosa(mirror: Mirror) -> bytes:
-    if not mirror.facts["writable"]:
+_NEVER_WRITTEN = ("COND_IF", "WHILE_LOOP", "VARIABLE", "FFT2D", "RFFT2D", "OPERATOR_")
+
+
+def is_writable(mirror: Mirror) -> bool:
+    return not any(n.target.removeprefix("tosa.").startswith(_NEVER_WRITTEN) for n in mirror.nodes)
+
+
+def tosa_bytes(mirror: Mirror) -> bytes:
+    """The flatbuffer that a mirror was read from, or a new one if it has been edited since."""
+    if isinstance(mirror.origin, bytes) and mirror.edit is None:
+        return mirror.origin
+    return mirror.analysis(_write)
+
+
+def _write(mirror: Mirror) -> bytes:
+    if not is_writable(mirror):
         raise Declined("TOSA graphs with control flow or variables are not rewritten")
     return _Writer().write(mirror)
 
@@ -42,7 +56,7 @@ class _Writer:
             self.offsets(self.shapes),
         )
         region = self.table(self.text("main"), self.offsets([block]))
-        version = self.table(*zip("iii?", mirror.facts["version"]))
+        version = self.table(*zip("iii?", mirror.tosa_version))
         self.builder.Finish(self.table(version, self.offsets([region])), file_identifier=b"TOSA")
         return bytes(self.builder.Output())
 

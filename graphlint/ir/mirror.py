@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from .delegate import Blob, Delegate
+from .grid import Grid
 from .sizes import Shape, Size, product
 from .source import Source
 
 if TYPE_CHECKING:
     import networkx as nx
 
+T = TypeVar("T")
 STAGES = ("export", "edge", "partition", "delegate", "tosa", "runtime")
 
 ELEMENT_BYTES = {
@@ -64,13 +67,72 @@ class Spec:
         return self.role in ("buffer", "parameter", "input")
 
 
-@dataclass(slots=True, eq=False, repr=False)
+#: How the caller has to convert a value from now on: an order of its axes, or a quantization.
+Conversion = tuple[int, ...] | Grid
+
+
+@dataclass(frozen=True, slots=True)
+class Marks:
+    """What the toolchain, or a fixer, attached to a node."""
+
+    #: The node's partition.
+    tag: str | None = None
+    #: The debug handle, which passes keep when they rename a node.
+    handle: int | None = None
+    #: The call in the model's source that the node is a part of.
+    call: str | None = None
+    #: Whether Arm's quantizer quantized the operator. None where it has not seen it.
+    arm: bool | None = None
+    #: A TOSA type that torch has none for.
+    special_type: str | None = None
+    #: Whether the `.pte` will hold this buffer's first contents.
+    keeps_initial: bool = False
+    #: Why the partitioner left the node on the CPU.
+    rejected: str | None = None
+    delegate: Delegate | None = None
+    #: In a `.pte`: the CPU kernel's name, and whether the shape is only an upper bound.
+    kernel: str | None = None
+    dynamic: bool = False
+    #: For a new node, the fx node whose metadata it inherits.
+    like: Any = None
+    #: Whether a convolution only stands in for a move.
+    only_moves: bool = False
+    conversion: Conversion | None = None
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What editors have done to a mirror since it was read."""
+
+    #: The value that now stands for each one that is gone.
+    replaced: Mapping[str, str] = field(default_factory=dict)
+    #: The old slot of each output.
+    output_order: tuple[int, ...] | None = None
+    converted_outputs: Mapping[int, Conversion] = field(default_factory=dict)
+    #: New contents for buffers, by their names.
+    restored: Mapping[str, bytes] = field(default_factory=dict)
+    #: Whether the tags mean nothing until the partitioner has run again.
+    stale_tags: bool = False
+    #: The backend pass without which the delegate is to be lowered again.
+    without_pass: str | None = None
+
+
+@dataclass(frozen=True)
+class MethodPlan:
+    """What a `.pte` says of a method besides its instructions. Sizes are in bytes."""
+
+    arena: int
+    file_size: int
+    kernels: list[str]
+    delegates: list[Delegate]
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Node:
     """One value and the operator that makes it.
 
     `op` is the same in every dialect (`permute`), and `target` is the spelling at hand
     (`aten.permute_copy.default`). `shape` is None for a value that is not one tensor.
-    `marks` holds what the toolchain attached, such as `tag`, the node's partition.
     """
 
     name: str
@@ -81,13 +143,16 @@ class Node:
     dtype: str | None = None
     dim_order: tuple[int, ...] | None = None
     source: Source | None = None
-    marks: Mapping[str, Any] = field(default_factory=dict)
+    marks: Marks = Marks()
     read: Callable[[], bytes | None] | None = None
     origin: Any = None
     inputs: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.inputs = tuple(name for _, name in references(self.args))
+        object.__setattr__(self, "inputs", tuple(name for _, name in references(self.args)))
+
+    def marked(self, **marks: Any) -> Node:
+        return replace(self, marks=replace(self.marks, **marks))
 
     def __repr__(self) -> str:
         return self.name
@@ -99,7 +164,12 @@ class Node:
     @property
     def partition(self) -> str | None:
         """The tag of the partition that computes this node. Inputs are computed by none."""
-        return None if self.op == "input" else self.marks.get("tag")
+        return None if self.op == "input" else self.marks.tag
+
+    @property
+    def blob(self) -> Blob | None:
+        """What Vela compiled, if this node calls the NPU."""
+        return self.marks.delegate.blob if self.marks.delegate else None
 
     @property
     def is_generated(self) -> bool:
@@ -152,7 +222,7 @@ def with_references(args: Mapping[str, Any], names: Iterable[str]) -> dict[str, 
     return {key: swap(value) for key, value in args.items()}
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Mirror:
     """A graph with its signature. Nodes are in program order, inputs included.
 
@@ -166,8 +236,13 @@ class Mirror:
     input_specs: tuple[Spec, ...]
     output_specs: tuple[Spec, ...]
     name: str = "forward"
-    facts: Mapping[str, Any] = field(default_factory=dict)
     origin: Any = None
+    #: None until an editor has changed the mirror, which then differs from its `origin`.
+    edit: Edit | None = None
+    plan: MethodPlan | None = None
+    tosa_version: tuple[int, int, int, bool] = (1, 0, 0, False)
+    #: Numbers for new names. Edited mirrors share them, so that no name comes twice.
+    serials: Iterator[int] | None = None
     _analyses: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
@@ -255,10 +330,29 @@ class Mirror:
         for _, _, inner in self.nested:
             yield from inner.walk()
 
-    def analysis(self, compute: Callable[[Mirror], Any]) -> Any:
-        if compute not in self._analyses:
-            self._analyses[compute] = compute(self)
-        return self._analyses[compute]
+    def with_nodes(self, change: Callable[[Node], Node]) -> Mirror:
+        """The same graph, nested ones included, with other marks, lines or contents on its nodes."""
+
+        def changed(node: Node) -> Node:
+            inner = {k: v.with_nodes(change) for k, v in node.args.items() if isinstance(v, Mirror)}
+            return change(replace(node, args={**node.args, **inner}) if inner else node)
+
+        return replace(self, nodes=list(map(changed, self.nodes)))
+
+    @property
+    def has_stale_tags(self) -> bool:
+        return self.edit is not None and self.edit.stale_tags
+
+    @property
+    def replaced(self) -> Mapping[str, str]:
+        return self.edit.replaced if self.edit else {}
+
+    def analysis(self, compute: Callable[..., T], *arguments: Any) -> T:
+        key = compute, *arguments
+        if key not in self._analyses:
+            self._analyses[key] = compute(self, *arguments)
+        result: T = self._analyses[key]
+        return result
 
 
 def plain_specs(values: Iterable[Any]) -> tuple[Spec, ...]:

@@ -15,15 +15,9 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
+from ..errors import ToolFailed
+
 TIMEOUT_SECONDS = 900.0
-
-
-class ToolFailed(Exception):
-    """A tool crashed, hung or refused. `output` is what it printed."""
-
-    def __init__(self, message: str, output: str = "") -> None:
-        super().__init__(message)
-        self.output = output
 
 
 class Worker:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..findings import Report
+from ..findings import Results
 from .locations import locate
 from .plain import printable
 from .text import explanation
 
 
-def render(reports: Sequence[Report]) -> str:
+def render(reports: Sequence[Results]) -> str:
     lines = []
     for finding in (f for report in reports for f in report.findings if not f.fixed):
         where = locate(finding)

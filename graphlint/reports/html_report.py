@@ -8,7 +8,7 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
-from ..findings import Finding, Report
+from ..findings import Finding, Results
 from .plain import in_bytes, printable
 from .svg import draw
 from .text import notes, place, summary
@@ -25,7 +25,7 @@ def _text(value: object) -> str:
     return escape(printable(value, keep_lines=True))
 
 
-def render(reports: Sequence[Report]) -> str:
+def render(reports: Sequence[Results]) -> str:
     style = files(__package__).joinpath("report.css").read_text()
     told = "".join(f"<p>{_text(line)}</p>" for line in summary(reports))
     return (
@@ -38,7 +38,7 @@ def render(reports: Sequence[Report]) -> str:
     )
 
 
-def _report(report: Report) -> Iterator[str]:
+def _report(report: Results) -> Iterator[str]:
     yield f"<section><h2>{_text(report.path or 'Program')}</h2>"
     yield from (f"<p>{_text(remark)}</p>" for remark in report.remarks)
     if report.before and report.after:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..findings import Report, as_json
+from ..findings import Results, as_json
 
 VERSION = 1
 
 
-def document(reports: Sequence[Report]) -> dict[str, Any]:
+def document(reports: Sequence[Results]) -> dict[str, Any]:
     files = [
         {
             "path": report.path,
@@ -28,5 +28,5 @@ def document(reports: Sequence[Report]) -> dict[str, Any]:
     return {"version": VERSION, "findings": findings, "files": files}
 
 
-def render(reports: Sequence[Report]) -> str:
+def render(reports: Sequence[Results]) -> str:
     return json.dumps(document(reports), indent=2) + "\n"

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from ..findings import Report
+from ..findings import Results
 from .locations import locate
 from .plain import printable
 from .text import explanation
 
 
-def render(reports: Sequence[Report], fail_on: str) -> str:
+def render(reports: Sequence[Results], fail_on: str) -> str:
     """Only findings at or above `fail_on` are failures, as in the exit status."""
     suites = Element("testsuites", name="graphlint")
     for report in reports:

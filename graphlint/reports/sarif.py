@@ -11,13 +11,13 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
-from ..findings import Finding, Report
+from ..findings import Finding, Results
 from ..rules import all_rules
 from .locations import locate
 from .text import explanation
 
 
-def render(reports: Sequence[Report]) -> str:
+def render(reports: Sequence[Results]) -> str:
     findings = [finding for report in reports for finding in report.findings if not finding.fixed]
     names = sorted({finding.rule for finding in findings})
     rules = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ..findings import Estimate, Finding, Report
+from ..findings import Estimate, Finding, Results
 from .locations import in_repository
 from .plain import counted, in_bytes, printable
 
@@ -16,7 +16,7 @@ def _paint(text: str, colour: str, on: bool) -> str:
     return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m" if on else text
 
 
-def render(reports: Sequence[Report], colour: bool = False) -> str:
+def render(reports: Sequence[Results], colour: bool = False) -> str:
     findings = [finding for report in reports for finding in report.findings]
     lines = [*summary(reports)]
     for report in reports:
@@ -76,7 +76,7 @@ def _lines(finding: Finding, colour: bool) -> Iterator[str]:
         yield from (f"{bar}    {line}" for line in rest)
 
 
-def summary(reports: Sequence[Report]) -> Iterator[str]:
+def summary(reports: Sequence[Results]) -> Iterator[str]:
     findings = [finding for report in reports for finding in report.findings]
     left = [finding for finding in findings if not finding.fixed]
     counts = [

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..analysis import once
 from ..errors import Declined
-from ..ir.mirror import Mirror, Node, Ref, Spec, with_references
+from ..ir.mirror import Conversion, Edit, Marks, Mirror, Node, Ref, Spec, with_references
 from ..ir.operators import is_removable
 from ..ir.sizes import Shape
 
@@ -19,8 +19,7 @@ from ..ir.sizes import Shape
 def serials(mirror: Mirror) -> Iterator[int]:
     """Shared by all editors of a mirror, so that their edits can be merged."""
     used = (node.name.rpartition("_fix")[2] for node in mirror.nodes)
-    inherited: Iterator[int] | None = mirror.facts.get("serials")
-    return inherited or count(
+    return mirror.serials or count(
         1 + max((int(n) for n in used if n.isdecimal() and len(n) < 18), default=0)
     )
 
@@ -45,11 +44,16 @@ class Editor:
         self.effects: list[str] = []
         #: Why a fixer that changed nothing did not.
         self.refusal: str | None = None
-        self.facts: dict[str, Any] = {}
+        #: The parts of the edit that are not nodes, as fields of `Edit`.
+        self._outside = Edit()
         self.memo: dict[Any, Node] = {}
 
     def __bool__(self) -> bool:
-        return any((self.updated, self.replaced, self.facts, self.slots, self.moved_on))
+        return self.moved_on or self._has_edits
+
+    @property
+    def _has_edits(self) -> bool:
+        return any((self.updated, self.replaced, self.slots, self.effects, self._outside != Edit()))
 
     def __getitem__(self, name: str) -> Node:
         return self.added.get(name) or self.updated.get(name) or self.mirror[name]
@@ -60,8 +64,7 @@ class Editor:
     ) -> Node:  # fmt: skip
         """A new node. It takes its source line, its partition and by default its type from `like`."""
         name = f"{op.strip('_').replace('.', '_')}_fix{next(serials(self.mirror))}"
-        marks = {key: like.marks[key] for key in ("tag",) if key in like.marks}
-        marks["like"] = like.origin if like.origin is not None else like.marks.get("like")
+        marks = Marks(tag=like.marks.tag, like=like.origin or like.marks.like)
         node = Node(name, op, target, args, shape, dtype or like.dtype, None, like.source, marks)
         self.added[name] = node
         return node
@@ -74,10 +77,8 @@ class Editor:
         names = node.inputs if operands is None else [operand.name for operand in operands]
         args = with_references(node.args, names) | changes
         twin = self.add(node.op, node.target, args, node.shape if shape is None else shape, node)
-        twin.marks = {**node.marks, **twin.marks}
-        twin.origin = None if changes else node.origin
-        twin.read = node.read
-        return twin
+        marks, origin = replace(node.marks, like=twin.marks.like), None if changes else node.origin
+        return self.update(twin, marks=marks, origin=origin, read=node.read)
 
     def replace(self, old: Node, new: Node) -> None:
         """Everything that reads `old` reads `new`, which must hold the same value."""
@@ -94,12 +95,13 @@ class Editor:
         names = [new.name if name == old.name else name for name in node.inputs]
         self.update(reader, args=with_references(node.args, names))
 
-    def update(self, node: Node, **fields: Any) -> None:
+    def update(self, node: Node, **fields: Any) -> Node:
         store = self.added if node.name in self.added else self.updated
         store[node.name] = replace(self[node.name], **fields)
+        return store[node.name]
 
     def mark(self, node: Node, **marks: Any) -> None:
-        self.update(node, marks={**self[node.name].marks, **marks})
+        self.update(node, marks=replace(self[node.name].marks, **marks))
 
     def set_output(self, slot: int, node: Node) -> None:
         """Fill one slot, whichever other slots hold the same value."""
@@ -109,7 +111,28 @@ class Editor:
     def reorder_outputs(self, order: Sequence[int]) -> None:
         slots = self._slots()
         self.slots = [slots[slot] for slot in order]
-        self.facts["output_order"] = tuple(order)
+        self._outside = replace(self._outside, output_order=tuple(order))
+
+    def convert_input(self, node: Node, conversion: Conversion, **fields: Any) -> None:
+        """Change the calling convention: the caller converts this input beforehand."""
+        self.update(node, marks=replace(node.marks, conversion=conversion), **fields)
+
+    def convert_output(self, slot: int, node: Node, conversion: Conversion) -> None:
+        """Change the calling convention: `node` is the slot's old value, converted."""
+        self.set_output(slot, node)
+        converted = {**self._outside.converted_outputs, slot: conversion}
+        self._outside = replace(self._outside, converted_outputs=converted)
+
+    def restore(self, buffer: str, contents: bytes) -> None:
+        self.update(self.mirror.by_target[buffer], read=lambda: contents)
+        restored = {**self._outside.restored, buffer: contents}
+        self._outside = replace(self._outside, restored=restored)
+
+    def partition_again(self) -> None:
+        self._outside = replace(self._outside, stale_tags=True)
+
+    def lower_without(self, backend_pass: str) -> None:
+        self._outside = replace(self._outside, without_pass=backend_pass)
 
     def _slots(self) -> list[tuple[Spec, Any]]:
         if self.slots is None:
@@ -165,6 +188,8 @@ class Editor:
 
     def finish(self) -> Mirror:
         mirror = self.mirror
+        if self.moved_on and not self._has_edits:
+            return mirror
         slots = self.slots or list(zip(mirror.output_specs, mirror.outputs))
         outputs = [Ref(self.resolve(v.name)) if isinstance(v, Ref) else v for _, v in slots]
         returned = [value.name for value in outputs if isinstance(value, Ref)]
@@ -174,14 +199,14 @@ class Editor:
             replace(spec, name=value.name) if isinstance(value, Ref) else spec
             for (spec, _), value in zip(slots, outputs)
         ]
-        earlier = mirror.facts.get("replaced", {})
-        replaced = {old: self.resolve(new) for old, new in {**earlier, **self.replaced}.items()}
+        replaced = {a: self.resolve(b) for a, b in {**mirror.replaced, **self.replaced}.items()}
         return replace(
             mirror,
             nodes=_without_dead(nodes, returned),
             outputs=tuple(outputs),
             output_specs=tuple(specs),
-            facts={**mirror.facts, **self.facts, "replaced": replaced, "serials": serials(mirror)},
+            edit=replace(_together(mirror.edit or Edit(), self._outside), replaced=replaced),
+            serials=serials(mirror),
         )
 
     def _in_order(self, names: Iterable[str]) -> list[Node]:
@@ -207,6 +232,18 @@ class Editor:
                         node if same else replace(node, args=with_references(node.args, sources))
                     )
         return list(placed.values())
+
+
+def _together(first: Edit, second: Edit) -> Edit:
+    orders = first.output_order, second.output_order
+    both = tuple(orders[0][slot] for slot in orders[1]) if orders[0] and orders[1] else None
+    return Edit(
+        output_order=both or orders[0] or orders[1],
+        converted_outputs={**first.converted_outputs, **second.converted_outputs},
+        restored={**first.restored, **second.restored},
+        stale_tags=first.stale_tags or second.stale_tags,
+        without_pass=first.without_pass or second.without_pass,
+    )
 
 
 def _without_dead(nodes: list[Node], returned: list[str]) -> list[Node]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ..analysis.moves import route_ends, routes
@@ -17,7 +17,7 @@ from ..rewrite.relayout import Claims
 from ..rules import Context, Fault
 from ..tosa import ops
 from ..tosa.windows import structure, window
-from ..vela.oracle import Oracle, Price
+from ..vela.oracle import Oracle
 from .objective import objection
 from .spelling import best_plans, carry_out
 
@@ -30,7 +30,7 @@ MAX_RETRIALS = 10
 #: Yields, for each place, rewrites of which at most one can be made.
 Proposer = Callable[[Mirror], Iterable[Iterable[Editor]]]
 #: Another way to compute one operator. It raises Declined where it does not apply.
-Form = Callable[[Mirror, Node], Editor]
+Form = Callable[[Mirror, Node], Editor | None]
 T = TypeVar("T")
 
 
@@ -42,15 +42,26 @@ def attempts(make: Callable[[T], Editor | None], choices: Iterable[T]) -> Iterat
                 yield editor
 
 
-def respellings(faults: Sequence[Fault], forms: Iterable[Form]) -> Proposer:
-    """Proposes every form for each planned operator whose parameters are constants."""
-    names = [node.name for fault in faults for node in fault.plan if len(node.inputs) == 1]
-    choices = list(forms)
+def offer_forms(
+    editor: Editor, faults: Sequence[Fault], context: Context, forms: Iterable[Form]
+) -> None:
+    """Try every form on the first node of each fault, and keep what Vela prices lowest."""
+    names, choices = [fault.nodes[0].name for fault in faults], list(forms)
 
     def place(mirror: Mirror, node: Node) -> Iterator[Editor]:
         return attempts(lambda form: form(mirror, node), choices)
 
-    return lambda mirror: (place(mirror, mirror[name]) for name in names if name in mirror.by_name)
+    improve(editor, context, lambda m: (place(m, m[name]) for name in names if name in m.by_name))
+
+
+def objection_to(new: Mirror, old: Mirror, context: Context) -> str | None:
+    """Why a whole graph may not take another's place, by Vela's prices."""
+    oracle = context.oracle
+    assert oracle
+    stock = oracle.try_price(context.before) if context.before else None
+    sides = (m.analysis(respelled, oracle) if context.respells else m for m in (new, old))
+    new_price, old_price = map(oracle.try_price, sides)
+    return objection(new_price, old_price, stock, context.settings)
 
 
 @dataclass(frozen=True)
@@ -70,23 +81,22 @@ def improve(
     Unless this is the `final` search, graphs are priced as if their transposes were already
     respelled, so that a good structure is not judged by a bad spelling.
     """
-    assert context.oracle
-    search = _Search(
-        context, context.oracle, not final and context.settings.runs("costly-transpose")
-    )
+    if context.oracle is None or editor.mirror.dialect != "tosa":
+        raise Declined("only Vela can price this fix, in a lowering for Ethos-U")
+    search = _Search(replace(context, respells=context.respells and not final), context.oracle)
     start = editor.mirror
     result = search.run(start, proposers, rounds, careful=False)
     if result is not start and not search.is_better(result, start):
         result = search.run(start, proposers, rounds, careful=True)
     if result is not start:
         editor.continue_from(result)
-    elif search.objection:
-        editor.refusal = search.objection
+    else:
+        editor.refusal = search.objection or "Vela prices no other form lower"
 
 
 class _Search:
-    def __init__(self, context: Context, oracle: Oracle, look_ahead: bool) -> None:
-        self.context, self.oracle, self.look_ahead = context, oracle, look_ahead
+    def __init__(self, context: Context, oracle: Oracle) -> None:
+        self.context, self.oracle = context, oracle
         self.retrials = MAX_RETRIALS
         self.objection: str | None = None
         self.banned: set[Any] = set()
@@ -108,7 +118,7 @@ class _Search:
     def offers(self, mirror: Mirror, proposer: Proposer) -> list[_Offer]:
         best = []
         for place in proposer(mirror):
-            priced = [offer for editor in place if (offer := self.offer(editor))]
+            priced = list(filter(None, map(self.offer, place)))
             best += [max(priced, key=lambda offer: offer.gain)] if priced else []
         claims = Claims()
         return [o for o in sorted(best, key=lambda o: -o.gain) if claims.admit(o.gone, o.born)]
@@ -138,14 +148,10 @@ class _Search:
         return cycles
 
     def spellings(self, mirror: Mirror) -> list[Mirror]:
-        return [mirror, respelled(mirror, self.oracle)] if self.look_ahead else [mirror]
-
-    def price(self, mirror: Mirror) -> Price | None:
-        return self.oracle.try_price(self.spellings(mirror)[-1])
+        return [mirror, respelled(mirror, self.oracle)] if self.context.respells else [mirror]
 
     def is_better(self, new: Mirror, old: Mirror) -> bool:
-        stock = self.oracle.try_price(self.context.before) if self.context.before else None
-        reason = objection(self.price(new), self.price(old), stock, self.context.settings)
+        reason = objection_to(new, old, self.context)
         self.objection = reason or self.objection
         return not reason
 

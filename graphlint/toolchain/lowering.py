@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from torch.export import ExportedProgram
 
-from ..errors import LintError
+from ..reports.report import LintError
 from . import arm
 from .guard.guarding import guarding
 from .session import Session

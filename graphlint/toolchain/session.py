@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
-from ..engine.blame import Steps, blame_by_rule
+from ..engine.blame import blame_by_rule
 from ..engine.examine import Outcome, examine
 from ..engine.ledger import Ledger
-from ..engine.repair import Realize
-from ..errors import LintError
-from ..findings import Finding, Report
+from ..engine.prove import Prover
+from ..findings import Finding
 from ..ir.mirror import Mirror
 from ..native.worker import shared_worker
+from ..reports.report import LintError, Report
 from ..rules import Context
 from ..settings import Settings
 from ..vela.oracle import Oracle
@@ -42,11 +41,10 @@ class Session:
         self.methods: dict[Any, str] = {}
         #: Why the partitioner left a node out, by the node's name.
         self.rejections: dict[str, str] = {}
-        #: The TOSA graph behind each compiled blob.
-        self.tosa_behind: dict[bytes, Mirror] = {}
+
         #: The methods that are lowered for Ethos-U.
         self.npu_methods: set[str] = set()
-        #: For `verify`: each method before its first partitioner, and the inputs that the user gave.
+        #: For `verify`: each method before its first partitioner.
         self.undelegated: dict[str, Mirror] = {}
         #: The programs on their way to Ethos-U, which may explain a later crash.
         self.exports: list[Mirror] = []
@@ -64,15 +62,15 @@ class Session:
         return Context(self.settings, lowering=True, **facts)
 
     def examine(
-        self, mirror: Mirror, context: Context, realize: Realize | None = None, costs: bool = True,
-        steps: Callable[[], Steps] | None = None, again: bool = False,
+        self, mirror: Mirror, context: Context, prover: Prover | None = None, costs: bool = True,
+        again: bool = False,
     ) -> Outcome:  # fmt: skip
-        """Check and fix a graph, and stop at an error that is left. `steps` led to it from `before`."""
-        outcome = examine(mirror, context, realize, costs, self.progress)
+        """Check and fix a graph, and stop at an error that is left."""
+        outcome = examine(mirror, context, prover, costs, self.progress)
         self.ledger.checked(mirror.stage)
         suspects = [f for f in outcome.findings if f.severity == "error" or f.stage != "tosa"]
-        if steps and suspects and context.before:
-            history = steps()
+        if context.passes and suspects and context.before:
+            history = context.passes()
             for finding in suspects:
                 blame_by_rule(finding, context.before, history, context)
         self.ledger.record(outcome.findings, again)
@@ -100,8 +98,3 @@ class Session:
             yield
         finally:
             self.keep_going = keep_going
-
-    def only_checking(self, context: Context, *rules: str) -> Context:
-        """The context, narrowed to those of some rules that are on."""
-        chosen = tuple(rule for rule in rules if self.settings.runs(rule))
-        return replace(context, settings=replace(self.settings, select=chosen))

@@ -47,8 +47,7 @@ def plain_copy(
     args = {key: arg for key, arg in node.args.items() if key not in ("operands", "out_pad")}
     args |= {"weight": ops.constant(weight), **changes}
     made = ops.operator(editor, "CONV2D", [value], shape or ops.dims(node), node.dtype, **args)
-    made.source = node.source
-    return made
+    return editor.update(made, source=node.source)
 
 
 def bordered(editor: Editor, value: Node, padding: Sequence[int], convolution: Node) -> Node:

@@ -46,8 +46,7 @@ def tiled(value: Constant, copies: int, length: int | None = None) -> Constant:
 
 def const_node(editor: Editor, value: Constant, like: Node) -> Node:
     node = editor.add("const", "tosa.CONST", {"value": value}, value.shape, like, value.dtype)
-    node.read = lambda: value.data
-    return node
+    return editor.update(node, read=lambda: value.data)
 
 
 def operator(

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import Declined
+from ..errors import Declined, ToolFailed
+from ..formats.tosa_writer import tosa_bytes
 from ..ir.mirror import Mirror, Node, Ref, plain_specs
-from ..native.worker import ToolFailed, Worker
-from ..vela.oracle import tosa_bytes
+from ..native.worker import Worker
 from .ops import NUMPY_TYPES, Array, dims
 from .windows import is_wide
 
@@ -97,7 +97,7 @@ def prove_equal(before: Mirror, after: Mirror, worker: Worker) -> None:
 
 def _edited_values(before: Mirror, after: Mirror) -> list[tuple[str, str]]:
     """Deep in a model a wrong value can be rounded away, so it is compared where it is made."""
-    replaced = after.facts.get("replaced", {})
+    replaced = after.replaced
     pairs = []
     for old in before.nodes:
         new = after.by_name.get(replaced.get(old.name, old.name))

@@ -77,19 +77,18 @@ def cut_out(mirror: Mirror, inside: set[str], also_read: Sequence[str] = ()) -> 
         and (node.name in mirror.returned or any(u.name not in inside for u in mirror.users(node)))
     ]
     outputs = tuple(Ref(node.name) for node in results)
-    facts = {key: mirror.facts[key] for key in ("version", "writable")} | {
-        "serials": serials(mirror)
-    }
     specs = plain_specs(inputs), plain_specs(results)
-    return Mirror("tosa", "tosa", inputs + stored + body, outputs, *specs, facts=facts)
+    return Mirror(
+        "tosa", "tosa", inputs + stored + body, outputs, *specs,
+        tosa_version=mirror.tosa_version, serials=serials(mirror),
+    )  # fmt: skip
 
 
 def scratch_graph(shapes: Sequence[tuple[int, ...]], dtype: str) -> Editor:
     """An editor of a graph that returns its inputs, to try operations on."""
     inputs = [Node(f"x{i}", "input", shape=shape, dtype=dtype) for i, shape in enumerate(shapes)]
     outputs, specs = tuple(Ref(node.name) for node in inputs), plain_specs(inputs)
-    facts = {"version": (1, 0, 0, False), "writable": True}
-    return Editor(Mirror("tosa", "tosa", inputs, outputs, specs, specs, facts=facts))
+    return Editor(Mirror("tosa", "tosa", inputs, outputs, specs, specs))
 
 
 def structure(mirror: Mirror) -> Any:

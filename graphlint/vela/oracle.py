@@ -14,11 +14,12 @@ from typing import Any
 import networkx as nx
 
 from ..analysis.shuffle import Step
+from ..errors import ToolFailed
 from ..findings import Estimate
 from ..formats.tosa import result_names
-from ..formats.tosa_writer import write_tosa
+from ..formats.tosa_writer import is_writable, tosa_bytes
 from ..ir.mirror import Mirror, Node
-from ..native.worker import ToolFailed, Worker
+from ..native.worker import Worker
 from ..rewrite import build
 from ..target import family, flag_value
 from ..tosa.windows import cut_out, scratch_graph
@@ -94,7 +95,7 @@ class Oracle:
     def culprits(self, mirror: Mirror) -> list[Node]:
         """A few operators that are enough to make Vela fail, found by halving."""
         operators = [node for node in mirror.nodes if node.inputs]
-        if not mirror.facts["writable"]:
+        if not is_writable(mirror):
             return []
 
         def fails(nodes: Sequence[Node]) -> bool:
@@ -123,14 +124,6 @@ class Oracle:
         return price.estimate.cycles if price else 0
 
 
-def tosa_bytes(mirror: Mirror) -> bytes:
-    """The flatbuffer that a mirror was read from, or a new one if it has been edited since."""
-    if isinstance(mirror.origin, bytes) and "replaced" not in mirror.facts:
-        return mirror.origin
-    written: bytes = mirror.analysis(write_tosa)
-    return written
-
-
 def _price(
     mirror: Mirror, summary: Row, interface: Any, layers: list[Row], operators: list[Row]
 ) -> Price:
@@ -143,7 +136,7 @@ def _price(
         index = int(origin.get("ext_key", -1))
         name = names[index] if 0 <= index < len(names) else layer["name"]
         by_node[name] += cycles
-        copies = name in mirror.by_name and mirror[name].marks.get("only_moves")
+        copies = name in mirror.by_name and mirror[name].marks.only_moves
         moving += cycles if copies or origin.get("operator") in _MOVING else 0
     weights = _WEIGHT_AREAS.get(summary["weights_storage_area"])
     flash = _used(summary, weights) if weights else _whole(summary["total_npu_encoded_weights"])

@@ -81,14 +81,14 @@ class Runner(fx.Interpreter):
     """`watched` values are kept in `seen`, and mutations in `state`. The program is not touched."""
 
     def __init__(
-        self, mirror: Mirror, watched: Collection[str] = (), override: Override | None = None
-    ) -> None:
+        self, mirror: Mirror, watched: Collection[str] = (), override: Override | None = None,
+        weights_of: Any = None,
+    ) -> None:  # fmt: skip
         super().__init__(graph_module(mirror))
         self.extra_traceback = False
         self.mirror, self.watched, self.override = mirror, watched, override
         self.seen: dict[str, Any] = {}
-        program = mirror.origin
-        stored = mirror.facts.get("stored", {})
+        program, stored = weights_of or mirror.origin, {}
         if isinstance(program, ExportedProgram):
             stored = {**program.state_dict, **program.constants}
         self.values = {s.name: stored[s.target] for s in mirror.input_specs if s.target in stored}

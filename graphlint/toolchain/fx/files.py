@@ -65,6 +65,11 @@ def _archive_root(path: Path) -> str | None:
     return markers[0].partition("/")[0] if markers else None
 
 
+def saved(program: ExportedProgram) -> bytes:
+    torch.export.save(program, stored := io.BytesIO())
+    return stored.getvalue()
+
+
 def save_changed(original: Path, changed: Mapping[str, ExportedProgram], out: IO[bytes]) -> None:
     """Write the original file with new graphs. Weights and extra files are copied byte for byte."""
     root = _archive_root(original)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import fx
@@ -12,7 +13,7 @@ from torch.export import ExportedProgram
 
 from ...analysis.partitions import cycles
 from ...analysis.state import mutated_buffers
-from ...engine.repair import Realize
+from ...engine.prove import Proof, Prover
 from ...errors import Declined, GraphlintError
 from ...formats.pte import read_pte
 from ...ir.mirror import Mirror
@@ -29,7 +30,7 @@ def mirrors_of(program: Any) -> Iterator[Mirror]:
     if isinstance(program, ExportedProgram | fx.GraphModule):
         yield mirror_of(program)
     elif hasattr(program, "partition_tags"):
-        yield partition_mirror(program, "forward", frozen=True)
+        yield partition_mirror(program, "forward")
     elif hasattr(program, "_edge_programs"):
         yield from (
             mirror_of(method, "edge", name) for name, method in program._edge_programs.items()
@@ -43,7 +44,7 @@ def mirrors_of(program: Any) -> Iterator[Mirror]:
         )
 
 
-def fix(program: Any, repair: Callable[[Iterable[Mirror], Realize], list[Mirror]]) -> Any:
+def fix(program: Any, repair: Callable[[Iterable[Mirror], Prover], list[Mirror]]) -> Any:
     if hasattr(program, "executorch_program"):
         raise GraphlintError(
             "a compiled program cannot be fixed; fix the source program, or lower it under guard"
@@ -54,7 +55,7 @@ def fix(program: Any, repair: Callable[[Iterable[Mirror], Realize], list[Mirror]
             tagged_exported_program=backup(program.tagged_exported_program),
             partition_tags=dict(program.partition_tags),
         )
-        repair(mirrors_of(result), lambda old, new, _: retag(result, old, new))
+        repair(mirrors_of(result), partial(retag, result))
         return result
     before = list(mirrors_of(program))
     after = repair(before, proof.prove)
@@ -101,18 +102,14 @@ def with_programs(manager: Any, programs: dict[str, Any]) -> Any:
     return changed
 
 
-def partition_mirror(result: Any, name: str, frozen: bool) -> Mirror:
-    """`frozen` tells fixers that they can change tags and nothing else."""
+def partition_mirror(result: Any, name: str) -> Mirror:
+    """Tags that an earlier partitioner left are no part of this result."""
+    tags = {None, *result.partition_tags}
     mirror = mirror_of(result.tagged_exported_program, "partition", name)
-    for node in (node for graph in mirror.walk() for node in graph.nodes):
-        if node.marks.get("tag") not in result.partition_tags:
-            node.marks = {key: value for key, value in node.marks.items() if key != "tag"}
-    for graph in mirror.walk():
-        graph.facts = {"frozen": frozen}
-    return mirror
+    return mirror.with_nodes(lambda node: node if node.marks.tag in tags else node.marked(tag=None))
 
 
-def retag(result: Any, old: Mirror, edited: Mirror) -> Mirror:
+def retag(result: Any, old: Mirror, edited: Mirror, unsafe: bool = False) -> Proof:
     """Write an edit that only changes tags into a partition result."""
     if not changes_only_tags(old, edited):
         raise Declined("a partitioner may not change the graph; use graphlint.guard")
@@ -121,11 +118,11 @@ def retag(result: Any, old: Mirror, edited: Mirror) -> Mirror:
             raise Declined("the partitions would form more cycles")
     for before, graph in zip(old.walk(), edited.walk()):
         for node in graph.nodes:
-            old_tag = before[node.name].marks.get("tag")
-            if node.marks.get("tag") not in (None, old_tag):
-                result.partition_tags[node.marks["tag"]] = result.partition_tags[old_tag]
+            old_tag = before[node.name].marks.tag
+            if node.marks.tag not in (None, old_tag):
+                result.partition_tags[node.marks.tag] = result.partition_tags[old_tag]
             write_marks(node.origin, node)
-    return partition_mirror(result, old.name, old.facts["frozen"])
+    return Proof(partition_mirror(result, old.name))
 
 
 def changes_only_tags(old: Mirror, edited: Mirror) -> bool:

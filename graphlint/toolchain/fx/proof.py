@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from ...analysis.moves import MOVES
+from ...engine.prove import Proof
 from ...errors import Declined, first_line
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import permutation
@@ -17,29 +18,24 @@ from .reader import attribute, mirror_of
 from .rebuilding import adapted, rebuilt
 
 
-def realize(old: Mirror, edited: Mirror, unsafe: bool) -> Mirror:
+def prove(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
     """The mirror of a new program that is shown to compute what the old one does."""
-    if "restore" in edited.facts:
-        return _restored(old, edited.facts["restore"])
+    if edited.edit and edited.edit.restored:
+        return Proof(_restored(old, edited.edit.restored))
     try:
         new = mirror_of(rebuilt(edited), old.stage, old.name)
         # No input is sure to reach a branch, so each edited one is run on its own too.
         graphs = zip(old.walk(), edited.walk(), new.walk(), strict=True)
-        note, *_ = [_prove(a, b, c, unsafe) for a, b, c in graphs if "replaced" in b.facts]
+        note, *_ = [_prove(a, b, c, unsafe) for a, b, c in graphs if b.edit]
     except Declined:
         raise
     except Exception as error:
         raise Declined(f"torch refuses the result: {first_line(error)}") from error
-    replaced = edited.facts["replaced"]
-    earlier = {a: replaced.get(b, b) for a, b in old.facts.get("history", {}).items()}
-    difference = note if unsafe else old.facts.get("difference")
-    return replace(
-        new, facts={**old.facts, "history": earlier | replaced, "difference": difference}
-    )
+    return Proof(new, note if unsafe else None)
 
 
 def _prove(old: Mirror, edited: Mirror, new: Mirror, unsafe: bool) -> str | None:
-    replaced = {} if unsafe else edited.facts["replaced"]
+    replaced = {} if unsafe else edited.replaced
     pairs = [(a, b) for a, b in replaced.items() if a in old.by_name and b in new.by_name]
     only_moves = [_same_indices(old, old[a], new, new[b]) for a, b in pairs]
     samples = [seeded_inputs(old, kind, seed) for seed, kind in enumerate(SAMPLE_KINDS)]
@@ -49,7 +45,7 @@ def _prove(old: Mirror, edited: Mirror, new: Mirror, unsafe: bool) -> str | None
     return note
 
 
-def _restored(mirror: Mirror, contents: dict[str, bytes]) -> Mirror:
+def _restored(mirror: Mirror, contents: Mapping[str, bytes]) -> Mirror:
     """Buffers get their earlier contents back. The graph stays as it is."""
     for target, data in contents.items():
         buffer = attribute(mirror.origin, target)
@@ -91,7 +87,7 @@ def _compare(
 ) -> str | None:  # fmt: skip
     """Run both over the samples in a row, so that state carries over. None if nothing ran."""
     before, after = Runner(old, {a for a, _ in pairs}), Runner(new, {b for _, b in pairs})
-    conversions = edited.facts.get("adapt_outputs", {})
+    conversions = edited.edit.converted_outputs if edited.edit else {}
     slots = [slot for slot, spec in enumerate(old.output_specs) if not spec.is_mutation]
     largest, reach, calls = 0.0, 0.0, 0
     for inputs in samples:
@@ -100,9 +96,7 @@ def _compare(
         except Exception:
             continue
         try:
-            got = after.call(
-                {k: adapted(v, edited[k].marks.get("adapt")) for k, v in inputs.items()}
-            )
+            got = after.call({k: adapted(v, edited[k].marks.conversion) for k, v in inputs.items()})
         except Exception as error:
             raise Declined(f"the result does not run: {first_line(error)}") from error
         calls += 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -14,11 +15,9 @@ from torch.export import ExportedProgram
 from ...formats.graph_json import ARM_MARK, INPUT_ROLES, OUTPUT_ROLES
 from ...formats.vela_blob import describe_delegate
 from ...ir import sizes
-from ...ir.mirror import Mirror, Node, Ref, Spec, dim_order_of, plain_specs
+from ...ir.mirror import Marks, Mirror, Node, Ref, Spec, dim_order_of, plain_specs
 from ...ir.operators import canonical
 from ...ir.source import Source, locate
-
-_MARKS = {"delegation_tag": "tag", "debug_handle": "handle", "et_init_buffer": "keeps_initial"}
 
 
 def mirror_of(
@@ -26,20 +25,17 @@ def mirror_of(
 ) -> Mirror:
     if isinstance(program, fx.GraphModule):
         return mirror_graph(program, stage, name)
-    mirror = mirror_graph(program.graph_module, stage, name, program.graph_signature)
+    stage = stage or ("edge" if program.dialect == "EDGE" else None)
     stored = {**program.state_dict, **program.constants}
-    for spec in mirror.input_specs:
-        if spec.name in mirror.by_name and isinstance(stored.get(spec.target or ""), torch.Tensor):
-            mirror[spec.name].read = partial(_tensor_bytes, stored[spec.target or ""])
-    if program.dialect == "EDGE":
-        mirror.dialect, mirror.stage = "edge", stage or "edge"
-    mirror.origin = program
-    return mirror
+    mirror = mirror_graph(program.graph_module, stage, name, program.graph_signature, stored)
+    dialect = "edge" if program.dialect == "EDGE" else mirror.dialect
+    return replace(mirror, dialect=dialect, origin=program)
 
 
 def mirror_graph(
-    module: fx.GraphModule, stage: str | None = None, name: str = "forward", signature: Any = None
-) -> Mirror:
+    module: fx.GraphModule, stage: str | None = None, name: str = "forward", signature: Any = None,
+    stored: Mapping[str, Any] | None = None,
+) -> Mirror:  # fmt: skip
     """Without a signature, a module's attributes count as its parameters and buffers."""
     nodes: list[Node] = []
     outputs: tuple[Any, ...] = ()
@@ -59,6 +55,12 @@ def mirror_graph(
             _specs(signature.input_specs, INPUT_ROLES),
             _specs(signature.output_specs, OUTPUT_ROLES),
         )
+    if stored:
+        tensors = {s.name: stored[s.target or ""] for s in specs[0] if s.target in stored}
+        nodes = [
+            replace(n, read=partial(_tensor_bytes, tensors[n.name])) if n.name in tensors else n
+            for n in nodes
+        ]
     targets = {node.origin.target for node in nodes if node.origin.op == "call_function"}
     edge = any(hasattr(target, "to_out_variant") for target in targets)
     tosa = any(target_name(target).startswith("tosa.") for target in targets)
@@ -125,32 +127,35 @@ def named_arguments(node: fx.Node) -> dict[str, Any]:
 
 
 def _node(node: fx.Node, module: fx.GraphModule, stage: str | None) -> Node:
-    marks = {mark: node.meta[key] for key, mark in _MARKS.items() if node.meta.get(key) is not None}
-    if "tosa_special_dtype" in node.meta:
-        marks["backend"] = str(node.meta["tosa_special_dtype"])
-    if node.op in ("placeholder", "get_attr"):
-        mirrored = Node(node.name, "input", "input", marks=marks, origin=node)
-    else:
-        target = target_name(node.target) if node.op == "call_function" else f"python.{node.target}"
-        args = named_arguments(node)
-        if call := node.meta.get("torch_fn"):
-            marks["call"] = call[0]
-        if ARM_MARK in (node.meta.get("custom") or ()):
-            marks["arm"] = bool(node.meta["custom"][ARM_MARK].get("quantized"))
-        if canonical(target) == "delegate":
-            marks["delegate"] = _delegate(attribute(module, args.pop("arg0").target))
-        args = {key: _argument(value, module, stage) for key, value in args.items()}
-        mirrored = Node(node.name, canonical(target), target, args, marks=marks, origin=node)
-        mirrored.source = source_of(node.meta)
-    value = node.meta.get("val")
+    meta, fields = node.meta, dict[str, Any]()
+    target, value = "input", meta.get("val")
+    special_type = meta.get("tosa_special_dtype")
+    marks = Marks(
+        tag=meta.get("delegation_tag"),
+        handle=meta.get("debug_handle"),
+        keeps_initial=bool(meta.get("et_init_buffer")),
+        special_type=None if special_type is None else str(special_type),
+    )
     if node.op == "get_attr":
         value = attribute(module, node.target)
-        mirrored.read = partial(_tensor_bytes, value)
+        fields["read"] = partial(_tensor_bytes, value)
+    elif node.op != "placeholder":
+        target = target_name(node.target) if node.op == "call_function" else f"python.{node.target}"
+        args, arm = named_arguments(node), (meta.get("custom") or {}).get(ARM_MARK)
+        is_delegate = canonical(target) == "delegate"
+        marks = replace(
+            marks,
+            call=(meta.get("torch_fn") or [None])[0],
+            arm=None if arm is None else bool(arm.get("quantized")),
+            delegate=_delegate(attribute(module, args.pop("arg0").target)) if is_delegate else None,
+        )
+        fields["args"] = {key: _argument(given, module, stage) for key, given in args.items()}
+        fields["source"] = source_of(meta)
     if isinstance(value, torch.Tensor):
-        mirrored.shape, mirrored.dtype = tuple(map(size_of, value.shape)), _word(value.dtype)
+        fields |= {"shape": tuple(map(size_of, value.shape)), "dtype": _word(value.dtype)}
         if value.layout == torch.strided:
-            mirrored.dim_order = dim_order_of(mirrored.shape, map(size_of, value.stride()))
-    return mirrored
+            fields["dim_order"] = dim_order_of(fields["shape"], map(size_of, value.stride()))
+    return Node(node.name, canonical(target), target, marks=marks, origin=node, **fields)
 
 
 def source_of(meta: Mapping[str, Any]) -> Source | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import fx
 from torch.export import ExportedProgram, ExportGraphSignature
 
 from ...errors import Declined
-from ...ir.mirror import Mirror
+from ...ir.mirror import Conversion, Mirror
 from .writer import module_for
 
 
@@ -25,14 +25,14 @@ def rebuilt(mirror: Mirror) -> Any:
     returned = program.graph.output_node().args[0]
     program._graph_signature = _signature(original.graph_signature, mirror, returned)
     program._module_call_graph = _call_graph(original.module_call_graph, mirror)
-    if original.example_inputs and any("adapt" in node.marks for node in mirror.user_inputs):
+    if original.example_inputs and any(node.marks.conversion for node in mirror.user_inputs):
         program._example_inputs = _adapted_examples(original.example_inputs, mirror)
     program.validate()
     return program
 
 
 def _signature(signature: Any, mirror: Mirror, returned: Any) -> ExportGraphSignature:
-    order = mirror.facts.get("output_order", range(len(returned)))
+    order = (mirror.edit and mirror.edit.output_order) or range(len(returned))
     outputs = [copy.deepcopy(signature.output_specs[slot]) for slot in order]
     for spec, value in zip(outputs, returned):
         if isinstance(value, fx.Node):
@@ -48,32 +48,27 @@ def _call_graph(entries: Any, mirror: Mirror) -> Any:
         for side in ("inputs", "outputs"):
             renamed[side] = copy.deepcopy(getattr(entry.signature, side))
             for argument in (a for a in renamed[side] if hasattr(a, "name") and a.name):
-                argument.name = mirror.facts["replaced"].get(argument.name, argument.name)
+                argument.name = mirror.replaced.get(argument.name, argument.name)
                 if argument.name not in mirror.by_name:
                     raise Declined(f"the preserved signature of {entry.fqn} would lose a value")
         entry.signature = replace(entry.signature, **renamed)
     return entries
 
 
-def adapted(value: Any, adaptation: Any) -> Any:
+def adapted(value: Any, conversion: Conversion | None) -> Any:
     """An old input or output as a changed calling convention has it."""
-    if adaptation is None:
+    if conversion is None:
         return value
-    kind, detail = adaptation
-    if kind == "permute":
-        return value.permute(detail).contiguous()
-    grid = (
-        detail.scale,
-        detail.zero_point,
-        detail.lowest,
-        detail.highest,
-        getattr(torch, detail.dtype),
+    if isinstance(conversion, tuple):
+        return value.permute(conversion).contiguous()
+    *numbers, dtype = astuple(conversion)
+    return torch.ops.quantized_decomposed.quantize_per_tensor(
+        value, *numbers, getattr(torch, dtype)
     )
-    return torch.ops.quantized_decomposed.quantize_per_tensor(value, *grid)
 
 
 def _adapted_examples(examples: Any, mirror: Mirror) -> Any:
     leaves, layout = torch.utils._pytree.tree_flatten(examples)
     names = [spec.name for spec in mirror.input_specs if spec.role == "user"]
-    changes = [mirror[name].marks.get("adapt") if name else None for name in names]
+    changes = [mirror[name].marks.conversion if name else None for name in names]
     return torch.utils._pytree.tree_unflatten(list(map(adapted, leaves, changes)), layout)

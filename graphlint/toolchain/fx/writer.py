@@ -19,7 +19,7 @@ from ...ir.sizes import Symbolic, quotient, static
 from .reader import argument_names, attribute, named_arguments, size_of, target_name
 
 _INHERITED = ("stack_trace", "nn_module_stack", "debug_handle", "delegation_tag", "from_node")
-_WRITTEN_MARKS = {"tag": "delegation_tag", "keeps_initial": "et_init_buffer"}
+
 _WORDS = ("dtype", "layout", "memory_format", "out_dtype")
 _IN_TOSA = {"permute": "TRANSPOSE", "reshape": "RESHAPE", "identity": "IDENTITY"}
 
@@ -29,11 +29,12 @@ def module_for(mirror: Mirror, original: fx.GraphModule) -> fx.GraphModule:
 
 
 def write_marks(node: fx.Node, mirrored: Node) -> None:
-    for mark, key in _WRITTEN_MARKS.items():
-        if mirrored.marks.get(mark) is not None:
-            node.meta[key] = mirrored.marks[mark]
-        elif mark in mirrored.marks:
-            node.meta.pop(key, None)
+    if mirrored.marks.keeps_initial:
+        node.meta["et_init_buffer"] = True
+    if mirrored.marks.tag is not None:
+        node.meta["delegation_tag"] = mirrored.marks.tag
+    else:
+        node.meta.pop("delegation_tag", None)
 
 
 class _Writer:
@@ -71,7 +72,7 @@ class _Writer:
     def mark_for_arm(self, new: fx.Node, node: Node) -> None:
         """New operators in a quantized graph are quantized, which Arm's partitioner has to be told."""
         is_new = node.origin is None and node.op not in ("quantize", "dequantize")
-        if self.arm_mark is not None and (is_new or node.marks.get("arm")):
+        if self.arm_mark is not None and (is_new or node.marks.arm):
             new.meta["custom"] = {**new.meta.get("custom", {}), ARM_MARK: self.arm_mark}
 
     def placeholder(self, old: fx.Node) -> None:
@@ -80,7 +81,7 @@ class _Writer:
         )
         new.name, new.meta = old.name, dict(old.meta)
         node = self.mirror.by_name.get(old.name)
-        if node and "adapt" in node.marks:
+        if node and node.marks.conversion:
             with self.mode():
                 self.set_value(
                     new,
@@ -127,7 +128,7 @@ class _Writer:
             ):
                 return self.made[next(operands)]
             inner = node.args.get(key)
-            if isinstance(inner, Mirror) and "replaced" in inner.facts:
+            if isinstance(inner, Mirror) and inner.edit:
                 self.attributes[str(source.target)] = module_for(inner, inner.origin)
             if source.name not in self.made:
                 self.made[source.name] = self.graph.node_copy(source)
@@ -142,7 +143,7 @@ class _Writer:
         return new
 
     def built(self, node: Node) -> fx.Node:
-        like = node.marks.get("like")
+        like = node.marks.like
         meta = {key: like.meta[key] for key in _INHERITED if like and key in like.meta}
         target = self.operator(node.target)
         values = {key: self.value(key, value, node, meta) for key, value in node.args.items()}

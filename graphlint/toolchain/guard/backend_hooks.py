@@ -11,30 +11,32 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ...engine.blame import Steps, with_signature
+from ...analysis.history import Steps, with_signature
 from ...engine.examine import Outcome
+from ...engine.prove import Proof
+from ...errors import ToolFailed
 from ...findings import Estimate
 from ...formats.tosa import read_tosa
-from ...ir.mirror import Mirror
-from ...native.worker import ToolFailed
-from ...rules import Context
+from ...formats.tosa_writer import tosa_bytes
+from ...ir.mirror import Marks, Mirror, Node
+from ...rules import Event
 from ...tosa import reference
-from ...vela.oracle import Oracle, tosa_bytes
+from ...vela.oracle import Oracle
 from .. import arm
 from ..fx.programs import backup
 from ..fx.reader import mirror_of, source_of
 from ..session import Session
-from ..verify.relowering import Relowering
+from ..verify.relowering import Lowered, Relowering
 
 Original = Callable[..., Any]
 
 
 class BackendHooks:
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    def __init__(self, session: Session, behind: dict[bytes, Lowered]) -> None:
+        self.session, self.behind = session, behind
         self.oracle: Oracle | None = None
         self.lowered: list[Any] = []
-        self.latest: Mirror | None = None
+        self.latest: Lowered | None = None
 
     def ethos_u(self, original: Original, edge_program: Any, compile_specs: Any) -> Any:
         self.oracle = self.session.oracle(arm.vela_flags(arm.as_text(compile_specs)))
@@ -43,7 +45,7 @@ class BackendHooks:
         finally:
             self.oracle = None
         if self.latest:
-            self.session.tosa_behind[bytes(result.processed_bytes)] = self.latest
+            self.behind[bytes(result.processed_bytes)] = self.latest
         return result
 
     def pipeline(self, original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -75,42 +77,47 @@ class BackendHooks:
         result, mirror = lower(edge_program)
         stock = tosa_bytes(mirror)
         context = session.context(
-            for_npu=self.oracle is not None, oracle=self.oracle, before=before
+            for_npu=self.oracle is not None,
+            oracle=self.oracle,
+            before=before,
+            passes=partial(replay, before),
         )
         relower = Relowering(session, before, lambda p: lower(backup(p))[1], replay)
 
-        def realize(old: Mirror, edited: Mirror, unsafe: bool) -> Mirror:
-            if edited.facts.get("lower_again"):
-                return relower.without_culprit(old, context)
+        def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
+            if edited.edit and edited.edit.without_pass:
+                return Proof(relower.without(edited.edit.without_pass))
             reference.prove_equal(old, edited, session.worker)
-            return edited
+            return Proof(edited)
 
         session.progress("checking the TOSA graph")
-        outcome = session.examine(mirror, context, realize, steps=lambda: replay(before))
+        outcome = session.examine(mirror, context, prover)
         self.count_cycles(outcome)
-        self.latest = replace(outcome.mirror, facts={**outcome.mirror.facts, "relower": relower})
+        self.latest = Lowered(outcome.mirror, relower)
         if outcome.mirror is not mirror:
             result.processed_bytes = tosa_bytes(outcome.mirror)
             _update_dumps(arm.artifact_folder(compile_spec), stock, result.processed_bytes)
-        session.tosa_behind[bytes(result.processed_bytes)] = self.latest
+        self.behind[bytes(result.processed_bytes)] = self.latest
         return result
 
     def mirror(self, tosa: bytes, name: str) -> Mirror:
         """The flatbuffer is what Vela gets. Its tensors have the fx nodes' names, and so their lines."""
-        mirror = read_tosa(tosa, name)
         metas = {node.name: node.meta for module in self.lowered[:1] for node in module.graph.nodes}
-        for node in mirror.nodes:
+
+        def located(node: Node) -> Node:
             meta = metas.get(node.name, {})
-            node.source, node.marks = source_of(meta), {"handle": meta.get("debug_handle")}
-        return mirror
+            return replace(
+                node, source=source_of(meta), marks=Marks(handle=meta.get("debug_handle"))
+            )
+
+        return read_tosa(tosa, name).with_nodes(located)
 
     def verify_each(self, before: Mirror, steps: Steps) -> None:
-        context = self.session.only_checking(self.session.context(before=before), "malformed-graph")
         for index, (_, graph) in enumerate(steps):
+            so_far = list(steps[: index + 1]).copy
+            context = self.session.context(event=Event.AFTER_PASS, before=before, passes=so_far)
             graph = replace(with_signature(graph, before), name=before.name)
-            self.session.examine(
-                graph, context, steps=partial(list, steps[: index + 1]), again=True
-            )
+            self.session.examine(graph, context, again=True)
 
     def count_cycles(self, outcome: Outcome) -> None:
         report = self.session.report
@@ -137,10 +144,8 @@ class BackendHooks:
             _, printed = self.session.worker.call("vela", list(args or sys.argv[1:]), os.getcwd())
         except ToolFailed as failure:
             if self.latest:
-                context = self.session.only_checking(
-                    Context(self.session.settings, True, failure=failure), "vela-crash"
-                )
-                self.session.examine(self.latest, context, again=True)
+                context = self.session.context(failure=failure)
+                self.session.examine(self.latest.tosa, context, again=True)
             raise
         print(printed, end="")
         return 0

@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import fx
 
-from ...errors import LintError
-from ...failures import Crash
 from ...ir.mirror import Node
 from ...ir.operators import canonical
+from ...reports.report import LintError
+from ...rules.failures import Crash
 from ..fx.reader import source_of, target_name
 
 

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ...errors import GraphlintError, LintError
+from ...errors import GraphlintError
 from ...ir.mirror import Mirror
+from ...reports.report import LintError
+from ...rules.failures import Unexplained
 from ..patching import Hook, intercepted, locate
 from ..session import Session
 from . import crashes
@@ -20,7 +22,7 @@ from .program_hooks import ProgramHooks
 
 _ACTIVE = threading.Lock()
 _PROGRAM = "executorch.exir.program._program"
-_KNOWN_CRASHES = ("bool-cumsum", "select-of-table")
+
 _ARM = "executorch.backends.arm"
 _QUANTIZE = "torchao.quantization.pt2e.quantize_pt2e"
 
@@ -37,7 +39,7 @@ class _Attachment:
 
 def _attachments(session: Session) -> list[_Attachment]:
     programs = ProgramHooks(session)
-    partitions, backend = PartitionHooks(session, programs), BackendHooks(session)
+    partitions, backend = PartitionHooks(session, programs), BackendHooks(session, programs.behind)
     lowered = "executorch.exir.lowered_backend_module"
     manager = session.watcher.run_manager
     pipeline = f"{_ARM}._passes.arm_pass_manager:ArmPassManager.transform_to_backend_pipeline"
@@ -137,18 +139,14 @@ class _Dispatch:
             return True
         crash = crashes.describe(error, session.watcher.failed)
         with session.postponing_errors():
-            known = session.only_checking(
-                session.context(failure=crash, for_npu=True), *_KNOWN_CRASHES
-            )
+            known = session.context(failure=crash, for_npu=True)
             for mirror in session.exports:
                 findings = session.examine(mirror, known, again=True).findings
                 if any(finding.severity == "error" for finding in findings):
                     return True
         nothing = Mirror(session.stage, "aten", [], (), (), ())
         with session.postponing_errors():
-            outcome = session.examine(
-                nothing, session.only_checking(session.context(failure=crash), "lowering-crash")
-            )
+            outcome = session.examine(nothing, session.context(failure=Unexplained(crash)))
         for finding in outcome.findings:
             finding.introduced_by = crash.pass_name
         return any(finding.severity == "error" for finding in outcome.findings)

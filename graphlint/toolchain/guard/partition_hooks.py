@@ -11,9 +11,10 @@ from typing import Any
 from torch import fx
 
 from ...engine.drawing import draw_partitions
+from ...engine.prove import Proof
 from ...errors import Declined
 from ...ir.mirror import Mirror
-from ...rules import all_rules
+from ...rules import Event, all_rules
 from .. import arm
 from ..fx import proof
 from ..fx.programs import changes_only_tags, partition_mirror, retag, with_programs
@@ -89,25 +90,27 @@ class PartitionHooks:
 
     def examine(self, result: Any, program: Any) -> None:
         session, name = self.session, self.method
-        mirror = partition_mirror(
-            result, name, frozen=program is None or self.restarts[name] >= _MAX_RESTARTS
-        )
+        mirror = partition_mirror(result, name)
+        may_repartition = program is not None and self.restarts[name] < _MAX_RESTARTS
         session.methods[id(result.tagged_exported_program.graph_module)] = name
         reshaped: list[Any] = []
 
-        def realize(old: Mirror, edited: Mirror, unsafe: bool) -> Mirror:
-            if old.facts["frozen"] or (changes_only_tags(old, edited) and not reshaped):
+        def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
+            if not may_repartition or (changes_only_tags(old, edited) and not reshaped):
                 return retag(result, old, edited)
             # The partitioner saw fake weights. The same edit is made, and proven, on the real program.
             real = mirror_of(reshaped[-1] if reshaped else program, "edge", name)
-            reshaped.append(proof.prove(real, _carried_over(edited, real), unsafe).origin)
-            return edited
+            proven = proof.prove(real, _carried_over(edited, real), unsafe)
+            reshaped.append(proven.mirror.origin)
+            return Proof(edited, proven.measured)
 
         if session.settings.drawings:
             session.report._drawings.setdefault("partitions", {})[name] = draw_partitions(mirror)
         known = list(session.report.errors)
         with session.postponing_errors():
-            session.examine(mirror, session.context(for_npu=name in session.npu_methods), realize)
+            for_npu = name in session.npu_methods
+            context = session.context(for_npu=for_npu, may_repartition=may_repartition)
+            session.examine(mirror, context, prover)
         if reshaped:
             self.restarts[name] += 1
             session.ledger.withdraw(
@@ -138,7 +141,7 @@ class PartitionHooks:
             if self.signature is None:
                 raise
             mirror = mirror_graph(module, "delegate", name, self.signature)
-            context = session.only_checking(session.context(), "interleaved-mutation-spec")
+            context = session.context(event=Event.REFUSED)
             fixed = session.examine(
                 mirror, context, lambda _, new, __: _reorder(new, call["call_module_node"])
             )
@@ -160,7 +163,7 @@ def _carried_over(edited: Mirror, real: Mirror) -> Mirror:
     """An edit of the partitioner's copy, as an edit of the program that it was copied from."""
 
     def carried(node: Any) -> Any:
-        marks = {**node.marks, "tag": None}
+        marks = replace(node.marks, tag=None)
         twin = real.by_name.get(node.origin.name) if node.origin is not None else None
         return replace(node, marks=marks, origin=twin.origin if twin else node.origin)
 
@@ -169,9 +172,9 @@ def _carried_over(edited: Mirror, real: Mirror) -> Mirror:
     )
 
 
-def _reorder(edited: Mirror, call: fx.Node) -> Mirror:
+def _reorder(edited: Mirror, call: fx.Node) -> Proof:
     """Reorder a partition's outputs together with the items that its parent takes from it."""
-    order = edited.facts.get("output_order")
+    order = edited.edit.output_order if edited.edit else None
     if order is None or any(user.target is not operator.getitem for user in call.users):
         raise Declined("the partition's results are not read one by one")
     output = edited.origin.graph.output_node()
@@ -181,4 +184,4 @@ def _reorder(edited: Mirror, call: fx.Node) -> Mirror:
         user.update_arg(1, order.index(user.args[1]))
     if isinstance(call.meta.get("val"), list | tuple):
         call.meta["val"] = [call.meta["val"][slot] for slot in order]
-    return edited
+    return Proof(edited)

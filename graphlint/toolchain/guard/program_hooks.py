@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.export import ExportedProgram
 
+from ...analysis.history import with_signature
 from ...analysis.state import mutated_buffers
-from ...engine.blame import with_signature
-from ...findings import Finding
 from ...formats.pte import read_pte
-from ...ir.mirror import Mirror
+from ...ir.mirror import Mirror, Node
+from ...rules import Event
 from .. import arm
 from ..fx import proof
 from ..fx.programs import with_programs
@@ -23,6 +23,7 @@ from ..patching import bound
 from ..session import Session
 from ..verify import verification
 from ..verify.expectation import expectation
+from ..verify.relowering import Lowered
 
 Original = Callable[..., Any]
 
@@ -37,19 +38,18 @@ class ProgramHooks:
         #: Each prepared module's graph and state before quantization.
         self.unquantized: WeakKeyDictionary[Any, Mirror] = WeakKeyDictionary()
         self.lowering_in_one_call = False
+        #: What each compiled blob was made from.
+        self.behind: dict[bytes, Lowered] = {}
 
     def prepare(self, original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
         """`prepare_pt2e` works in place, so a fix has to be made in the user's own module too."""
         if not isinstance(model, torch.fx.GraphModule):
             return original(model, *args, **kwargs)
-        context = self.session.context(event="quantizing")
-        context = self.session.only_checking(context, "state-lost-in-quantization", "training-mode")
+        context = self.session.context(event=Event.QUANTIZING)
         mirror = self.session.examine(mirror_of(model, "export"), context, proof.prove).mirror
         if mirror.origin is not model:
             model.graph = mirror.origin.graph
-        frozen = mirror_of(model, "export")
-        for node in mutated_buffers(frozen).values():
-            node.read = (lambda data: lambda: data)(node.read and node.read())
+        frozen = _with_state_as_it_is(mirror_of(model, "export"))
         prepared = original(model, *args, **kwargs)
         self.unquantized[prepared] = frozen
         return prepared
@@ -58,11 +58,8 @@ class ProgramHooks:
         converted = original(model, *args, **kwargs)
         before = self.unquantized.pop(model, None)
         if before:
-            self.session.ledger.withdraw(_is_warning_about_fragile_state)
-        context = self.session.context(event="quantized", before=before)
-        context = self.session.only_checking(
-            context, "state-lost-in-quantization", "calibration-state"
-        )
+            self.session.ledger.revise(Event.QUANTIZED)
+        context = self.session.context(event=Event.QUANTIZED, before=before)
         return self.session.examine(
             mirror_of(converted, "export"), context, proof.prove
         ).mirror.origin
@@ -136,8 +133,10 @@ class ProgramHooks:
         for index, (name, program) in enumerate(result._edge_programs.items()):
             steps = recording.steps[index * share : (index + 1) * share]
             mirror = mirror_of(program, "edge", name)
-            context = session.context(event="transformed", before=before[name])
-            outcome = session.examine(mirror, context, proof.prove, False, steps.copy, again=True)
+            context = session.context(
+                event=Event.TRANSFORMED, before=before[name], passes=steps.copy
+            )
+            outcome = session.examine(mirror, context, proof.prove, costs=False, again=True)
             programs[name] = outcome.mirror.origin
             if name in expected:
                 verification.verify_passes(session, expected[name], outcome.mirror, steps)
@@ -145,26 +144,21 @@ class ProgramHooks:
 
     def explain_failure(self, start: Mirror, steps: Any) -> None:
         last = replace(with_signature(steps[-1][1], start), name=start.name)
-        context = self.session.context(event="transformed", before=start)
-        self.session.examine(last, context, None, False, lambda: steps, again=True)
+        context = self.session.context(event=Event.TRANSFORMED, before=start, passes=lambda: steps)
+        self.session.examine(last, context, costs=False, again=True)
 
     def delegated(self, manager: Any) -> Any:
         """Look at what the partitioners left on the CPU."""
         session = self.session
-        session.ledger.withdraw(
-            lambda f: f.rule in _ABOUT_DELEGATION and not f.fixed and f.stage == "edge"
-        )
+        session.ledger.revise(Event.DELEGATED)
         programs = {}
         for name, program in manager._edge_programs.items():
-            mirror = mirror_of(program, "edge", name)
-            for node in mirror.nodes:
-                if reason := session.rejections.get(f"{name}:{node.name}"):
-                    node.marks = {**node.marks, "rejected": reason}
-            context = session.context(event="delegated", for_npu=name in session.npu_methods)
+            mirror = _with_rejections(mirror_of(program, "edge", name), session.rejections)
+            context = session.context(event=Event.DELEGATED, for_npu=name in session.npu_methods)
             outcome = session.examine(mirror, context, proof.prove, again=True)
             programs[name] = outcome.mirror.origin
             if source := session.undelegated.pop(name, None):
-                verification.verify_lowering(session, source, mirror)
+                verification.verify_lowering(session, source, mirror, self.behind)
         return with_programs(manager, programs)
 
     def to_executorch(self, original: Original, manager: Any, *args: Any, **kwargs: Any) -> Any:
@@ -172,14 +166,9 @@ class ProgramHooks:
         config = bound(original, (manager, *args), kwargs).arguments.get("config")
         programs = {}
         for name, program in manager._edge_programs.items():
-            mirror = mirror_of(program, "edge", name)
-            mirror.facts = {"initialized": _initialized_patterns(config, name)}
-            context = session.only_checking(session.context(event="emitting"), *_ABOUT_STATE)
+            mirror = _with_initialized(mirror_of(program, "edge", name), config)
+            context = session.context(event=Event.EMITTING)
             programs[name] = session.examine(mirror, context, proof.prove, again=True).mirror.origin
-            if _initialized_patterns(config, name):
-                session.ledger.withdraw(
-                    lambda f: f.rule == "initial-state-lost" and f.stage == "export"
-                )
         session.stage = "runtime"
         session.progress("planning memory and writing the program")
         result = original(with_programs(manager, programs), *args, **kwargs)
@@ -188,18 +177,27 @@ class ProgramHooks:
         return result
 
 
-_ABOUT_DELEGATION = ("cpu-fallback", "nothing-delegated", "float-io")
-_ABOUT_STATE = ("missing-write-back", "initial-state-lost")
+def _with_state_as_it_is(mirror: Mirror) -> Mirror:
+    """Calibration is about to write to the buffers."""
+    contents = {node: node.read() for node in mutated_buffers(mirror).values() if node.read}
+    return mirror.with_nodes(
+        lambda node: replace(node, read=lambda: contents[node]) if node in contents else node
+    )
 
 
-def _is_warning_about_fragile_state(finding: Finding) -> bool:
-    """Once the model is converted, the update is either seen to be lost or not."""
-    about_state = finding.rule == "state-lost-in-quantization"
-    return about_state and finding.severity == "warning" and not finding.fixed
+def _with_rejections(mirror: Mirror, reasons: dict[str, str]) -> Mirror:
+    return mirror.with_nodes(lambda n: n.marked(rejected=reasons.get(f"{mirror.name}:{n.name}")))
 
 
-def _initialized_patterns(config: Any, method: str) -> tuple[str, ...]:
+def _with_initialized(mirror: Mirror, config: Any) -> Mirror:
+    """The marks that the user's own `InitializedMutableBufferPass` is about to set."""
     passes = getattr(config, "passes", None) or []
-    passes = passes.get(method, []) if isinstance(passes, dict) else passes
+    passes = passes.get(mirror.name, []) if isinstance(passes, dict) else passes
     keeping = [step for step in passes if type(step).__name__ == "InitializedMutableBufferPass"]
-    return tuple(pattern for step in keeping for pattern in step.patterns)
+    patterns = [pattern for step in keeping for pattern in step.patterns]
+
+    def marked(node: Node) -> Node:
+        is_kept = node.op == "input" and any(pattern in node.name for pattern in patterns)
+        return node.marked(keeps_initial=True) if is_kept else node
+
+    return mirror.with_nodes(marked)

@@ -69,9 +69,9 @@ def _model(mirror: Mirror, recipes: Mapping[str, str]) -> Iterator[str]:
         yield f'        self.register_buffer("{name}", {recipes.get(name) or _literal(stored[spec.target], {})})'
     yield f"\n    def forward(self, {', '.join(node.name for node in mirror.user_inputs)}):"
     for node in (node for node in mirror.nodes if node.op != "input"):
-        if node.marks.get("arm"):
+        if node.marks.arm:
             yield "        with annotate(QUANTIZED):"
-        yield f"{' ' * (12 if node.marks.get('arm') else 8)}{node.name} = {_call(node, names)}"
+        yield f"{' ' * (12 if node.marks.arm else 8)}{node.name} = {_call(node, names)}"
     yield f"        return {_literal(tuple(program.graph.output_node().args[0]), names)}\n\n\ninputs = ("
     for index, value in enumerate(program.example_inputs[0]):
         yield f"    {recipes.get(f'input_{index}') or _literal(value, {})},"

@@ -83,10 +83,13 @@ def expectation(mirror: Mirror, calls: Sequence[Inputs] | None = None) -> Expect
 
 
 def run_calls(
-    mirror: Mirror, calls: Sequence[Inputs], override: Override | None = None
+    mirror: Mirror,
+    calls: Sequence[Inputs],
+    override: Override | None = None,
+    weights_of: Any = None,
 ) -> list[list[Any]]:
     """Inputs are bound by position, since passes rename them."""
-    runner = Runner(mirror, override=override)
+    runner = Runner(mirror, override=override, weights_of=weights_of)
     names = [node.name for node in mirror.user_inputs]
     return [runner.call(dict(zip(names, inputs.values()))) for inputs in calls]
 

@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from ...analysis.history import Steps
 from ...analysis.state import constants
-from ...engine.blame import Steps, blame_by_rule
-from ...engine.find import find
 from ...errors import Declined, first_line
-from ...findings import Finding
-from ...ir.mirror import Mirror, Node, Ref, Spec
+from ...ir.mirror import Mirror, Node
 from ...rewrite.editor import Editor
-from ...rules import Context, all_rules
 from ...tosa import reference
 from ...tosa.ops import dims
 from ..fx.execution import Inputs
@@ -108,25 +105,25 @@ class Relowering:
         except Exception:
             return False
 
-    def without_culprit(self, broken: Mirror, context: Context) -> Mirror:
-        """Leave out the pass that brought a fault in, and hold the result to the source program."""
-        rule = all_rules()["lost-transpose"]
-        suspect = Finding(rule.name, "error", "tosa", "")
-        blame_by_rule(suspect, self.source, self.replay(self.source), context)
-        if suspect.introduced_by is None:
-            raise Declined("the pass at fault was not found")
-        self.session.watcher.skipped = frozenset([suspect.introduced_by])
+    def without(self, backend_pass: str) -> Mirror:
+        """Leave a pass out, and hold the result to the source program."""
+        self.session.watcher.skipped = frozenset([backend_pass])
         try:
             mended = self.lower(self.source.origin)
         except Exception as error:
-            raise Declined(
-                f"the lowering needs {suspect.introduced_by}: {first_line(error)}"
-            ) from error
+            raise Declined(f"the lowering needs {backend_pass}: {first_line(error)}") from error
         finally:
             self.session.watcher.skipped = frozenset()
-        if find(mended, context, [rule]) or self.difference(self.source, mended, None):
-            raise Declined(f"the result is wrong without {suspect.introduced_by} too")
+        if self.difference(self.source, mended, None):
+            raise Declined(f"the result is wrong without {backend_pass} too")
         return mended
+
+
+class Lowered(NamedTuple):
+    """The TOSA graph behind a compiled blob, and the delegate behind that."""
+
+    tosa: Mirror
+    delegate: Relowering
 
 
 def _beginning(source: Mirror, cuts: Sequence[Node]) -> Mirror:
@@ -140,6 +137,7 @@ def _beginning(source: Mirror, cuts: Sequence[Node]) -> Mirror:
         if node.name in names or node.name in reached:
             reached.update(node.inputs)
     editor = Editor(source)
-    editor.slots = [(Spec("user", node.name), Ref(node.name)) for node in ends]
-    editor.facts["output_order"] = (len(source.outputs) - 1,) * len(ends)
+    editor.reorder_outputs([len(source.outputs) - 1] * len(ends))
+    for slot, node in enumerate(ends):
+        editor.set_output(slot, node)
     return editor.finish()

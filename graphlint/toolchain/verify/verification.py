@@ -2,43 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from torch import fx
 
-from ...engine.blame import Steps, blame, blame_by_rule
+from ...analysis.history import Steps
+from ...engine.blame import blame, blame_by_rule
 from ...errors import Declined, first_line
-from ...failures import Mismatch
 from ...findings import Finding
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import canonical
+from ...rules import Event, all_rules
+from ...rules.failures import Mismatch
 from ..fx.execution import Inputs
 from ..fx.reader import target_name
 from ..session import Session
 from .expectation import Expectation, expectation, run_calls
-from .relowering import Relowering, run_tosa
+from .relowering import Lowered, Relowering, run_tosa
 
 
-def verify_lowering(session: Session, source: Mirror, lowered: Mirror) -> None:
+def verify_lowering(
+    session: Session, source: Mirror, lowered: Mirror, behind: Mapping[bytes, Lowered]
+) -> None:
     """Compare an edge program with its delegated form."""
     session.progress("running the lowered program on the TOSA reference model")
-    seen: dict[int, tuple[Mirror, list[Inputs]]] = {}
+    seen: dict[int, tuple[Lowered, list[Inputs]]] = {}
 
     def on_reference_model(node: fx.Node, args: Any, kwargs: Any) -> Any:
         if canonical(target_name(node.target)) != "delegate":
             return NotImplemented
-        tosa = session.tosa_behind.get(bytes(args[0].processed_bytes))
-        if tosa is None:
+        known = behind.get(bytes(args[0].processed_bytes))
+        if known is None:
             session.report.unchecked["verify"] = (
                 f"{args[0].backend_id} delegates run as their source"
             )
             return NotImplemented
+        tosa = known.tosa
         if len(tosa.outputs) != len(node.meta["val"]):
             raise Declined("a delegate keeps state of its own")
-        seen.setdefault(id(tosa), (tosa, []))[1].append(
+        seen.setdefault(id(tosa), (known, []))[1].append(
             {f"arg{i}": v for i, v in enumerate(args[1:])}
         )
         return run_tosa(session, tosa, args[1:], node.meta["val"])
@@ -56,8 +61,7 @@ def verify_lowering(session: Session, source: Mirror, lowered: Mirror) -> None:
     session.verified = True
     if difference is None:
         return
-    for tosa, calls in seen.values():
-        relower: Relowering = tosa.facts["relower"]
+    for (tosa, relower), calls in seen.values():
         if relower.difference(relower.source, tosa, calls):
             mismatch = Mismatch(difference, relower.first_divergence(calls))
             return _report(
@@ -71,7 +75,7 @@ def verify_lowering(session: Session, source: Mirror, lowered: Mirror) -> None:
 
 def _blame_backend(session: Session, relower: Relowering, finding: Finding) -> None:
     """Graphs half-way to TOSA cannot be run, but their axes and interfaces can be followed."""
-    for rule in ("lost-transpose", "interface-changed"):
+    for rule in (name for name, known in all_rules().items() if Event.TRACED in known.events):
         suspect = replace(finding, rule=rule)
         part = relower.diverging or relower.source
         blame_by_rule(suspect, part, relower.replay(part), session.context())
@@ -83,13 +87,12 @@ def verify_passes(session: Session, expected: Expectation, result: Mirror, steps
 
     def difference(graph: Mirror) -> str | None:
         try:
-            return expected.difference(run_calls(graph, expected.calls))
+            return expected.difference(run_calls(graph, expected.calls, weights_of=result.origin))
         except Exception:
             return None
 
     def culprits(graph: Mirror) -> list[Node] | None:
-        stored = {**result.origin.state_dict, **result.origin.constants}
-        if graph is expected.mirror or not difference(replace(graph, facts={"stored": stored})):
+        if graph is expected.mirror or not difference(graph):
             return None
         return list(filter(None, [_first_changed(expected.mirror, graph)]))
 
@@ -111,7 +114,7 @@ def _first_changed(before: Mirror, after: Mirror) -> Node | None:
 def _report(
     session: Session, mirror: Mirror, mismatch: Mismatch, find_pass: Callable[[Finding], None]
 ) -> None:
-    context = session.only_checking(session.context(failure=mismatch), "result-mismatch")
+    context = session.context(failure=mismatch)
     with session.postponing_errors():
         for finding in session.examine(mirror, context).findings:
             find_pass(finding)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..ir.mirror import Mirror, Node
-from ..rules import Context
+from .context import Context
 
 
 def cycles_by_node(mirror: Mirror, context: Context) -> Mapping[str, int]:

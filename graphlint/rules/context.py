@@ -1,0 +1,68 @@
+"""What a check may know besides its graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING
+
+from ..analysis.history import Steps
+from ..findings import Estimate
+from ..ir.mirror import Mirror
+from ..settings import Settings
+from .failures import Failure
+
+if TYPE_CHECKING:
+    from ..vela.oracle import Oracle
+
+
+class Event(str, Enum):
+    """Why a graph is being examined."""
+
+    # At these, every rule of the graph's stage runs.
+    STAGE = ""
+    TRANSFORMED = "transformed"
+    #: Inside a pass, which sees no signature and no partitions.
+    IN_PASS = "in a pass"
+    DELEGATED = "delegated"
+
+    # At these, only the rules that ask for them.
+    QUANTIZING = "quantizing"
+    QUANTIZED = "quantized"
+    #: Beside an earlier file of the same program.
+    COMPARED = "compared"
+    #: A partition whose signature torch has refused.
+    REFUSED = "refused"
+    AFTER_PASS = "after a pass"
+    #: In search of the backend pass behind a wrong result, among graphs that cannot be run.
+    TRACED = "traced"
+    EMITTING = "emitting"
+    #: With no graph: the figures of a finished lowering.
+    MEASURED = "measured"
+
+    @property
+    def is_for_all(self) -> bool:
+        return self in (Event.STAGE, Event.TRANSFORMED, Event.IN_PASS, Event.DELEGATED)
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    lowering: bool = False
+    for_npu: bool = False
+    event: Event = Event.STAGE
+    #: The same program earlier on, and the graph after each pass since then.
+    before: Mirror | None = None
+    passes: Callable[[], Steps] | None = None
+    #: Asks Vela. It is there in a lowering for Ethos-U.
+    oracle: Oracle | None = None
+    #: What went wrong outside the graph. Only the rules that may explain it run then.
+    failure: Failure | None = None
+    #: At the `partition` stage: whether a fix may change more than tags.
+    may_repartition: bool = False
+    #: Whether a later fixer will respell the transposes that a cost fix leaves.
+    respells: bool = False
+    #: Vela's estimate for the whole program, and the figures that a baseline has accepted.
+    estimate: Estimate | None = None
+    accepted: Mapping[str, int] = field(default_factory=dict)
