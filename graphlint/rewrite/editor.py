@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from ..analysis import once
 from ..errors import Declined
 from ..ir.mirror import Conversion, Edit, Marks, Mirror, Node, Ref, Spec, with_references
 from ..ir.operators import is_removable
 from ..ir.sizes import Shape
+
+T = TypeVar("T")
 
 
 @once
@@ -140,9 +142,18 @@ class Editor:
         return self.slots
 
     def merge(self, other: Editor) -> None:
-        """Take over the replacements that another editor of this mirror made."""
+        """Take over all that another editor of this mirror, or of a part of it, has recorded."""
+        if other.moved_on:
+            raise Declined("an edit in rounds cannot be merged with another")
         self.added |= other.added
         self.replaced |= other.replaced
+        self.effects += other.effects
+        self._outside = _together(self._outside, other._outside)
+        for name in other.updated.keys() & self.mirror.by_name.keys():
+            self.updated[name] = _both(other.mirror[name], self[name], other.updated[name])
+        if other.slots and other.mirror.outputs is self.mirror.outputs:
+            original = zip(self.mirror.output_specs, self.mirror.outputs)
+            self.slots = list(map(_either, original, self._slots(), other.slots))
 
     def continue_from(self, mirror: Mirror) -> None:
         """For a fixer that works in rounds: take an edited mirror as the result so far."""
@@ -165,6 +176,10 @@ class Editor:
         change: Counter[str] = Counter()
         born: dict[str, Node] = {}
         waiting = [(name, reads[name]) for name in self.replaced]
+        unread = list(self.replaced)
+        for old, new in self._redirections():
+            waiting += [(old, -1), (new, 1)]
+            unread += [old] if old in self.mirror.by_name else []
         while waiting:
             name, amount = waiting.pop()
             name = self.resolve(name)
@@ -173,7 +188,9 @@ class Editor:
                 born[name] = self.added[name]
                 waiting += [(source, 1) for source in born[name].inputs]
         gone: dict[str, Node] = {}
-        unread = list(self.replaced)
+        unread = [
+            name for name in unread if name in self.replaced or not reads[name] + change[name]
+        ]
         while unread:
             node = self[unread.pop()]
             if node.name in gone or not is_removable(node):
@@ -185,6 +202,15 @@ class Editor:
                     unread.append(source)
         kept = [node for name, node in born.items() if name not in gone]
         return [node for name, node in gone.items() if name not in born], kept
+
+    def _redirections(self) -> Iterator[tuple[str, str]]:
+        """Single reads, by a node or an output slot, that now go to another value."""
+        pairs = [
+            p for n in self.updated.values() for p in zip(self.mirror[n.name].inputs, n.inputs)
+        ]
+        slots = zip(self.mirror.outputs, (value for _, value in self.slots or ()))
+        pairs += [(a.name, b.name) for a, b in slots if isinstance(a, Ref) and isinstance(b, Ref)]
+        return ((old, new) for old, new in pairs if old != new)
 
     def finish(self) -> Mirror:
         mirror = self.mirror
@@ -232,6 +258,21 @@ class Editor:
                         node if same else replace(node, args=with_references(node.args, sources))
                     )
         return list(placed.values())
+
+
+def _either(original: T, mine: T, theirs: T) -> T:
+    if original != mine != theirs != original:
+        raise Declined("two edits change one thing in different ways")
+    return mine if theirs == original else theirs
+
+
+def _both(original: Node, mine: Node, theirs: Node) -> Node:
+    """One node with the changes of two editors."""
+    sides = original, mine, theirs
+    names = list(map(_either, *(node.inputs for node in sides)))
+    args = _either(*(with_references(node.args, names) for node in sides))
+    others = [field.name for field in fields(Node) if field.init and field.name != "args"]
+    return Node(args=args, **{key: _either(*(getattr(n, key) for n in sides)) for key in others})
 
 
 def _together(first: Edit, second: Edit) -> Edit:

@@ -21,9 +21,16 @@ def is_wide(node: Node) -> bool:
 def window(editor: Editor, gone: Sequence[Node], born: Sequence[Node]) -> tuple[Mirror, Mirror]:
     """A rewrite's nodes with the neighbours that they could fuse with, before and after it."""
     mirror = editor.mirror
-    core = {node.name for node in gone}
+    core = {node.name for node in gone} | editor.updated.keys()
+    slots = {s: v.name for s, (_, v) in enumerate(editor.slots or ()) if v != mirror.outputs[s]}
+    core |= {
+        mirror.outputs[slot].name for slot in slots if mirror[mirror.outputs[slot].name].inputs
+    }
+    born = [*born, *editor.updated.values()]
     read = [name for node in (*gone, *born) for name in node.inputs if name not in editor.added]
-    read += [name for name in editor.replaced.values() if name not in editor.added]
+    read += [
+        name for name in (*editor.replaced.values(), *slots.values()) if name not in editor.added
+    ]
     inside = core | _readers(mirror, [mirror[name] for name in editor.replaced])
     inside |= _producers(mirror, [mirror[name] for name in read if name not in core], inside)
     inside |= _producers(
@@ -32,6 +39,9 @@ def window(editor: Editor, gone: Sequence[Node], born: Sequence[Node]) -> tuple[
     before = cut_out(mirror, inside, read)
     edit = Editor(before)
     edit.merge(editor)
+    for slot, name in slots.items():
+        if mirror.outputs[slot] in before.outputs:
+            edit.set_output(before.outputs.index(mirror.outputs[slot]), editor[name])
     return before, edit.finish()
 
 
