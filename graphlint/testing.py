@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
+from functools import partial
 from typing import Any
 
 from . import api
+from .commands.tasks import lower
+from .engine.find import explains
 from .findings import Finding
+from .reports.report import LintError, Report
 from .reports.text import render_findings
+from .rules import all_rules
+from .rules.failures import Mismatch, Unexplained
 
 __all__ = ["assert_clean", "assert_rule"]
 
@@ -21,12 +28,18 @@ def assert_clean(program: Any, *, fail_on: str = "warning", **options: Any) -> N
 def assert_rule(name: str, *, fires: Any, quiet: Any, **options: Any) -> Any:
     """Hold a rule to the promises that every rule makes, and give back the fixed program.
 
-    It fires on one exported program and stays quiet on a near miss. If it offers a fix, the fix
-    clears it, leaves a program that verifies and computes the same, and is not changed by a
-    second run. The argument stays as it was.
+    It fires on one program and stays quiet on a near miss. If it offers a fix, the fix clears it,
+    leaves a program that verifies and computes the same, and is not changed by a second run.
+    The argument stays as it was.
+
+    For a rule of a later stage, give a `target`, or functions that lower something. The fix is
+    then made in the lowering, which must agree with its source. A priced one must save cycles.
+    What comes back is the `.pte`'s bytes, or the function's result.
     """
     __tracebackhide__ = True
     options["select"] = [name]
+    if inspect.isroutine(fires) or isinstance(fires, partial):
+        return _assert_in_lowering(name, fires, quiet, options)
     found = _findings(name, fires, options)
     _require(bool(found), f"{name} does not fire", [])
     _require(
@@ -36,6 +49,8 @@ def assert_rule(name: str, *, fires: Any, quiet: Any, **options: Any) -> Any:
     )
     if not any(finding.fixable for finding in found):
         return fires
+    if options.get("target") and any(finding.stage != "export" for finding in found):
+        return _assert_fixed_in_lowering(name, fires, options)
     listing = str(fires.graph)
     result = api.fix(fires, **options)
     _require(str(fires.graph) == listing, "the fix changed its argument", [])
@@ -56,6 +71,39 @@ def assert_rule(name: str, *, fires: Any, quiet: Any, **options: Any) -> Any:
             compute_alike(fires, result.program), "the fixed program computes something else", []
         )
     return result.program
+
+
+def _assert_in_lowering(name: str, fires: Any, quiet: Any, options: dict[str, Any]) -> Any:
+    __tracebackhide__ = True
+    report, result = _lowered(fires, options)
+    _require(any(f.rule == name for f in report.findings), f"{name} does not fire", report.findings)
+    unwanted = _lowered(quiet, options)[0].findings
+    _require(not unwanted, f"{name} fires on the near miss", unwanted)
+    is_fixable = any(finding.fixable for finding in report.findings)
+    return _assert_fixed_in_lowering(name, fires, options) if is_fixable else result
+
+
+def _assert_fixed_in_lowering(name: str, fires: Any, options: dict[str, Any]) -> Any:
+    __tracebackhide__ = True
+    judges = [rule for rule in all_rules() if explains(rule, Mismatch, Unexplained)]
+    fixing = {"select": [name, *judges], "fix": True, "verify": not options.get("unsafe_fixes")}
+    report, result = _lowered(fires, options | fixing)
+    is_fixed = bool(report.findings) and all(finding.fixed for finding in report.findings)
+    _require(is_fixed, "a fix was not made, or the result is wrong", report.findings)
+    if all_rules()[name].cost and report.before and report.after:
+        _require(report.after.cycles < report.before.cycles, "the fix saves no cycles", [])
+    return result
+
+
+def _lowered(subject: Any, options: dict[str, Any]) -> tuple[Report, Any]:
+    if not callable(subject):
+        report = Report()
+        return report, lower({"forward": subject}, api.caller_settings(options), report)
+    try:
+        with api.guard(**options) as report:
+            return report, subject()
+    except LintError as error:
+        return error.report, None
 
 
 def _findings(name: str, program: Any, options: dict[str, Any]) -> list[Finding]:
