@@ -1,6 +1,12 @@
+import functools
+import gc
 import importlib.util
 import logging
+import shutil
+import subprocess
+import sys
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -13,6 +19,15 @@ def pytest_configure():
         import torch
 
         torch.set_num_threads(1)
+        # torch lists all its C++ operators anew for every decomposition: a fifth of a tiny lowering.
+        utils = importlib.import_module("torch._export.utils")
+        utils._materialize_cpp_cia_ops = functools.cache(utils._materialize_cpp_cia_ops)
+
+
+def pytest_collection_finish():
+    """The collector would walk all of torch again and again."""
+    gc.freeze()
+    gc.set_threshold(200_000)
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +54,49 @@ def cli(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     return lambda *words: CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+
+
+@pytest.fixture
+def plugins(tmp_path, monkeypatch):
+    """Installs an example plugin by pip's own rules, or one module's text as a plugin."""
+    from graphlint.rules import registry
+
+    site = tmp_path / "site"
+
+    def forget():
+        sys.modules.pop("their_rules", None)
+        importlib.invalidate_caches()
+        for found in (registry.all_rules, registry.all_fixers, registry.plugin_fixers):
+            found.cache_clear()
+
+    def install(source):
+        if isinstance(source, Path):
+            build = "import setuptools.build_meta as b, sys, zipfile; zipfile.ZipFile(b.build_wheel('.')).extractall(sys.argv[1])"
+            folder = shutil.copytree(source, tmp_path / "source")
+            subprocess.run([sys.executable, "-c", build, site], cwd=folder, check=True)
+        else:
+            (info := site / "theirs-1.dist-info").mkdir(parents=True)
+            (info / "METADATA").write_text("Name: theirs\nVersion: 1\n")
+            groups = (
+                f"[graphlint.{group}]\ntheirs = their_rules\n" for group in ("rules", "fixers")
+            )
+            (info / "entry_points.txt").write_text("".join(groups))
+            (site / "their_rules.py").write_text(
+                f"from graphlint.plugin import *\n{dedent(source)}"
+            )
+        monkeypatch.syspath_prepend(site)
+        forget()
+
+    yield install
+    forget()
+
+
+@pytest.fixture
+def errors_in_file(tmp_path):
+    from lowering import saved
+
+    import graphlint
+
+    return lambda program: [
+        f.rule for f in graphlint.check(saved(program, tmp_path / "m.pt2")).errors
+    ]

@@ -11,7 +11,11 @@ import pytest
 import torch
 import tosa_reference_model
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
-from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
+from executorch.backends.arm.quantizer import (
+    EthosUQuantizer,
+    arm_quantizer,
+    get_symmetric_quantization_config,
+)
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
@@ -49,10 +53,11 @@ def export(function, *shapes, **parts):
     return torch.export.export(Model(function, **parts).eval(), sample(*shapes))
 
 
-def quantize(program, target=U85, runs=None):
+def quantize(program, target=U85, runs=None, bits=8):
     inputs = program.example_inputs[0]
     quantizer = EthosUQuantizer(EthosUCompileSpec(target))
-    quantizer.set_global(get_symmetric_quantization_config())
+    wide = arm_quantizer.get_symmetric_a16w8_quantization_config
+    quantizer.set_global(wide() if bits == 16 else get_symmetric_quantization_config())
     observed = prepare_pt2e(program.module(check_guards=False), quantizer)
     for calibration in [inputs] if runs is None else runs:
         observed(*calibration)

@@ -10,7 +10,11 @@ from pathlib import Path
 import pytest
 import torch
 from lowering import U85, Model, count, export, outputs, quantized, saved
-from test_mirror import rewritten
+from programs import (
+    delay_line,
+    rewritten,
+    wasteful,
+)
 from torch import nn
 
 import graphlint
@@ -29,19 +33,6 @@ FIELDS = {
     "fixable",
     "fixed",
 }
-
-
-def wasteful():
-    return export(lambda m, x: m.fc(x.t().t()), (2, 4), fc=nn.Linear(4, 4))
-
-
-def delay_line():
-    def step(m, x):
-        m.b.copy_(m.a)
-        m.a.copy_(x)
-        return m.b + 1
-
-    return export(step, (2,), a=torch.zeros(2), b=torch.zeros(2))
 
 
 def test_exit_status_and_selection(cli):

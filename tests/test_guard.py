@@ -6,13 +6,10 @@ import pytest
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import to_edge, to_edge_transform_and_lower
-from executorch.exir.dialects._ops import ops
-from executorch.exir.pass_base import ExportPass, PassResult
 from lowering import (
     LENIENT,
     U85,
     assert_close,
-    caught,
     count,
     delegates,
     export,
@@ -107,74 +104,6 @@ def test_partitioners_in_a_row():
         edge = to_edge_transform_and_lower(program, partitioner=both, compile_config=LENIENT)
     assert delegates(edge) >= 2
     assert {f.operator for f in named(report, "cpu-fallback")} & {"sort", "sigmoid"} == {"sort"}
-
-
-class Harmless(ExportPass):
-    pass
-
-
-class Outputs(ExportPass):
-    def __init__(self, change):
-        super().__init__()
-        self.change = change
-
-    def call(self, graph_module):
-        output = graph_module.graph.output_node()
-        output.args = (self.change(*output.args[0]),)
-        graph_module.recompile()
-        return PassResult(graph_module, True)
-
-
-@pytest.mark.parametrize(
-    ("change", "rule", "words"),
-    [
-        (lambda a, b, c: (b, a, c), "interface-changed", "output 1 became output 0"),
-        (lambda a, b, c: (a, b, c.args[0]), "interface-changed", "is now float32[2, 3]"),
-        (lambda a, b, c: (a, b), "interface-changed", "2 outputs instead of 3"),
-        (lambda a, b, c: (a, a, c), "duplicate-output-slot", "collapsed"),
-    ],
-)
-def test_a_wrong_user_pass_is_the_culprit(change, rule, words):
-    program = export(lambda m, x: (x.sin(), x.cos(), x.sum(0)), (2, 3))
-    passes = [Harmless(), Outputs(change), Harmless()]
-    finding = caught(rule, lambda: to_edge_transform_and_lower(program, transform_passes=passes))
-    assert words in finding.message
-    assert finding.introduced_by == "Outputs"
-    assert finding.notes["before"] != finding.notes["after"]
-
-
-def test_a_pass_that_computes_something_else_is_found_by_verify():
-    class Confused(ExportPass):
-        def call_operator(self, op, args, kwargs, meta):
-            op = ops.edge.aten.cos.default if op == ops.edge.aten.sin.default else op
-            return super().call_operator(op, args, kwargs, meta)
-
-    program = export(lambda m, x: m.fc(x).sin() + 1, (2, 4), fc=nn.Linear(4, 4))
-    finding = caught(
-        "result-mismatch", lambda: to_edge(program).transform([Harmless(), Confused()]), verify=True
-    )
-    assert finding.introduced_by == "Confused"
-
-
-def test_a_crash_names_its_pass_node_and_line_and_keeps_the_cause():
-    class Fragile(ExportPass):
-        def call_operator(self, op, args, kwargs, meta):
-            if op == ops.edge.aten.cos.default:
-                raise ZeroDivisionError("no cosines")
-            return super().call_operator(op, args, kwargs, meta)
-
-    def function(m, x):
-        y = x.sin()
-        return y.cos()
-
-    with pytest.raises(graphlint.LintError) as raised, graphlint.guard() as report:
-        to_edge_transform_and_lower(
-            export(function, (2,)), transform_passes=[Harmless(), Fragile()]
-        )
-    (finding,) = report.findings
-    assert (finding.rule, finding.introduced_by) == ("lowering-crash", "Fragile")
-    assert (finding.nodes, finding.source.code) == (["aten_cos_default"], "return y.cos()")
-    assert isinstance(raised.value.__cause__.__cause__, ZeroDivisionError)
 
 
 def test_the_pass_fixes_without_patching():

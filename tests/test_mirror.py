@@ -1,11 +1,8 @@
 """A file and a live program give the same mirror, and the verifier reads both."""
 
-import json
-import zipfile
-
 import pytest
 import torch
-from lowering import Model, export, named, quantized, saved
+from lowering import Model, export, quantized, saved
 from torch import nn
 
 import graphlint
@@ -87,45 +84,6 @@ def test_strided_weights_are_read_in_row_major_order(tmp_path):
         saved(export(lambda m, x: x + m.w, (3, 3), w=weights), tmp_path / "m.pt2")
     ).mirrors
     assert mirror["b_w"].read() == weights.contiguous().numpy().tobytes()
-
-
-def rewritten(path, change):
-    with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    (name,) = (name for name in members if name.endswith("models/model.json"))
-    document = json.loads(members[name])
-    change(document["graph_module"])
-    with zipfile.ZipFile(path, "w") as archive:
-        for member, data in (members | {name: json.dumps(document)}).items():
-            archive.writestr(member, data)
-    return path
-
-
-def test_the_verifier_reports_every_fault_in_one_run(tmp_path):
-    def step(m, x):
-        m.h.add_(x)
-        return x.sin().cos().tanh().exp()
-
-    def damage(module):
-        nodes, signature = module["graph"]["nodes"], module["signature"]
-        nodes[1]["inputs"][0]["arg"]["as_tensor"]["name"] = "nowhere"
-        nodes[2], nodes[3] = nodes[3], nodes[2]
-        nodes.append(nodes[-1])
-        signature["input_specs"].pop()
-        module["graph"]["tensor_values"]["add"]["dtype"] = 4
-
-    path = rewritten(
-        saved(export(step, (2,), h=torch.zeros(2)).run_decompositions(), tmp_path / "m.pt2"), damage
-    )
-    told = "\n".join(finding.message for finding in named(graphlint.check(path), "malformed-graph"))
-    for words in (
-        "nothing defines",
-        "before it is defined",
-        "two values",
-        "not in the signature",
-        "new value is int32",
-    ):
-        assert words in told
 
 
 def test_the_table_of_effects_agrees_with_torch():

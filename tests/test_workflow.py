@@ -1,24 +1,24 @@
-"""Configuration, baselines, report formats and plugins."""
+"""Configuration, baselines and report formats."""
 
 import json
 import os
 import shutil
-import subprocess
-import sys
 from importlib import metadata
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from lowering import U85, export, quantized, saved
-from test_cli import ROOT, delay_line, wasteful
-from test_mirror import rewritten
+from programs import (
+    BASELINE_VERSION_1,
+    delay_line,
+    rewritten,
+    wasteful,
+)
 from torch import nn
 
 import graphlint
-from graphlint import rules
 from graphlint.commands.config import settings_for
-from graphlint.testing import assert_clean, assert_rule
 
 CONFIG = """version = 1
 target = "Ethos-U85-256"
@@ -114,19 +114,6 @@ def test_a_baseline_survives_renaming_and_lets_only_new_findings_fail(cli):
     ] == ["body.0"]
 
 
-BASELINE_VERSION_1 = {
-    "version": 1,
-    "models": {
-        "model.pt2": {
-            "cycles": 10, "sram": 10**6,
-            "findings": [
-                {"rule": "float-io", "module": "", "operator": "input", "severity": "warning", "stage": "edge", "count": 1}
-            ],
-        }
-    },
-}  # fmt: skip
-
-
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [('"count": 1', '"count": Infinity', "infinity"), ('"stage"', '"step"', "no key 'stage'")],
@@ -137,15 +124,6 @@ def test_a_damaged_baseline_is_refused_by_name(old, new, words, cli):
     assert result.exit_code == 2
     assert "known.json: not a graphlint baseline" in result.stderr
     assert words in result.stderr
-
-
-def test_a_slower_model_fails_against_the_baseline(cli):
-    saved(quantized(lambda m, x: x.sigmoid(), (8, 64)))
-    Path("known.json").write_text(json.dumps(BASELINE_VERSION_1))
-    result = cli("check", "--target", U85, "--baseline", "known.json", "--output-format", "json")
-    assert [(f["rule"], f["operator"]) for f in json.loads(result.stdout)["findings"]] == [
-        ("baseline-regression", "cycles")
-    ]
 
 
 def test_folders_are_checked_in_a_stable_order_with_any_number_of_jobs(cli):
@@ -229,42 +207,3 @@ def test_the_html_report_in_a_browser(cli):
         assert page.locator(".cycles tr").count() > 3
         page.locator("details:not([open]) summary").first.click()
         assert page.locator("details[open]").count() == 4
-
-
-@pytest.fixture
-def plugin(tmp_path, monkeypatch):
-    """The example plugin, installed by pip's own rules into a folder of its own."""
-    source = shutil.copytree(ROOT / "examples/plugin", tmp_path / "source")
-    build = "import setuptools.build_meta as b, sys, zipfile; out = sys.argv[1]; zipfile.ZipFile(b.build_wheel('.')).extractall(out)"
-    subprocess.run(
-        [sys.executable, "-c", build, tmp_path / "site"],
-        cwd=source,
-        check=True,
-        capture_output=True,
-    )
-    monkeypatch.syspath_prepend(tmp_path / "site")
-    for registry in (rules.all_rules, rules.all_fixers):
-        registry.cache_clear()
-    yield
-    for registry in (rules.all_rules, rules.all_fixers):
-        registry.cache_clear()
-
-
-def test_a_third_partys_rule_passes_the_harness(plugin):
-    twice, once = (
-        export(lambda m, x: x.relu().relu() + 1, (4,)),
-        export(lambda m, x: x.relu() + 1, (4,)),
-    )
-    assert_rule("double-relu", fires=twice, quiet=once)
-    assert_clean(once)
-    with pytest.raises(AssertionError, match="double-relu"):
-        assert_clean(twice)
-
-
-def test_a_rule_that_raises_hides_no_other_finding(monkeypatch):
-    monkeypatch.setitem(
-        rules.all_rules(), "a-bad-rule", rules.rule("a-bad-rule", ["export"])(lambda g, c: 1 / 0)
-    )
-    report = graphlint.check(wasteful())
-    assert {finding.rule for finding in report.findings} == {"rule-crash", "redundant-transpose"}
-    assert "a-bad-rule raised ZeroDivisionError" in str(report)

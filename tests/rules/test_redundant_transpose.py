@@ -1,19 +1,19 @@
-"""The rules that need no backend, each held to the shared harness."""
-
 import pytest
 import torch
+from executorch.exir import to_edge
 from lowering import (
+    U85,
     Model,
-    assert_close,
     count,
     delegates,
     export,
     lower,
     lower_and_run,
     named,
-    outputs,
-    quantize,
     quantized,
+)
+from programs import (
+    IMAGE,
 )
 from torch import nn
 
@@ -24,7 +24,6 @@ PERMUTES, RESHAPES = (
     ("permute", "transpose", "aten.t.", "movedim"),
     ("view", "reshape", "squeeze", "flatten"),
 )
-IMAGE = (2, 3, 4, 5)
 
 
 def needed(m, x):
@@ -64,7 +63,6 @@ CHAINS = {
 @pytest.mark.parametrize("name", CHAINS)
 @pytest.mark.parametrize("dialect", ["aten", "edge"])
 def test_a_chain_gets_its_shortest_form(name, dialect):
-    from executorch.exir import to_edge
 
     function, permutes, reshapes = CHAINS[name]
     programs = [export(f, IMAGE) for f in (function, needed)]
@@ -140,149 +138,9 @@ def test_a_finding_names_the_line_and_counts_its_repeats():
     assert finding.source.code == "return x.t().t().softmax(0)"
 
 
-def written_between(m, x):
-    y = x.sin()
-    first = y.cos()
-    y.add_(1)
-    return first + y.cos()
-
-
-def each_written(m, x):
-    first, second = x.sin(), x.sin()
-    first.add_(1)
-    return first * second
-
-
-def written_through_einsum(m, x):
-    y = x * 1
-    first = y.sin()
-    torch.einsum("ij->ji", y).zero_()
-    return first + y.sin()
-
-
-APART = {
-    "random": lambda m, x: torch.rand_like(x) + torch.rand_like(x),
-    "slots": lambda m, x: (x.relu(), x.relu()),
-    "int and float": lambda m, x: (x.int() + 1) * (x.int()[:] + 1.0),
-    "signed zeros": lambda m, x: 1 / (x * 0.0) + 1 / (x * -0.0),
-    "operand order": lambda m, x: (x - x.sin()) * (x.cos() - x),
-    "written between": written_between,
-    "each written": each_written,
-    "written through an unknown view": written_through_einsum,
-    "views of two outputs": lambda m, x: (x.relu().view(-1), x.relu().view(4, 2)),
-}
-
-
-@pytest.mark.parametrize("name", APART)
-def test_equal_branches_merge_and_lookalikes_do_not(name):
-    twice = export(lambda m, x: m.fc(x).tanh() * m.fc(x).tanh(), (2, 4), fc=nn.Linear(4, 4))
-    quiet = (
-        export(APART[name], (2, 4))
-        if name != "int and float"
-        else export(lambda m, x: (x + 1) * (x + 1.0), torch.arange(4))
-    )
-    fixed = assert_rule("common-subexpression", fires=twice, quiet=quiet)
-    assert (count(fixed, "linear"), count(fixed, "tanh")) == (1, 1)
-
-
-def test_merging_keeps_a_dequantize_node_per_reader():
-    program = quantized(
-        lambda m, x: (x.sigmoid().tanh() + x.sigmoid().tanh(), x.sigmoid() * x), (2, 4)
-    )
-    fixed = assert_rule(
-        "common-subexpression",
-        fires=program,
-        quiet=quantized(lambda m, x: x.sin() + x.tanh(), (2, 4)),
-    )
-    assert count(fixed, "sigmoid") == 1
-    edge, got = lower_and_run(fixed)
-    assert delegates(edge) == 1
-    assert_close(got, outputs(program))
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda m, x: (y := m.fc(x), y),
-        lambda m, x: (x, m.fc(x), x),
-        lambda m, x: {"a": (y := m.fc(x).relu()), "b": [y, y]},
-    ],
-)
-@pytest.mark.parametrize("make", [export, quantized])
-def test_a_tensor_returned_twice_is_a_warning_and_the_fixed_program_lowers(function, make):
-    program = make(function, (1, 4), fc=nn.Linear(4, 4))
-    assert {f.severity for f in named(graphlint.check(program), "duplicate-output-slot")} == {
-        "warning"
-    }
-    fixed = assert_rule(
-        "duplicate-output-slot", fires=program, quiet=export(lambda m, x: (x + 1, x + 2), (2,))
-    )
-    fixed = quantize(fixed) if make is export else fixed
-    assert_close(lower_and_run(fixed)[1], outputs(program))
-
-
-def test_a_buffer_that_is_updated_and_returned_is_no_duplicate():
-    program = export(lambda m, x: m.h.add_(x), (2,), h=torch.zeros(2)).run_decompositions()
-    assert not named(graphlint.check(program), "duplicate-output-slot")
-
-
-@pytest.mark.parametrize("layer", [nn.Dropout(0.5), nn.BatchNorm2d(3)])
-def test_training_mode(layer):
-    def program(training):
-        return torch.export.export(
-            Model(lambda m, x: m.layer(x), layer=layer).train(training), (torch.randn(IMAGE),)
-        )
-
-    assert_rule("training-mode", fires=program(True), quiet=program(False), unsafe_fixes=True)
-
-
-def test_mixed_and_odd_dim_orders():
-    last = torch.randn(IMAGE).to(memory_format=torch.channels_last)
-    both_last = export(lambda m, a, b: a + b, last, last.clone())
-    assert_rule("dim-order", fires=export(lambda m, a, b: a + b, last, IMAGE), quiet=both_last)
-    assert_rule(
-        "dim-order",
-        fires=export(lambda m, a: a + 1, torch.randn(IMAGE).transpose(0, 2)),
-        quiet=both_last,
-    )
-
-
-def test_a_wrong_fixer_is_rolled_back_with_a_reason(monkeypatch):
-    from graphlint import rules
-
-    def drop_the_moves(editor, faults, context):
-        editor.replace(editor.mirror["transpose_1"], editor.mirror["inputs_0"])
-
-    program = export(lambda m, x: x.transpose(0, 1).transpose(1, 2).sin(), (3, 3, 3))
-    monkeypatch.setitem(
-        rules.all_fixers(),
-        "redundant-transpose",
-        rules.fixer("redundant-transpose")(drop_the_moves),
-    )
-    result = graphlint.fix(program)
-    (finding,) = result.report.findings
-    assert result.program is program
-    assert not finding.fixed
-    assert "elsewhere" in finding.notes["not fixed"]
-
-
-def test_graph_modules_and_managers_are_fixed_as_what_they_are():
-    from executorch.exir import to_edge
-
-    program = export(lambda m, x: m.fc(x.t().t()), (2, 4), fc=nn.Linear(4, 4))
-    module = graphlint.fix(program.module()).program
-    assert count(module, "aten.t.") == 0
-    assert torch.equal(module(*program.example_inputs[0]), outputs(program)[0])
-    manager = to_edge(program)
-    fixed = graphlint.fix(manager).program
-    assert (count(manager, "permute"), count(fixed, "permute")) == (3, 1)
-    assert not graphlint.check(fixed.to_executorch()).findings
-
-
 def test_a_tosa_dialect_graph_is_shortened():
     from executorch.backends.arm.tosa import TosaSpecification
     from executorch.backends.arm.tosa.specification import TosaLoweringContext
-    from executorch.exir import to_edge
     from executorch.exir.dialects._ops import ops
 
     module = (
@@ -301,3 +159,9 @@ def test_a_tosa_dialect_graph_is_shortened():
         ("redundant-transpose", "tosa", True)
     ]
     assert count(result.program, "TRANSPOSE") == 1
+
+
+def test_a_cost_that_stock_removes_is_not_reported_with_a_target():
+    program = quantized(lambda m, x: m.fc(x.t().t()), (8, 16), fc=nn.Linear(16, 16))
+    assert named(graphlint.check(program), "redundant-transpose")
+    assert not named(graphlint.check(program, target=U85), "redundant-transpose")

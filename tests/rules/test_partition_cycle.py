@@ -1,13 +1,7 @@
-"""Output slots, mutation specs and partition cycles, in the real pipeline."""
-
 import pytest
 import torch
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
-from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
-from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from executorch.exir import to_edge
-from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
-from executorch.exir.backend.partitioner import DelegationSpec, Partitioner, PartitionResult
 from lowering import (
     LENIENT,
     U85,
@@ -28,81 +22,12 @@ from lowering import (
     run_lowered,
     tosa_capture,
 )
-from torch import nn
+from programs import (
+    Tagging,
+)
 
 import graphlint
-from graphlint.formats.tosa import read_tosa
-
-pytestmark = pytest.mark.every_release
-
-
-def lower_in_float(program):
-    return lower(program, partitioner=TOSAPartitioner(TosaCompileSpec("TOSA-1.0+FP")))
-
-
-@live_on((1, 1), (1, 2))
-def test_collapsed_slots_are_blamed_on_the_merging_pass():
-    program = export(lambda m, x: (x.relu(), x.relu(), x + x), (1, 2, 4, 4))
-    stock = read_tosa(
-        bytes(
-            lower_in_float(program).exported_program().graph_module.lowered_module_0.processed_bytes
-        )
-    )
-    assert len(set(stock.outputs)) == 2
-
-    finding = caught("duplicate-output-slot", lambda: lower_in_float(program))
-    assert (finding.stage, finding.introduced_by) == ("tosa", "FuseDuplicateUsersPass")
-    assert "return" in finding.notes["after"]
-
-    edge = mended("duplicate-output-slot", lambda: lower_in_float(program))
-    assert_close(run_lowered(edge, program.example_inputs[0]), outputs(program), steps=0)
-
-
-class Recording(BackendDetails):
-    @staticmethod
-    def preprocess(edge_program, compile_specs):
-        return PreprocessResult(processed_bytes=b"recorded")
-
-
-class Tagging(Partitioner):
-    """Tags the nodes that `choose` names a partition for."""
-
-    def __init__(self, choose):
-        super().__init__()
-        self.choose = choose
-
-    def partition(self, exported_program):
-        tags = {}
-        for node in exported_program.graph.nodes:
-            if node.op != "output" and (tag := self.choose(node)):
-                node.meta["delegation_tag"] = tag
-                tags[tag] = DelegationSpec("Recording", [])
-        return PartitionResult(exported_program, tags)
-
-
-@live_on((1, 1), (1, 2))
-def test_a_partition_that_takes_its_buffer_along():
-    def step(m, x):
-        y = m.fc(x).relu()
-        m.state.add_(y * 2)
-        return y
-
-    def lowering():
-        program = export(step, (1, 4), fc=nn.Linear(4, 4), state=torch.zeros(1, 4))
-        return lower(program, partitioner=Tagging(lambda node: node.name != "inputs_0" and "all"))
-
-    with pytest.raises(Exception, match=r"[Mm]utat"):
-        lowering()
-    assert caught("interleaved-mutation-spec", lowering).source.code == "m.state.add_(y * 2)"
-
-    edge = mended("interleaved-mutation-spec", lowering)
-    inner = edge.exported_program().graph_module.lowered_module_0.original_module
-    assert [spec.kind.name for spec in inner.graph_signature.output_specs] == [
-        "BUFFER_MUTATION",
-        "USER_OUTPUT",
-    ]
-    assert "relu" in inner.graph.output_node().args[0][1].name
-    assert edge.exported_program().graph.output_node().args[0][0].args[1] == 0
+from graphlint.testing import assert_rule
 
 
 def merged_dequantize():
@@ -125,6 +50,7 @@ def merged_dequantize():
     return program
 
 
+@pytest.mark.every_release
 @live_on((1, 5), (1, 6))
 def test_the_merged_dequantize_cycle_lowers_as_one_delegate():
     program = merged_dequantize()
@@ -140,6 +66,7 @@ def test_the_merged_dequantize_cycle_lowers_as_one_delegate():
     assert_close(got, outputs(program))
 
 
+@pytest.mark.every_release
 @live_on((1, 5), (1, 6))
 def test_the_pass_and_the_wrapper_mend_it_without_patching():
     program = merged_dequantize()
@@ -152,6 +79,7 @@ def test_the_pass_and_the_wrapper_mend_it_without_patching():
     assert_close(run_lowered(edge, program.example_inputs[0], sources), outputs(program))
 
 
+@pytest.mark.every_release
 @live_on((1, 1))
 def test_a_mobilevit_block_lowers():
     from timm.models.mobilevit import MobileVitBlock
@@ -178,6 +106,7 @@ CYCLES = {
 }
 
 
+@pytest.mark.every_release
 @pytest.mark.parametrize("name", CYCLES)
 def test_any_partitioner_gets_the_fewest_pieces(name):
     function, pieces = CYCLES[name]
@@ -199,6 +128,7 @@ def test_any_partitioner_gets_the_fewest_pieces(name):
     )
 
 
+@pytest.mark.every_release
 def test_partitions_that_need_each_other_in_a_partition_result():
     edge = to_edge(export(lambda m, x: x.sin().cos().sin().cos(), (2,))).exported_program()
     result = Tagging(lambda node: node.op == "call_function" and node.name[:8]).partition(edge)
@@ -208,6 +138,7 @@ def test_partitions_that_need_each_other_in_a_partition_result():
     assert (len(result.partition_tags), len(fixed.partition_tags)) == (2, 4)
 
 
+@pytest.mark.every_release
 def test_cuts_fall_on_integer_tensors():
     program = quantized(lambda m, x: (a := x.sigmoid()) + a.tanh(), (1, 8))
 
@@ -224,3 +155,15 @@ def test_cuts_fall_on_integer_tensors():
     passed = [arg for node in calls(edge) if "delegate" in node.name for arg in node.args[1:]]
     assert delegates(edge) == 2
     assert {arg.meta["val"].dtype for arg in passed} == {torch.int8}
+
+
+def test_the_harness():
+    edge = to_edge(export(CYCLES["around"][0], (2,), (2,)))
+
+    def lowering(left_out):
+        tagging = Tagging(lambda n: n.op == "call_function" and left_out not in n.name and "p")
+        return lambda: edge.to_backend(tagging)
+
+    assert (
+        delegates(assert_rule("partition-cycle", fires=lowering("cos"), quiet=lowering("mul"))) == 2
+    )

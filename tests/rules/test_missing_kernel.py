@@ -1,0 +1,12 @@
+from executorch.exir import to_edge
+from lowering import export
+
+from graphlint.testing import assert_rule
+
+
+def test_the_harness():
+    sine, cosine = (
+        to_edge(export(f, (2,))).to_executorch()
+        for f in (lambda m, x: x.sin(), lambda m, x: x.cos())
+    )
+    assert_rule("missing-kernel", fires=sine, quiet=cosine, kernels=["aten::cos.out"])

@@ -1,0 +1,71 @@
+import pytest
+import torch
+from executorch.exir import to_edge
+from executorch.exir.dialects._ops import ops
+from executorch.exir.pass_base import ExportPass
+from lowering import (
+    caught,
+    export,
+    live_on,
+    lower,
+    quantized,
+)
+from programs import Outputs, (
+    Harmless,
+)
+from torch import nn
+
+import graphlint
+from graphlint.testing import assert_rule
+
+
+@pytest.mark.every_release
+@live_on((1, 5))
+def test_verify_finds_the_lost_transpose_without_its_rule():
+    def function(m, x):
+        gate = m.c(x).sigmoid()
+        rest = 1 - gate
+        return rest.relu() * x
+
+    program = quantized(function, (1, 4, 4, 4), c=nn.Conv2d(4, 4, 1))
+    finding = caught(
+        "result-mismatch", lambda: lower(program), verify=True, ignore=["lost-transpose"]
+    )
+    assert finding.operator == "sub"
+    assert finding.source.file == __file__
+    assert "Permute" in finding.introduced_by
+
+
+def test_verify_carries_state_over_several_calls():
+    def function(m, x):
+        m.h.copy_(m.fc(x) + m.h * 0.5)
+        return m.h.tanh()
+
+    program = quantized(function, (1, 4), fc=nn.Linear(4, 4), h=torch.zeros(1, 4))
+    with graphlint.guard(verify=True, fix=True) as report:
+        lower(program)
+    assert "verify" not in report.unchecked
+
+
+@pytest.mark.every_release
+def test_a_pass_that_computes_something_else_is_found_by_verify():
+    class Confused(ExportPass):
+        def call_operator(self, op, args, kwargs, meta):
+            op = ops.edge.aten.cos.default if op == ops.edge.aten.sin.default else op
+            return super().call_operator(op, args, kwargs, meta)
+
+    program = export(lambda m, x: m.fc(x).sin() + 1, (2, 4), fc=nn.Linear(4, 4))
+    finding = caught(
+        "result-mismatch", lambda: to_edge(program).transform([Harmless(), Confused()]), verify=True
+    )
+    assert finding.introduced_by == "Confused"
+
+
+def test_the_harness():
+    def transformed(step):
+        return lambda: to_edge(export(lambda m, x: (x.sin(), x.cos()), (2, 3))).transform([step])
+
+    swapped = Outputs(lambda a, b: (b, a))
+    assert_rule(
+        "result-mismatch", fires=transformed(swapped), quiet=transformed(Harmless()), verify=True
+    )
