@@ -1,12 +1,12 @@
 import pytest
 from executorch.exir import to_edge, to_edge_transform_and_lower
-from executorch.exir.pass_base import ExportPass, PassResult
 from lowering import (
     caught,
     export,
 )
-from programs import Outputs, (
+from programs import (
     Harmless,
+    Outputs,
 )
 
 from graphlint.testing import assert_rule

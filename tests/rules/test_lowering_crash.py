@@ -5,8 +5,9 @@ from executorch.exir.pass_base import ExportPass
 from lowering import (
     export,
 )
-from programs import Outputs, (
+from programs import (
     Harmless,
+    Outputs,
 )
 
 import graphlint

@@ -10,8 +10,9 @@ from lowering import (
     lower,
     quantized,
 )
-from programs import Outputs, (
+from programs import (
     Harmless,
+    Outputs,
 )
 from torch import nn
 
