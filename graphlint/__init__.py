@@ -22,9 +22,9 @@ def __getattr__(name: str) -> Any:
     """These two derive from ExecuTorch's classes, so they load on first use."""
     if name not in ("LintPartitioner", "LintPass"):
         raise AttributeError(f"module 'graphlint' has no attribute '{name}'")
-    from .extra import require_toolchain
+    from .extra import require
 
-    require_toolchain(f"graphlint.{name}")
+    require(f"graphlint.{name}")
     from . import adapters
 
     return getattr(adapters, name)

@@ -43,7 +43,7 @@ def check(program: Any, **options: Any) -> Report:
     if isinstance(program, str | os.PathLike):
         return tasks.check_file(Path(program), settings_for(Path(program), options))
     settings, report = caller_settings(options), Report()
-    extra.require_toolchain("checking a live program", extra.TORCH)
+    extra.require("checking a live program", extra.TORCH)
     from .toolchain.fx import programs
 
     if settings.target and programs.is_exported(program):
@@ -66,7 +66,7 @@ def fix(program: Any, **options: Any) -> FixResult:
             )
     else:
         settings = caller_settings(options)
-    extra.require_toolchain("graphlint.fix", extra.TORCH)
+    extra.require("graphlint.fix", extra.TORCH)
     from .toolchain.fx import programs
 
     fixed = programs.fix(
@@ -96,7 +96,7 @@ def guarded(session: Session) -> Iterator[Report]:
 
 
 def open_session(**options: Any) -> Session:
-    extra.require_toolchain("graphlint.guard")
+    extra.require("graphlint.guard")
     from .toolchain.session import Session
 
     return Session(caller_settings(options), Report())

@@ -1,4 +1,4 @@
-"""What to say when the `ethos-u` extra is missing."""
+"""What to say when one of the extras is missing."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ from importlib.util import find_spec
 
 from .errors import GraphlintError
 
+SIMULATE = ("ethosu",)
 TORCH = ("torch",)
 EXECUTORCH = (*TORCH, "executorch")
 ETHOS_U = (*EXECUTORCH, "ethosu", "tosa_serializer")
 
 
-def require_toolchain(purpose: str, modules: tuple[str, ...] = EXECUTORCH) -> None:
+def require(purpose: str, modules: tuple[str, ...] = EXECUTORCH) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
+        extra = "simulate" if modules == SIMULATE else "ethos-u"
         raise GraphlintError(
             f"{purpose} needs {missing[0]}, which is not installed. Install graphlint with its "
-            "ethos-u extra: pip install 'graphlint-executorch[ethos-u]', or '.[ethos-u]' in a clone"
+            f"{extra} extra: pip install 'graphlint-executorch[{extra}]', or '.[{extra}]' in a clone"
         )

@@ -120,7 +120,7 @@ def run(script: Path, arguments: tuple[str, ...], output_format: str, **given: A
     if not script.is_file():
         raise GraphlintError(f"{script}: no such file")
     settings = options.settings_from(script, given | {"drawings": output_format == "html"})
-    extra.require_toolchain("graphlint run")
+    extra.require("graphlint run")
     from ..toolchain.session import Session
 
     session, status = Session(settings, Report(path=str(script))), 0

@@ -57,9 +57,7 @@ def check_file(
     artifact = reading.read(path)
     report = Report(path=str(path))
     if settings.target and lowers and artifact.kind == "pt2":
-        extra.require_toolchain(
-            f"{path}: lowering for the target (--no-lower skips that)", extra.ETHOS_U
-        )
+        extra.require(f"{path}: lowering for the target (--no-lower skips that)", extra.ETHOS_U)
         return check_lowering(load(path, progress, extra.ETHOS_U), settings, report, progress)
     examine_all(artifact.mirrors, settings, report)
     if artifact.kind != "pt2":
@@ -78,7 +76,7 @@ def load(path: Path, progress: Progress, needs: tuple[str, ...] = extra.TORCH) -
         raise GraphlintError(
             f"{path}: this is lowered already; give the source program, a .pt2 from torch.export.save"
         )
-    extra.require_toolchain(f"{path}: loading the model", needs)
+    extra.require(f"{path}: loading the model", needs)
     progress(f"loading {path}")
     from ..toolchain.fx import files
 
@@ -97,7 +95,7 @@ def lower(
     keep_going: bool = False, tolerated: Callable[[Finding], bool] = lambda _: False, inputs: Any = None,
 ) -> bytes | None:  # fmt: skip
     """The `.pte`, or None if an error stopped the lowering."""
-    extra.require_toolchain("lowering", extra.ETHOS_U)
+    extra.require("lowering", extra.ETHOS_U)
     from ..toolchain import lowering
     from ..toolchain.session import Session
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
+
 
 def vela(arguments: list[str], folder: str) -> None:
     from ethosu.vela.vela import main
@@ -25,7 +27,7 @@ def vela(arguments: list[str], folder: str) -> None:
 def estimate(
     tosa: bytes, flags: list[str], folder: str, by_layer: bool, output: str
 ) -> tuple[Any, ...]:
-    """Vela's summary, its I/O table, its layers, and the operators that those came from."""
+    """Vela's summary, what it compiled, its layers, and the operators that those came from."""
     model = Path(output, "model.tosa")
     model.write_bytes(tosa)
     detail = ["--verbose-performance", "--enable-debug-db"] if by_layer else []
@@ -37,18 +39,14 @@ def estimate(
         for table in ElementTree.parse(database).iter("table")
     }
     layers = [_rows(tables.get(name, "")) for name in ("perf", "source")]
-    return _rows(summary.read_text())[0], _interface(Path(output, "model_vela.npz")), *layers
+    with np.load(Path(output, "model_vela.npz")) as compiled:
+        return _rows(summary.read_text())[0], dict(compiled), *layers
 
 
-def _interface(blob: Path) -> tuple[tuple[int, ...], ...]:
-    """The size in bytes of each input, and of each output."""
-    import numpy as np
+def weights(stream: bytes) -> bytes:
+    from ethosu import mlw_codec
 
-    with np.load(blob) as data:
-        sides = [
-            zip(data[f"{side}_shape"], data[f"{side}_elem_size"]) for side in ("input", "output")
-        ]
-        return tuple(tuple(int(np.prod(shape) * width) for shape, width in side) for side in sides)
+    return np.array(mlw_codec.decode(bytearray(stream)), np.int16).tobytes()
 
 
 def _rows(text: str) -> list[dict[str, str]]:
@@ -72,9 +70,7 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    import ethosu.vela.vela  # noqa: F401  Paid for while the parent is still busy lowering.
-
-    jobs: dict[str, Any] = {"vela": vela, "estimate": estimate, "reference": reference}
+    jobs: dict[str, Any] = {job.__name__: job for job in (vela, estimate, reference, weights)}
     while True:
         try:
             job, args = pickle.load(sys.stdin.buffer)

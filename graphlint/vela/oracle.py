@@ -18,6 +18,7 @@ from ..errors import ToolFailed
 from ..findings import Estimate
 from ..formats.tosa import result_names
 from ..formats.tosa_writer import is_writable, tosa_bytes
+from ..ir.delegate import Blob, BlobTensor
 from ..ir.mirror import Mirror, Node
 from ..native.worker import Worker
 from ..rewrite import build
@@ -42,9 +43,15 @@ class Price:
     estimate: Estimate
     by_node: Mapping[str, int]
     cpu_operators: int
-    #: The size in bytes of each input and each output of the compiled blob.
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
+    blob: Blob
+
+    @property
+    def inputs(self) -> list[int]:
+        return [tensor.size for tensor in self.blob.inputs]
+
+    @property
+    def outputs(self) -> list[int]:
+        return [tensor.size for tensor in self.blob.outputs]
 
     def of(self, nodes: Iterable[Node]) -> int:
         return sum(self.by_node.get(node.name, 0) for node in nodes)
@@ -125,7 +132,7 @@ class Oracle:
 
 
 def _price(
-    mirror: Mirror, summary: Row, interface: Any, layers: list[Row], operators: list[Row]
+    mirror: Mirror, summary: Row, compiled: Any, layers: list[Row], operators: list[Row]
 ) -> Price:
     names = result_names(tosa_bytes(mirror)) if layers else []
     origins = {row["id"]: row for row in operators}
@@ -142,7 +149,24 @@ def _price(
     flash = _used(summary, weights) if weights else _whole(summary["total_npu_encoded_weights"])
     estimate = Estimate(_whole(summary["cycles_total"]), _used(summary, "sram"), flash, moving)
     on_cpu = sum(layer["operator"] == "Passthrough" for layer in layers)
-    return Price(estimate, by_node, on_cpu, *interface)
+    return Price(estimate, by_node, on_cpu, _blob(compiled))
+
+
+def _blob(compiled: Mapping[str, Any]) -> Blob:
+    """Vela's raw output, as ExecuTorch would pack it."""
+
+    def tensors(side: str) -> tuple[BlobTensor, ...]:
+        rows = zip(*(compiled.get(f"{side}_{key}", ()) for key in ("shape", "elem_size", "offset")))
+        return tuple(BlobTensor(tuple(map(int, shape)), int(w), int(at)) for shape, w, at in rows)
+
+    state = bytearray(max((t.offset + t.size for t in tensors("variable")), default=0))
+    for tensor, data in zip(tensors("variable"), compiled.get("variable_data", ())):
+        state[tensor.offset : tensor.offset + len(data)] = bytes(data)
+    return Blob(
+        tensors("input"), tensors("output"), int(compiled["scratch_shape"][0]), None,
+        compiled["cmd_data"].tobytes(), compiled["weight_data"].tobytes(),
+        -(-len(state) // 16) * 16, bytes(state),
+    )  # fmt: skip
 
 
 def _used(summary: Row, memory: str) -> int:
