@@ -1,0 +1,1 @@
+"""Ethos-U command streams: decoding them, checking them and running them."""

@@ -1,0 +1,49 @@
+"""What a stream does, counted from its operations with no model of their speed."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from .decoder import Stream
+from .isa import NotModelled
+from .operations import CONSTANTS, Kernel
+
+MAX_MACS = 10**11
+MAX_BYTES = 2**33
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Each operand counts once for each operation that names it, however often the NPU fetches it."""
+
+    operations: int = 0
+    macs: int = 0
+    bytes_moved: int = 0
+    #: Of those bytes, the ones read from the constants.
+    constant_bytes: int = 0
+    #: Elements that pass through the output stage or a pool's window.
+    elements: int = 0
+
+    def require_bounded(self) -> None:
+        if self.macs > MAX_MACS or self.bytes_moved + self.elements > MAX_BYTES:
+            raise NotModelled(
+                f"a stream of more than {MAX_MACS:,} MACs or {MAX_BYTES:,} bytes moved"
+            )
+
+
+def count(stream: Stream) -> Counts:
+    work = stream.work
+    kernels = [operation for operation in work if isinstance(operation, Kernel)]
+    reads = [span for operation in work for span in operation.reads]
+    return Counts(
+        len(work),
+        sum(kernel.macs for kernel in kernels),
+        sum(span.size for span in reads)
+        + sum(s.size for operation in work for s in operation.writes),
+        sum(span.size for span in reads if span.region == CONSTANTS),
+        sum(
+            math.prod(k.shape) * (math.prod(k.window.taps) if k.kind == "pool" else 1)
+            for k in kernels
+        ),
+    )
