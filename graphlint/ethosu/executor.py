@@ -1,0 +1,168 @@
+"""Running a delegate's command stream, one operation after another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir.delegate import Blob, BlobTensor
+from . import arithmetic
+from .arithmetic import scaled
+from .counts import count
+from .decoder import decode
+from .isa import BadStream, NotModelled
+from .memory import Array, Memory, region_sizes
+from .operations import CONSTANTS, PERSISTENT, SCRATCH, FeatureMap, Kernel, Span, Transfer
+from .weights import decode_records, decode_weights
+
+
+class Executor:
+    """One delegate. Its state lasts from run to run, and its scratch starts each with other bytes."""
+
+    def __init__(self, blob: Blob) -> None:
+        if blob.missing:
+            raise NotModelled("a delegate whose blocks lie in a .ptd file that is not at hand")
+        self.blob, self.stream = blob, decode(blob.commands)
+        count(self.stream).require_bounded()
+        sizes = region_sizes(blob, self.stream)
+        self.memory = Memory({region: np.zeros(size, np.uint8) for region, size in sizes.items()})
+        self.memory.regions[CONSTANTS] = np.frombuffer(blob.weights, np.uint8)
+        self._decoded: dict[Any, Any] = {}
+        self._chained: dict[int, Array] = {}
+        self._sums: Array | None = None
+        self._runs = 0
+        self.reset()
+
+    def reset(self) -> None:
+        state = self.memory.regions[PERSISTENT]
+        state[:] = np.frombuffer(
+            self.blob.first_state.ljust(len(state), b"\0"), np.uint8, len(state)
+        )
+
+    def prepare(self) -> None:
+        """Decode all weights now, and not during the first run."""
+        for operation in self.stream.work:
+            if isinstance(operation, Transfer) and operation.source.region == CONSTANTS:
+                self._transfer(operation)
+            elif isinstance(operation, Kernel) and operation.layout:
+                self._weights(operation)
+
+    def run(self, inputs: Sequence[bytes]) -> list[bytes]:
+        """Inputs and outputs are raw bytes, bound by position."""
+        self._runs += 1
+        self.memory.regions[SCRATCH][:] = 0x5B * self._runs % 256
+        for tensor, data in zip(self.blob.inputs, inputs, strict=True):
+            self.memory.view(place_of(tensor))[:] = np.frombuffer(data, np.uint8)
+        for operation in self.stream.work:
+            if isinstance(operation, Transfer):
+                self._transfer(operation)
+            else:
+                self._kernel(operation)
+        return [self.memory.view(place_of(tensor)).tobytes() for tensor in self.blob.outputs]
+
+    def _transfer(self, transfer: Transfer) -> None:
+        source, destination = (
+            self.memory.view(transfer.source),
+            self.memory.writable(transfer.destination),
+        )
+        if transfer.indices is None:
+            destination[:] = source
+            return
+        indices = self.memory.view(transfer.indices)
+        if indices.max() >= (source if transfer.gathers else destination).shape[1]:
+            raise NotModelled("an index beyond its table")
+        picked = np.arange(len(indices))[:, None], indices
+        if transfer.gathers:
+            destination[:] = source[picked]
+        else:
+            destination[picked] = source
+
+    def _load(self, tensor: FeatureMap) -> Array:
+        if tensor.scalar is not None:
+            values = np.full((1, 1, 1), tensor.scalar, np.int64)
+        elif not tensor.chained:
+            values = self.memory.load(tensor, np.int64)
+        elif tensor.region in self._chained and self._chained[tensor.region].shape == tensor.shape:
+            values = self._chained[tensor.region].astype(tensor.dtype).astype(np.int64)
+        else:
+            raise NotModelled("a chained operand that is not the chain's whole result")
+        values -= tensor.zero_point
+        return values
+
+    def _bytes(self, spans: Sequence[Span]) -> tuple[bytes, ...]:
+        return tuple(self.memory.view(span).tobytes() for span in spans)
+
+    def _weights(self, kernel: Kernel) -> Array:
+        assert kernel.layout
+        key = kernel.layout, self._bytes(kernel.weights)
+        if key not in self._decoded:
+            self._decoded[key] = decode_weights(*key)
+        return self._decoded[key]
+
+    def _kernel(self, kernel: Kernel) -> None:
+        values = self._computed(kernel, list(map(self._load, kernel.inputs)))
+        if kernel.first_sums:
+            values = values + self._load(kernel.first_sums)
+        elif kernel.keeps_sums:
+            if self._sums is None or self._sums.shape != kernel.shape:
+                raise NotModelled("accumulators that are kept for an operation of another shape")
+            values = values + self._sums
+        if kernel.kind != "elementwise":
+            self._sums = values
+        if kernel.output:
+            self._store(kernel, kernel.output, self._finished(kernel, kernel.output, values))
+
+    def _computed(self, kernel: Kernel, operands: list[Array]) -> Array:
+        if kernel.kind == "elementwise":
+            if kernel.mode not in arithmetic.ELEMENTWISE:
+                raise NotModelled(kernel.name)
+            operands = list(map(scaled, operands, kernel.input_scales)) or operands
+            return np.broadcast_to(
+                arithmetic.ELEMENTWISE[kernel.mode](kernel, *operands), kernel.shape
+            )
+        if kernel.kind == "resize":
+            return arithmetic.resize(kernel, *operands)
+        if kernel.kind == "pool":
+            if not operands:
+                return np.zeros(kernel.shape, np.int64)
+            # Without padding, U55 and U65 leave the division to the output's scale.
+            only_adds = not self.stream.npu.is_u85 and not any(map(any, kernel.window.padding))
+            mode = "sum" if kernel.mode == "average" and only_adds else kernel.mode
+            if mode == "reduce_sum" and kernel.shape[2] != 1:
+                raise BadStream("a sum over channels has several channels")
+            return arithmetic.POOLS[mode](kernel, *operands)
+        weights = self._weights(kernel) if kernel.layout else operands[1][0, :, None, None]
+        convolve = arithmetic.conv if kernel.kind == "conv" else arithmetic.depthwise
+        return convolve(kernel, operands[0], weights)
+
+    def _finished(self, kernel: Kernel, output: FeatureMap, values: Array) -> Array:
+        scale = kernel.scale
+        if kernel.records:
+            key = self._bytes(kernel.records), kernel.shape[2], kernel.record_sizes
+            if key not in self._decoded:
+                self._decoded[key] = decode_records(*key)
+            bias, multiplier, shift = self._decoded[key]
+            values, scale = values + bias, scale._replace(multiplier=multiplier, shift=shift)
+        values = scaled(values, scale) + output.zero_point
+        if kernel.clip:
+            np.clip(values, *kernel.clip, out=values)
+        elif not self.stream.npu.is_u85 and not -(2**31) <= values.min() <= values.max() < 2**31:
+            raise NotModelled("a result beyond 32 bits")
+        if kernel.table:
+            return arithmetic.looked_up(values, kernel.table, self.memory.view(kernel.table.span))
+        return values
+
+    def _store(self, kernel: Kernel, output: FeatureMap, values: Array) -> None:
+        if kernel.reversed_axis is not None:
+            values = np.flip(values, kernel.reversed_axis)
+        if output.chained:
+            self._chained[output.region] = values.astype(output.dtype)
+        else:
+            self.memory.store(output, values.transpose(kernel.order))
+
+
+def place_of(tensor: BlobTensor) -> Span:
+    """ExecuTorch's runtime takes every input and output to lie in the scratch."""
+    return Span.of(SCRATCH, tensor.offset, tensor.size)

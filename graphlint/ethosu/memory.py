@@ -1,0 +1,73 @@
+"""The regions that a stream addresses, and tensors as views of them."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..ir.delegate import Blob
+from .decoder import Stream
+from .isa import BadStream, NotModelled
+from .operations import CONSTANTS, FAST_SCRATCH, PERSISTENT, SCRATCH, TABLE_MEMORY, FeatureMap, Span
+
+Array: TypeAlias = "np.ndarray[Any, Any]"
+MAX_REGION_BYTES = 2**30
+REGION_NAMES = {
+    CONSTANTS: "constants", SCRATCH: "scratch", FAST_SCRATCH: "fast scratch", PERSISTENT: "state",
+    TABLE_MEMORY: "tables",
+}  # fmt: skip
+
+
+def region_name(region: int) -> str:
+    return REGION_NAMES.get(region, f"region {region}")
+
+
+def fast_scratch_size(stream: Stream) -> int:
+    """No blob states it, so it is the highest address that the stream writes there."""
+    spans = (span for operation in stream.work for span in operation.writes)
+    return max((span.bounds[1] for span in spans if span.region == FAST_SCRATCH), default=0)
+
+
+def region_sizes(blob: Blob, stream: Stream) -> dict[int, int]:
+    sizes = {
+        CONSTANTS: len(blob.weights), SCRATCH: blob.scratch, PERSISTENT: blob.persistent,
+        FAST_SCRATCH: max(fast_scratch_size(stream), 0), TABLE_MEMORY: stream.npu.table_memory,
+    }  # fmt: skip
+    if max(sizes.values()) > MAX_REGION_BYTES:
+        raise NotModelled(f"a region above {MAX_REGION_BYTES:,} bytes")
+    return sizes
+
+
+class Memory:
+    def __init__(self, regions: dict[int, Array]) -> None:
+        self.regions = regions
+
+    def view(self, span: Span, kind: str = "u") -> Array:
+        dtype = f"<{kind}{span.width}"
+        if not span.size:
+            return np.zeros(span.shape, dtype)
+        try:
+            return np.ndarray(span.shape, dtype, self.regions[span.region], span.base, span.strides)
+        except (KeyError, ValueError, TypeError, OverflowError):
+            raise BadStream(outside(span, len(self.regions.get(span.region, ())))) from None
+
+    def load(self, tensor: FeatureMap, dtype: Any) -> Array:
+        values = np.empty(tensor.shape, dtype)
+        for where, span in tensor.pieces():
+            values[where] = self.view(span, tensor.dtype[0]).reshape(*span.shape[:2], -1)
+        return values
+
+    def store(self, tensor: FeatureMap, values: Array) -> None:
+        for where, span in tensor.pieces():
+            np.copyto(self.writable(span), values[where].reshape(span.shape), "unsafe")
+
+    def writable(self, span: Span) -> Array:
+        if span.region == CONSTANTS:
+            raise BadStream("an operation writes to the constants")
+        return self.view(span)
+
+
+def outside(span: Span, size: int) -> str:
+    low, high = span.bounds
+    return f"byte {low if low < 0 else high - 1:,} of the {region_name(span.region)}, which has {size:,}"
