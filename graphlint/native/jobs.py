@@ -40,7 +40,12 @@ def estimate(
     }
     layers = [_rows(tables.get(name, "")) for name in ("perf", "source")]
     with np.load(Path(output, "model_vela.npz")) as compiled:
-        return _rows(summary.read_text())[0], dict(compiled), *layers
+        # Some other entries are pickles.
+        parts = ("shape", "elem_size", "offset")
+        wanted = [f"{side}_{part}" for side in ("input", "output", "variable") for part in parts]
+        wanted += ["cmd_data", "weight_data", "scratch_shape", "variable_data"]
+        arrays = {key: compiled[key] for key in wanted if key in compiled}
+    return _rows(summary.read_text())[0], arrays, *layers
 
 
 def weights(stream: bytes) -> bytes:
