@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..formats.tosa_writer import is_writable
 from ..ir.mirror import Constant, Mirror, Node, Ref, plain_specs
 from ..rewrite.editor import Editor, serials
 
@@ -92,6 +94,37 @@ def cut_out(mirror: Mirror, inside: set[str], also_read: Sequence[str] = ()) -> 
         "tosa", "tosa", inputs + stored + body, outputs, *specs,
         tosa_version=mirror.tosa_version, serials=serials(mirror),
     )  # fmt: skip
+
+
+def part(mirror: Mirror, nodes: Iterable[Node]) -> Mirror:
+    """Some operators as a graph whose inputs are no accumulators, and whose outputs can be compared."""
+    waiting = list(nodes)
+    inside = {node.name for node in waiting}
+    for node in waiting:
+        more = [source for source in mirror.operands(node) if is_wide(source) and source.inputs]
+        more += mirror.users(node) if node.dtype == "int48" else []
+        waiting += [other for other in more if other.name not in inside]
+        inside.update(other.name for other in more)
+    return cut_out(mirror, inside)
+
+
+def culprits(mirror: Mirror, fails: Callable[[Mirror], bool]) -> tuple[list[Node], list[Node]]:
+    """The shortest prefix of a failing graph that fails too, and a few of its last operators that do."""
+    import networkx as nx
+
+    operators = [node for node in mirror.nodes if node.inputs]
+    ends = [i + 1 for i, n in enumerate(operators[:-1]) if not is_wide(n)] + [len(operators)]
+    if not operators or not is_writable(mirror):
+        return [], []
+    end = bisect_left(ends[:-1], True, key=lambda count: fails(part(mirror, operators[:count])))
+    prefix = operators[: ends[end]]
+    nearest_first = nx.bfs_tree(mirror.graph, prefix[-1].name, reverse=True)
+    cone = [mirror[name] for name in nearest_first if mirror[name].inputs]
+    if not fails(part(mirror, cone)):
+        cone = prefix[::-1]
+    count = 1 + bisect_left(range(1, len(cone)), True, key=lambda n: fails(part(mirror, cone[:n])))
+    few = part(mirror, cone[:count]).by_name
+    return prefix, [node for node in operators if node.name in few and few[node.name].inputs]
 
 
 def scratch_graph(shapes: Sequence[tuple[int, ...]], dtype: str) -> Editor:

@@ -5,25 +5,22 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import networkx as nx
-
 from ..analysis.shuffle import Step
 from ..errors import ToolFailed
 from ..findings import Estimate
 from ..formats.tosa import result_names
-from ..formats.tosa_writer import is_writable, tosa_bytes
+from ..formats.tosa_writer import tosa_bytes
 from ..ir.delegate import Blob, BlobTensor
 from ..ir.mirror import Mirror, Node
 from ..native.worker import Worker
 from ..rewrite import build
 from ..target import family, flag_value
-from ..tosa.windows import cut_out, scratch_graph
+from ..tosa.windows import scratch_graph
 
 PRICING_TIMEOUT_SECONDS = 120.0
 _MOVING = ("Transpose", "MemoryCopy", "Concat", "Slice", "Pad", "Reshape", "Tile", "Reverse")
@@ -99,24 +96,9 @@ class Oracle:
             return failure
         return None
 
-    def culprits(self, mirror: Mirror) -> list[Node]:
-        """A few operators that are enough to make Vela fail, found by halving."""
-        operators = [node for node in mirror.nodes if node.inputs]
-        if not is_writable(mirror):
-            return []
-
-        def fails(nodes: Sequence[Node]) -> bool:
-            return self.try_price(cut_out(mirror, {node.name for node in nodes}), False) is None
-
-        ends = range(1, len(operators) + 1)
-        end = bisect_left(ends, True, key=lambda count: fails(operators[:count])) + 1
-        if end > len(operators):
-            return []
-        nearest_first = nx.bfs_tree(mirror.graph, operators[end - 1].name, reverse=True)
-        cone = [mirror[name] for name in nearest_first if mirror[name].inputs]
-        cone = cone if fails(cone) else operators[:end][::-1]
-        count = 1 + bisect_left(range(1, len(cone)), True, key=lambda count: fails(cone[:count]))
-        return sorted(cone[:count], key=lambda node: mirror.position[node.name])
+    def case(self, mirror: Mirror) -> tuple[bytes, list[str]]:
+        """What Vela needs to compile a graph as it does here."""
+        return tosa_bytes(mirror), self.flags
 
     def price_boundary(self, shape: tuple[int, ...], leaving: bool) -> int:
         """The cycles of the transpose that an NCHW input or output needs."""

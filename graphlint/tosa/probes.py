@@ -1,0 +1,39 @@
+"""Inputs on which a misplaced element shows in the result."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..ir.mirror import Mirror, Node
+from .ops import Array, dims
+from .reference import SEED
+
+
+def probes(mirror: Mirror) -> list[list[Array]]:
+    """Noise over the whole range; a level of its own for each row, column and channel; and a faint one.
+
+    Noise alone would hide a lost offset behind a maximum or a mean, which are alike for all slices.
+    """
+    random = np.random.default_rng(SEED)
+    tables = [dims(mirror.operand(n))[1] for n in mirror.nodes if n.op in ("gather", "scatter")]
+    return [
+        [_probe(node, kind, min(tables, default=0), random) for node in mirror.user_inputs]
+        for kind in ("noise", "levels", "faint")
+    ]
+
+
+def _probe(node: Node, kind: str, rows: int, random: np.random.Generator) -> Array:
+    shape = dims(node)
+    if node.dtype == "bool":
+        return np.asarray(random.random(shape) < {"noise": 0.5, "levels": 0.9, "faint": 0.1}[kind])
+    if node.dtype not in ("int8", "int16"):
+        # These may be indices, which must stay in range for the result to be defined.
+        low, high = (0, rows) if rows else (0, 2) if kind == "faint" else (-(2**14), 2**14)
+        return np.asarray(random.integers(low, high, shape)).astype(node.dtype)
+    values = np.asarray(random.uniform(-1, 1, shape))
+    if kind != "noise":
+        levels = [random.normal(0, 1, size) * (size > 1) for size in shape]
+        spread = np.sqrt(max(sum(size > 1 for size in shape), 1))
+        values = (values / 4 + sum(np.ix_(*levels)) / spread) * (0.4 if kind == "levels" else 0.06)
+    limits = np.iinfo(node.dtype)
+    return np.asarray(np.clip(np.floor(values * -limits.min), limits.min, limits.max), node.dtype)

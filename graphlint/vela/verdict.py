@@ -1,0 +1,104 @@
+"""Whether Vela's command stream computes what the TOSA graph says."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import Declined
+from ..ethosu.executor import Executor
+from ..ethosu.hazards import hazards
+from ..ethosu.isa import BadStream, NotModelled
+from ..formats.tosa_writer import tosa_bytes
+from ..ir.delegate import Blob
+from ..ir.mirror import Mirror, Node
+from ..native.worker import Worker
+from ..tosa import reference
+from ..tosa.ops import Array
+from ..tosa.probes import probes
+from ..tosa.windows import culprits
+from .oracle import Oracle
+
+
+class Verdict(NamedTuple):
+    """How the stream is `wrong`, or why that is `unknown`. With neither it is right."""
+
+    wrong: str | None = None
+    unknown: str | None = None
+
+    @property
+    def is_right(self) -> bool:
+        return not self.wrong and not self.unknown
+
+
+def judge(mirror: Mirror, oracle: Oracle, like: Mirror | None = None) -> Verdict:
+    """Hold a graph's stream to the reference model's bits for it, or for a graph `like` it."""
+    key = "verdict", hashlib.sha256(tosa_bytes(mirror)).digest()
+    if key not in oracle.memory:
+        price = oracle.try_price(mirror)
+        try:
+            if price is None:
+                raise Declined("Vela cannot compile the graph")
+            sizes = [node.bytes for node in mirror.user_inputs], [n.bytes for *_, n in mirror.slots]
+            if (price.inputs, price.outputs) != sizes:
+                raise Declined("Vela's inputs or outputs are not the graph's")
+            verdict = _judged(price.blob, like or mirror, oracle.worker)
+        except NotModelled as error:
+            verdict = Verdict(unknown=f"the executor does not model {error}")
+        except BadStream as error:
+            verdict = Verdict(str(error))
+        except Declined as reason:
+            verdict = Verdict(unknown=str(reason))
+        oracle.memory[key] = verdict
+    known: Verdict = oracle.memory[key]
+    return known
+
+
+def _judged(blob: Blob, mirror: Mirror, worker: Worker) -> Verdict:
+    found = hazards(blob)
+    certain = next((hazard.message for hazard in found if hazard.is_certain), None)
+    try:
+        difference = _difference(Executor(blob), mirror.analysis(_expected, worker))
+    except (NotModelled, BadStream, Declined):
+        if not certain:
+            raise
+        difference = None
+    if difference or certain:
+        return Verdict("; ".join(filter(None, (difference, certain))))
+    return Verdict(unknown=f"{found[0].message}; run in order, it is exact" if found else None)
+
+
+def _expected(mirror: Mirror, worker: Worker) -> list[tuple[list[Array], list[Array]]]:
+    runs = probes(mirror)
+    defined = [(i, o) for i, o in zip(runs, reference.run(mirror, runs, worker)) if o is not None]
+    if not defined:
+        raise Declined("TOSA leaves the result undefined for every probe")
+    return defined
+
+
+def _difference(executor: Executor, cases: list[tuple[list[Array], list[Array]]]) -> str | None:
+    for inputs, outputs in cases:
+        executor.reset()
+        results = executor.run([value.tobytes() for value in inputs])
+        for slot, (data, wanted) in enumerate(zip(results, outputs)):
+            got = np.frombuffer(data, "u1" if wanted.dtype == bool else wanted.dtype)
+            got = got != 0 if wanted.dtype == bool else got
+            if count := int((got != wanted.ravel()).sum()):
+                return f"{count:,} of the {wanted.size:,} values of output {slot} are wrong"
+    return None
+
+
+def miscompiled_operators(mirror: Mirror, oracle: Oracle) -> tuple[list[Node], list[Node]]:
+    return culprits(mirror, lambda piece: bool(judge(piece, oracle).wrong))
+
+
+def objection_to_stream(new: Mirror, old: Mirror, oracle: Oracle) -> str | None:
+    """A fix may neither make the stream wrong, nor make it one that cannot be checked."""
+    verdict = judge(new, oracle, like=old)
+    if verdict.wrong:
+        return f"Vela miscompiles the result: {verdict.wrong}"
+    if verdict.unknown and judge(old, oracle).is_right:
+        return f"the result's command stream cannot be checked: {verdict.unknown}"
+    return None
