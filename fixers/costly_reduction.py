@@ -12,6 +12,7 @@ from graphlint.analysis.moves import route_of
 from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
 from graphlint.rewrite import build
 from graphlint.rewrite.relayout import reroot
+from graphlint.search.descent import Form
 from graphlint.search.spelling import halves
 from graphlint.tosa import ops
 
@@ -22,9 +23,13 @@ _MAX_KERNEL = 64
 
 @fixer("costly-reduction", phase=Phase.OPERATORS)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    offer(editor, faults, context, forms())
+
+
+def forms() -> list[Form]:
     extremes = [partial(_apply, form, _PAIRWISE) for form in (_by_halving, _across_rows)]
     sums = [partial(_apply, form, ["reduce_sum"]) for form in (_by_convolution, _over_the_image)]
-    offer(editor, faults, context, extremes + sums)
+    return [*extremes, *sums]
 
 
 def _apply(

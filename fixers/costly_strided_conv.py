@@ -35,7 +35,7 @@ def _thinned(mirror: Mirror, node: Node) -> Editor:
     """Take small strides, and let a one-pixel pool drop the results in between."""
     editor, chain = Editor(mirror), convolutions.epilogue(mirror, node)
     first, *later = zip_longest(*map(_small_factors, node.args["stride"]), fillvalue=1)
-    if len(later) > 1:
+    if len(later) != 1:
         raise Declined("too many results would be dropped")
     count, *extent, depth = ops.dims(node)
     larger = [(size - 1) * step + 1 for size, step in zip(extent, later[0])]

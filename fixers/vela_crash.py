@@ -1,43 +1,49 @@
-"""Respell the operators that Vela fails on: slices of many axes, and transposed convolutions."""
+"""Search for a form of the culprits that Vela compiles."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from graphlint.analysis.shuffle import Step
-from graphlint.plugin import Context, Editor, Fault, Node, Phase, fixer
+from graphlint.plugin import Context, Editor, Fault, Mirror, Node, Phase, fixer
 from graphlint.rewrite import build
 from graphlint.search.descent import attempts
+from graphlint.search.equivalents import working_form
 from graphlint.tosa import ops
+from graphlint.vela.verdict import judge
 
-from . import costly_transposed_conv
+from .miscompiled_delegate import forms
 
 
 @fixer("vela-crash", phase=Phase.STRUCTURE)
-def fix(editor: Editor, faults: Sequence[Fault[Node | None]], context: Context) -> None:
-    if convolution := faults[0].plan:
-        _use_plain_convolutions(editor, convolution)
-    else:
-        _slice_with_four_axes(editor)
+def fix(
+    editor: Editor, faults: Sequence[Fault[tuple[list[Node], list[Node]]]], context: Context
+) -> None:
+    graph, oracle, (prefix, few) = editor.mirror, context.oracle, faults[0].plan
+    assert oracle
+    # A model has many such slices, and finding each would take many runs of Vela.
+    if any(attempts(lambda node: _on_four_axes(graph, node), few)):
+        for rewrite in attempts(lambda node: _on_four_axes(graph, node), graph.nodes):
+            editor.merge(rewrite)
+        return
+
+    def works(new: Mirror, old: Mirror) -> bool:
+        return oracle.try_price(new) is not None and not judge(new, oracle, like=old).wrong
+
+    editor.continue_from(working_form(graph, prefix, few, forms(), works, oracle))
 
 
-def _use_plain_convolutions(editor: Editor, node: Node) -> None:
-    rewrites = attempts(lambda form: form(editor.mirror, node), costly_transposed_conv.forms())
-    if rewrite := next(rewrites, None):
-        editor.merge(rewrite)
-
-
-def _slice_with_four_axes(editor: Editor) -> None:
-    graph = editor.mirror
-    for node in graph.nodes:
-        if node.op == "slice" and len(ops.dims(node)) > 4 and len(node.inputs) == 1:
-            whole, start, size = _fewer_axes(
-                ops.dims(graph.operand(node)), node.args["start"], ops.dims(node)
-            )
-            if len(whole) <= 4:
-                view = build.reshape(editor, graph.operand(node), whole)
-                part = editor.copy(node, [view], size, start=start, size=size)
-                editor.replace(node, build.take_steps(editor, part, [Step(ops.dims(node))], node))
+def _on_four_axes(graph: Mirror, node: Node) -> Editor | None:
+    if node.op != "slice" or len(ops.dims(node)) <= 4 or len(node.inputs) != 1:
+        return None
+    source = graph.operand(node)
+    whole, start, size = _fewer_axes(ops.dims(source), node.args["start"], ops.dims(node))
+    if len(whole) > 4:
+        return None
+    editor = Editor(graph)
+    part = editor.copy(node, [build.reshape(editor, source, whole)], size, start=start, size=size)
+    editor.replace(node, build.take_steps(editor, part, [Step(ops.dims(node))], node))
+    return editor
 
 
 def _fewer_axes(*sides: Sequence[int]) -> tuple[tuple[int, ...], ...]:
@@ -47,9 +53,7 @@ def _fewer_axes(*sides: Sequence[int]) -> tuple[tuple[int, ...], ...]:
     while len(axes) > 4 and position < len(axes):
         whole, _, size = axes[position]
         if whole == size:
-            axes[position - 1 : position + 1] = [
-                tuple(amount * whole for amount in axes[position - 1])
-            ]
+            axes[position - 1 : position + 1] = [tuple(n * whole for n in axes[position - 1])]
         else:
             position += 1
     return tuple(zip(*axes))

@@ -141,6 +141,9 @@ def to_finding(hits: Sequence[Hit], mirror: Mirror, context: Context) -> Finding
         cycles=sum(priced) if priced else None,
         notes=notes,
         _sites=[(hit.source.module if hit.source else "", _operator(hit)) for hit in hits],
+        _evidence=context.oracle.case(fault.evidence)
+        if fault.evidence and context.oracle
+        else None,
     )
 
 

@@ -66,3 +66,5 @@ class Context:
     #: Vela's estimate for the whole program, and the figures that a baseline has accepted.
     estimate: Estimate | None = None
     accepted: Mapping[str, int] = field(default_factory=dict)
+    #: Here a rule says what it could not check, and why.
+    unchecked: dict[str, str] = field(default_factory=dict)

@@ -48,6 +48,8 @@ class Fault(Generic[Plan]):
     cycles: int | None = None
     kind: str = ""
     operator: str | None = None
+    #: A small TOSA graph that shows the fault, for a bug report.
+    evidence: Mirror | None = None
 
     def __post_init__(self) -> None:
         self.severity = _one_of(SEVERITIES, self.severity, "severity")
