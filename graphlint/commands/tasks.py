@@ -36,8 +36,8 @@ def examine_all(
     ledger = Ledger(report)
     results = []
     for mirror in mirrors:
-        outcome = examine(mirror, Context(settings), prover, costs)
-        ledger.checked(mirror.stage)
+        outcome = examine(mirror, context := Context(settings), prover, costs)
+        ledger.checked(mirror.stage, context.unchecked)
         ledger.record(outcome.findings)
         results.append(outcome.mirror)
     return results

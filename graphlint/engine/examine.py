@@ -44,7 +44,10 @@ def examine(
     if prover and any(can_fix(hit, context) for hit in hits):
         progress(f"fixing the {mirror.stage} graph")
         result = repair(mirror, context, rules, prover)
-    left = hits if result.mirror is mirror else find(result.mirror, context, rules)
+    left = hits
+    if result.mirror is not mirror:
+        context.unchecked.clear()
+        left = find(result.mirror, context, rules)
     # One fix can cure another rule's error too.
     crashed = any(explains(hit.rule, BrokenRule) for hit in left)
     cured = [hit for hit in hits if hit.fault.severity == "error" and not crashed]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..findings import SEVERITIES, Finding, Results
@@ -15,7 +15,8 @@ class Ledger:
         self.report = report
         self._told: dict[Any, Finding] = {}
 
-    def checked(self, stage: str) -> None:
+    def checked(self, stage: str, left_out: Mapping[str, str]) -> None:
+        self.report.unchecked |= left_out
         self.report.stages[:] = [s for s in STAGES if s == stage or s in self.report.stages]
 
     def record(self, findings: Iterable[Finding], again: bool = False) -> None:

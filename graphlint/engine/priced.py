@@ -10,6 +10,7 @@ from ..errors import Declined
 from ..ir.mirror import Mirror
 from ..rules import Context, Fixer, Phase, Rule
 from ..search.descent import objection_to
+from ..vela.verdict import objection_to_stream
 from .find import Hit, by_place, cycles_of, find
 from .prove import Proof, Prover
 from .repair import Repair, apply, can_fix, in_fixing_order
@@ -31,13 +32,21 @@ def repair_costs(
     fixers = in_fixing_order(rules)
     respells = any(fixer.order >= Phase.SPELLING for _, fixer in fixers)
     context = replace(context, before=mirror, respells=respells)
+
+    def prove(old: Mirror, new: Mirror, unsafe: bool) -> Proof:
+        proof = prover(old, new, unsafe)
+        assert context.oracle
+        if reason := objection_to_stream(new, old, context.oracle):
+            raise Declined(reason)
+        return proof
+
     result = _Pricing(mirror, context, None, progress).run(fixers)
     if result.mirror is not mirror:
         progress("proving the cost fixes")
         try:
-            prover(mirror, result.mirror, False)
+            prove(mirror, result.mirror, False)
         except Declined:
-            return _Pricing(mirror, context, prover, progress).run(fixers)
+            return _Pricing(mirror, context, prove, progress).run(fixers)
     return result
 
 

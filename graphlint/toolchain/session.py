@@ -67,7 +67,7 @@ class Session:
     ) -> Outcome:  # fmt: skip
         """Check and fix a graph, and stop at an error that is left."""
         outcome = examine(mirror, context, prover, costs, self.progress)
-        self.ledger.checked(mirror.stage)
+        self.ledger.checked(mirror.stage, context.unchecked)
         suspects = [f for f in outcome.findings if f.severity == "error" or f.stage != "tosa"]
         if context.passes and suspects and context.before:
             history = context.passes()

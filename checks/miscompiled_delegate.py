@@ -1,0 +1,49 @@
+"""Vela's command stream computes something else than the TOSA graph that it was given.
+
+Nothing raises, and the model is wrong on the device alone. graphlint runs the stream on its own
+executor, and holds it to the TOSA reference model's bits on three probes. Vela 5.2 gets this wrong
+on Ethos-U55, for one:
+
+    x[:, 1:] - x[:, :-1]
+
+The fix searches for an equivalent form of the operators named that Vela compiles rightly: a copy
+between two of them, another view, or other operators. What the executor does not model is listed
+as not checked. `graphlint reduce` writes a small `.tosa` and Vela's command for a bug report.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+
+
+@rule("miscompiled-delegate", ("tosa",))
+def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], list[Node]]]]:
+    oracle = context.oracle
+    if oracle is None or graph.dialect != "tosa":
+        return
+    from graphlint.tosa.windows import part
+    from graphlint.vela.verdict import judge, miscompiled_operators
+
+    verdict = judge(graph, oracle)
+    if verdict.unknown and oracle.try_price(graph):
+        context.unchecked["command stream"] = verdict.unknown
+    if not verdict.wrong:
+        return
+    prefix, few = graph.analysis(miscompiled_operators, oracle)
+    shown = [node for node in few if node.op not in ("rescale", "reshape")] or few
+    notes = {"why": f"the TOSA graph is right, and on the NPU {verdict.wrong}"}
+    if not few:
+        yield Fault(f"Vela miscompiles the delegate for {oracle.target}", [], "error", notes)
+        return
+    notes["operators"] = "\n".join(node.describe() for node in shown[-6:])
+    yield Fault(
+        f"Vela miscompiles {shown[-1].target.removeprefix('tosa.')} for {oracle.target}",
+        list(dict.fromkeys(shown[::-1] + few)),
+        "error",
+        notes,
+        fix="rewrite these operators in a form that Vela compiles rightly",
+        plan=(prefix, few),
+        evidence=part(graph, few),
+    )
