@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -52,7 +53,7 @@ def reduce_program(
     return (
         f"Reduced {counted(start, 'operator')} to {len(operators(search.best))}, Q/DQ aside, "
         f"keeping {symptom.description}.{ending}\n"
-        f"Wrote {output} and {output.with_suffix('.py')}, with {weights}."
+        f"Wrote {output} and {output.with_suffix('.py')}, with {weights}.{search.for_vela}"
     )
 
 
@@ -66,7 +67,7 @@ class _Search:
         self.cutter = Cutter(whole, keep_weights)
         self.kept = self.cutter.units
         self.tried: set[tuple[str, ...]] = set()
-        self.saved = False
+        self.saved, self.for_vela = False, ""
 
     def run(self) -> None:
         self.start_near_the_finding()
@@ -120,3 +121,9 @@ class _Search:
         atomic.write(self.output, files.saved(program))
         atomic.write(self.output.with_suffix(".py"), script.encode())
         self.saved = True
+        if self.symptom.sightings and (evidence := self.symptom.sightings[-1]._evidence):
+            graph, runner = self.output.with_suffix(".tosa"), self.output.with_suffix(".sh")
+            command = shlex.join(["vela", *evidence[1], graph.name])
+            atomic.write(graph, evidence[0])
+            atomic.write(runner, f"{command}\n".encode())
+            self.for_vela = f"\nFor a report to Vela, wrote {graph} and {runner}: {command}"

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,8 @@ class Symptom:
     description: str
     shows_in: Callable[[Any], bool]
     source: Source | None = None
+    #: The finding in each program that has shown it.
+    sightings: list[Finding] = field(default_factory=list)
 
 
 def finding_symptom(program: Any, settings: Settings, rule: str | None) -> Symptom:
@@ -52,12 +54,16 @@ def finding_symptom(program: Any, settings: Settings, rule: str | None) -> Sympt
     if wanted is None:
         hint = "" if settings.target else "; --target looks at the lowering too"
         raise GraphlintError(f"there is no {rule or 'error'} to keep{hint}")
-    same = _signature(wanted)
-    return Symptom(
-        f"{wanted.rule}: {wanted.message}",
-        lambda candidate: same in map(_signature, findings(candidate, settings)),
-        wanted.source,
-    )
+    same, sightings = _signature(wanted), list[Finding]()
+
+    def shows_in(candidate: Any) -> bool:
+        again = [
+            finding for finding in findings(candidate, settings) if _signature(finding) == same
+        ]
+        sightings.extend(again[:1])
+        return bool(again)
+
+    return Symptom(f"{wanted.rule}: {wanted.message}", shows_in, wanted.source, sightings)
 
 
 def _signature(finding: Finding) -> tuple[str, ...]:
