@@ -59,7 +59,7 @@ class Table:
         offset = self._fields[field] if field < len(self._fields) else 0
         return self._at + offset if offset else 0
 
-    def _vector(self, field: int, width: int) -> memoryview:
+    def vector(self, field: int, width: int) -> memoryview:
         at = self._place(field)
         return self._buffer.vector(self._buffer.follow(at), width) if at else memoryview(b"")
 
@@ -74,12 +74,12 @@ class Table:
 
     def numbers(self, field: int, code: str) -> tuple[Any, ...]:
         width = struct.calcsize("<" + code)
-        raw = self._vector(field, width)
+        raw = self.vector(field, width)
         self._buffer.spend(len(raw))
         return struct.unpack(f"<{len(raw) // width}{code}", raw)
 
     def raw(self, field: int) -> memoryview:
-        return self._vector(field, 1)
+        return self.vector(field, 1)
 
     def bytes(self, field: int) -> bytes:
         raw = self.raw(field)

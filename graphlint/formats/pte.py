@@ -5,56 +5,42 @@ A `.pte` writes into numbered values, some more than once. Each write becomes a 
 
 from __future__ import annotations
 
-import struct
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from ..errors import GraphlintError
 from ..ir.delegate import Delegate
 from ..ir.mirror import Marks, MethodPlan, Mirror, Node, Ref, plain_specs
 from ..ir.operators import canonical
 from ..ir.source import Source, locate
 from . import limits
-from .flat import Buffer, Table
-from .vela_blob import describe_delegate
-
-_DTYPES = {
-    0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32",
-    7: "float64", 11: "bool", 15: "bfloat16", 27: "uint16", 28: "uint32", 29: "uint64",
-}  # fmt: skip
-_SCALARS = {2: "q", 3: "?", 4: "d"}
-_TENSOR, _STRING, _INT_LIST, _TENSOR_LISTS = 5, 6, 7, (10, 11)
-_KERNEL, _DELEGATE, _MOVE = 1, 2, 3
-
-
-def read_pte(data: Any) -> list[Mirror]:
-    buffer = Buffer(data)
-    program = buffer.root
-    base = (
-        struct.unpack_from("<Q", buffer.data, 24)[0] if bytes(buffer.data[8:12]) == b"eh00" else 0
-    )
-    segments = [buffer.span(base + s.number(0, "Q"), s.number(1, "Q")) for s in program.tables(4)]
-    inline = [entry.raw(0) for entry in program.tables(3)]
-    plans = program.tables(1)
-    if not plans:
-        raise GraphlintError("a .pte with no method in it")
-    return [_MethodReader(plan, (inline, segments), buffer).mirror() for plan in plans]
+from .flat import Table
+from .pte_file import (
+    DELEGATE,
+    DTYPES,
+    INT_LIST,
+    KERNEL,
+    MOVE,
+    SCALARS,
+    STRING,
+    TENSOR,
+    TENSOR_LISTS,
+    PteFile,
+)
 
 
-def _delegate(table: Table, stores: tuple[list[memoryview], ...]) -> Delegate:
-    reference = table.required(1)
-    blob = stores[reference.number(0, "b")][reference.number(1, "I")]
-    specs = {spec.text(0): spec.bytes(1) for spec in table.tables(2)}
-    return describe_delegate(table.text(0), specs, blob)
+def read_pte(data: Any, folder: Path | None = None) -> list[Mirror]:
+    file = PteFile(data, folder)
+    return [_MethodReader(plan, file).mirror() for plan in file.plans]
 
 
 class _MethodReader:
-    def __init__(self, plan: Table, stores: tuple[list[memoryview], ...], buffer: Buffer) -> None:
-        self.plan, self.buffer = plan, buffer
+    def __init__(self, plan: Table, file: PteFile) -> None:
+        self.plan, self.file = plan, file
         self.values = plan.tables(2)
         limits.require(len(self.values), 10 * limits.MAX_NODES, "the number of values")
         self.operators = [(op.text(0), op.text(1)) for op in plan.tables(6)]
-        self.delegates = [_delegate(table, stores) for table in plan.tables(7)]
+        self.delegates = list(map(file.delegate, plan.tables(7)))
         self.nodes: list[Node] = []
         self.current: dict[int, str] = {}
 
@@ -68,16 +54,16 @@ class _MethodReader:
         outputs = tuple(self.argument(index) for index in self.plan.numbers(4, "i"))
         kernels = [f"{name}.{overload}".rstrip(".") for name, overload in self.operators]
         arena = sum(self.plan.numbers(8, "q")[1:])
-        plan = MethodPlan(arena, len(self.buffer.data), kernels, self.delegates)
+        plan = MethodPlan(arena, len(self.file.buffer.data), kernels, self.delegates)
         specs = plain_specs(inputs), plain_specs(outputs)
         name = self.plan.text(0)
         return Mirror("runtime", "runtime", self.nodes, outputs, *specs, name, plan=plan)
 
     def instruction(self, kind: int, call: Table, source: Source | None) -> None:
-        if kind == _MOVE:
+        if kind == MOVE:
             moved = {"self": self.argument(call.number(0, "i"))}
             self.write(call.number(1, "i"), "move", args=moved)
-        elif kind == _KERNEL:
+        elif kind == KERNEL:
             name, overload = self.operators[call.number(0, "i")]
             # A kernel's arguments end with its out arguments, and then its result once more.
             *read, result = call.numbers(1, "i")
@@ -87,7 +73,7 @@ class _MethodReader:
             marks = Marks(kernel=f"{name}.{overload}".rstrip("."))
             target = f"{name.replace('::', '.')}.{overload}"
             self.call(target, read, written, source=source, marks=marks)
-        elif kind == _DELEGATE:
+        elif kind == DELEGATE:
             indices = list(call.numbers(1, "i"))
             delegate = self.delegates[call.number(0, "i")]
             split = self.count_inputs(indices, delegate)
@@ -109,7 +95,7 @@ class _MethodReader:
         return count
 
     def is_blank(self, index: int) -> bool:
-        if self.values[index].number(0, "B") != _TENSOR:
+        if self.values[index].number(0, "B") != TENSOR:
             return False
         tensor = self.values[index].required(1)
         extra = tensor.table(9)
@@ -117,7 +103,7 @@ class _MethodReader:
 
     def members(self, index: int) -> list[int]:
         value = self.values[index]
-        is_list = value.number(0, "B") in _TENSOR_LISTS
+        is_list = value.number(0, "B") in TENSOR_LISTS
         return list(value.required(1).numbers(0, "i")) if is_list else [index]
 
     def call(self, target: str, read: list[int], written: list[int], **fields: Any) -> None:
@@ -131,13 +117,13 @@ class _MethodReader:
             self.write(index, "getitem", args={"arg0": Ref(name), "arg1": position})
 
     def write(self, index: int, target: str, **fields: Any) -> Node:
-        if self.values[index].number(0, "B") == _TENSOR:
+        if self.values[index].number(0, "B") == TENSOR:
             tensor = self.values[index].required(1)
             shape, order = tensor.numbers(2, "i"), tensor.numbers(3, "B")
             limits.require(len(shape), limits.MAX_RANK, "the rank of a tensor")
             fields |= {
                 "shape": shape,
-                "dtype": _DTYPES.get(tensor.number(0, "b"), "unknown"),
+                "dtype": DTYPES.get(tensor.number(0, "b"), "unknown"),
                 "dim_order": None if order == tuple(range(len(shape))) else order,
                 "marks": replace(fields.get("marks", Marks()), dynamic=bool(tensor.number(8, "b"))),
             }
@@ -154,14 +140,14 @@ class _MethodReader:
         kind, value = self.values[index].number(0, "B"), self.values[index].table(1)
         if value is None:
             return None
-        if kind == _TENSOR:
+        if kind == TENSOR:
             return Ref(self.write(index, "stored").name)
-        if kind in _SCALARS:
-            return value.number(0, _SCALARS[kind])
-        if kind in (_INT_LIST, *_TENSOR_LISTS) and not in_list:
-            items = value.numbers(0, "q" if kind == _INT_LIST else "i")
+        if kind in SCALARS:
+            return value.number(0, SCALARS[kind])
+        if kind in (INT_LIST, *TENSOR_LISTS) and not in_list:
+            items = value.numbers(0, "q" if kind == INT_LIST else "i")
             return tuple(self.argument(item, in_list=True) for item in items)
-        return value.text(0) if kind == _STRING else None
+        return value.text(0) if kind == STRING else None
 
 
 def _source(frames: Table) -> Source | None:
