@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..errors import GraphlintError
 from ..ir.mirror import Mirror
+from . import c_array
+from .flat import Buffer
+from .pte_file import mapped
 from .refusal import naming
+
+_SUFFIXES = (".pt2", ".pte", ".bpte", ".tosa", ".etrecord", "etrecord.bin")
 
 
 @dataclass(frozen=True)
@@ -26,21 +31,47 @@ def read(path: str | os.PathLike[str]) -> Artifact:
         return _read(Path(path))
 
 
-def _read(path: Path) -> Artifact:
+def compiled_bytes(path: Path) -> Any:
+    """A `.pte` or a bundled program, from a file of its own or from a C array. None for other files."""
+    head = _head(path)
+    if head[4:8] in (b"ET12", b"BP08"):
+        return mapped(path)
+    is_binary = head[4:8] == b"TOSA" or head.startswith(b"PK")
+    return c_array.read_array(path) if not is_binary and c_array.holds_program(path) else None
+
+
+def unbundled(data: Any) -> Any:
+    return Buffer(data).root.raw(2) if bytes(data[4:8]) == b"BP08" else data
+
+
+def is_model(path: Path) -> bool:
+    """Whether a file that was found in a folder is one to check."""
+    name = path.name.lower()
+    if name.endswith(c_array.SUFFIXES):
+        with naming(path):
+            return path.is_file() and c_array.holds_program(path)
+    return name.endswith(_SUFFIXES)
+
+
+def _head(path: Path) -> bytes:
     if path.exists() and not path.is_file():
         raise GraphlintError("not a regular file")
     with path.open("rb") as file:
-        head = file.read(64)
-        if not head:
+        if not (head := file.read(64)):
             raise GraphlintError("the file is empty")
-        if head[4:8] == b"ET12":
-            from .pte import read_pte
+    return head
 
-            return Artifact("pte", read_pte(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
-        if head[4:8] == b"TOSA":
-            from .tosa import read_tosa
 
-            return Artifact("tosa", [read_tosa(head + file.read())])
+def _read(path: Path) -> Artifact:
+    if (data := compiled_bytes(path)) is not None:
+        from .pte import read_pte
+
+        return Artifact("pte", read_pte(unbundled(data), path.parent))
+    head = _head(path)
+    if head[4:8] == b"TOSA":
+        from .tosa import read_tosa
+
+        return Artifact("tosa", [read_tosa(path.read_bytes())])
     if head.startswith(b"PK"):
         from .archive import read_archive
 
@@ -59,4 +90,4 @@ def _name_foreign(head: bytes) -> str:
         return "a TensorFlow Lite model, which graphlint does not read"
     if head[0] == 0x80:
         return "a pickle, which holds no graph; save the model with torch.export.save"
-    return "not a .pt2, .pte, .tosa or ETRecord file"
+    return "not a .pt2, .pte, .tosa or ETRecord file, nor C source with a .pte in it"
