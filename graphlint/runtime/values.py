@@ -1,0 +1,95 @@
+"""A method's values, with its tensors where the memory plan puts them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import GraphlintError
+from ..ethosu.memory import MAX_REGION_BYTES, Array
+from ..formats import limits, pte_file
+from ..formats.flat import Table
+from ..formats.pte_file import PteFile
+
+
+@dataclass(eq=False)
+class Tensor:
+    """`storage` is as large as `largest` needs, and holds the axes in `order`."""
+
+    storage: Array
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    largest: tuple[int, ...]
+    order: tuple[int, ...]
+    is_dynamic: bool
+
+    @property
+    def raw(self) -> Array:
+        return self.storage[: math.prod(self.shape) * self.dtype.itemsize]
+
+    @property
+    def array(self) -> Array:
+        stored = self.raw.view(self.dtype).reshape([self.shape[axis] for axis in self.order])
+        return stored.transpose(np.argsort(self.order))
+
+    @property
+    def type(self) -> str:
+        return f"{self.dtype}{list(self.largest)}{' at most' * self.is_dynamic}"
+
+    def takes(self, shape: Sequence[int]) -> bool:
+        if not self.is_dynamic or len(shape) != len(self.largest):
+            return tuple(shape) == self.largest
+        return all(size <= most for size, most in zip(shape, self.largest))
+
+    def assign(self, values: Array) -> None:
+        if not self.takes(values.shape):
+            raise GraphlintError(f"a result of shape {list(values.shape)} does not fit {self.type}")
+        self.shape = values.shape
+        np.copyto(self.array, values, "unsafe")
+
+
+@dataclass(frozen=True)
+class Items:
+    """A list whose items are other values, by their numbers."""
+
+    indices: tuple[int, ...]
+
+
+def blank(size: int) -> Array:
+    limits.require(size, MAX_REGION_BYTES, "a block of planned memory")
+    return np.zeros(size, np.uint8)
+
+
+def read_value(value: Table, file: PteFile, arenas: Sequence[Array]) -> Any:
+    kind, table = value.number(0, "B"), value.table(1)
+    if table is None:
+        return None
+    if kind == pte_file.TENSOR:
+        return _tensor(table, file, arenas)
+    if kind in pte_file.SCALARS:
+        return table.number(0, pte_file.SCALARS[kind])
+    if kind in (pte_file.INT_LIST, *pte_file.TENSOR_LISTS):
+        return Items(table.numbers(0, "q" if kind == pte_file.INT_LIST else "i"))
+    if kind in (pte_file.DOUBLE_LIST, pte_file.BOOL_LIST):
+        return list(table.numbers(0, "d" if kind == pte_file.DOUBLE_LIST else "?"))
+    return table.text(0) if kind == pte_file.STRING else None
+
+
+def _tensor(table: Table, file: PteFile, arenas: Sequence[Array]) -> Tensor:
+    name, shape = pte_file.DTYPES.get(table.number(0, "b")), table.numbers(2, "i")
+    if name in (None, "bfloat16"):
+        raise GraphlintError(f"tensors of type {name or table.number(0, 'b')} are not simulated")
+    dtype, place, contents = np.dtype(name), table.table(6), file.first_contents(table)
+    size = math.prod(shape) * dtype.itemsize
+    if place:
+        start = place.number(1, "I") | place.number(2, "I") << 32
+        storage = arenas[place.number(0, "I")][start : start + size]
+        if contents is not None:
+            storage[:] = np.frombuffer(contents, np.uint8, size)
+    else:
+        storage = blank(size) if contents is None else np.frombuffer(contents, np.uint8, size)
+    return Tensor(storage, dtype, shape, shape, table.numbers(3, "B"), bool(table.number(8, "b")))
