@@ -26,17 +26,23 @@ def _echo_json(**fields: Any) -> None:
 
 @click.command()
 @click.argument("file", type=options.FILE)
+@options.switch("--commands", "List each Ethos-U delegate's operations too.")
 @options.text_or_json
-def inspect(file: Path, output_format: str) -> None:
+def inspect(file: Path, commands: bool, output_format: str) -> None:
     """Show a file's methods, inputs, outputs, delegates, kernels and memory."""
     artifact = reading.read(file)
     if not all(map(is_sound, artifact.mirrors)):
         raise GraphlintError(f"{file}: its graph is malformed; `graphlint check` says how")
-    methods = list(map(inspection.describe, artifact.mirrors))
+    methods = inspection.describe_all(artifact.mirrors, commands)
     if output_format == "json":
         _echo_json(path=str(file), format=artifact.kind, methods=methods)
         return
-    for line in (line for method in methods for line in inspection.as_lines(method)):
+    for line in (
+        line
+        for method in methods
+        if not method.get("describes")
+        for line in inspection.as_lines(method)
+    ):
         click.echo(printable(line))
 
 

@@ -2,19 +2,42 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from ..analysis.quantization import grid_of, output_grid
 from ..analysis.state import mutated_buffers
+from ..errors import GraphlintError
 from ..ir.delegate import Delegate
 from ..ir.mirror import Mirror, Node, Ref
 from ..reports.plain import counted, in_bytes
 from ..target import flag_value
 
+#: ExecuTorch's `QuantizeInputs` and `QuantizeOutputs` keep each number in a method of its own.
+_STORED_NUMBER = re.compile(r"(?:(.+)_)?(input|output)(\d+)_(scale|zp|quant_min|quant_max|dtype)")
 
-def describe(mirror: Mirror) -> dict[str, Any]:
+
+def describe_all(mirrors: Sequence[Mirror], commands: bool) -> list[dict[str, Any]]:
+    """A method that only holds a number of another's input or output `describes` that one."""
+    methods = [describe(mirror, commands, counts=True) for mirror in mirrors]
+    by_name = {method["name"]: method for method in methods}
+    for mirror, method in zip(mirrors, methods):
+        found = _STORED_NUMBER.fullmatch(mirror.name)
+        if not found or mirror.nodes or len(mirror.outputs) != 1:
+            continue
+        owner, (value,) = by_name.get(found[1] or "forward"), mirror.outputs
+        tensors = owner[f"{found[2]}s"] if owner else []
+        if int(found[3]) < len(tensors) and isinstance(value, int | float):
+            method["describes"] = found[1] or "forward"
+            if key := {"scale": "scale", "zp": "zero_point"}.get(found[4]):
+                tensors[int(found[3])][key] = value
+    return methods
+
+
+def describe(mirror: Mirror, commands: bool = False, counts: bool = False) -> dict[str, Any]:
     plan = mirror.plan
     called = [node.marks.delegate for node in mirror.nodes if node.marks.delegate]
     delegates = plan.delegates if plan else called
@@ -43,7 +66,7 @@ def describe(mirror: Mirror) -> dict[str, Any]:
             for target, node in mutated_buffers(mirror).items()
         ],
         "operators": dict(operator_counts(mirror).most_common()),
-        "delegates": list(map(_delegate, delegates)),
+        "delegates": [_delegate(d) | (_stream(d, commands) if counts else {}) for d in delegates],
         "kernels": plan and plan.kernels,
         "memory": memory,
     }
@@ -95,6 +118,32 @@ def _delegate(delegate: Delegate) -> dict[str, Any]:
     }
 
 
+def _stream(delegate: Delegate, commands: bool) -> dict[str, Any]:
+    if delegate.blob is None:
+        return {}
+    from ..ethosu.counts import count
+    from ..ethosu.decoder import decode
+    from ..ethosu.listing import listing
+    from ..ethosu.memory import fast_scratch_size
+
+    try:
+        stream = decode(delegate.blob.commands)
+    except GraphlintError as error:
+        return {"not_decoded": str(error)}
+    found = {"counts": asdict(count(stream)), "fast_scratch": fast_scratch_size(stream)}
+    return found | ({"commands": list(listing(stream))} if commands else {})
+
+
+def _stream_rows(delegate: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if "not_decoded" in delegate:
+        yield "", f"the command stream is not decoded: {delegate['not_decoded']}"
+    if counts := delegate.get("counts"):
+        fast = f", {in_bytes(size)} of fast scratch" if (size := delegate["fast_scratch"]) else ""
+        work = f"{counted(counts['operations'], 'operation')}, {counts['macs']:,} MACs"
+        yield "", f"{work}, {in_bytes(counts['bytes_moved'])} moved{fast}"
+    yield from (("", line) for line in delegate.get("commands", ()))
+
+
 def tensor_text(tensor: dict[str, Any]) -> str:
     if tensor.get("shape") is None:
         return str(tensor.get("value", "not a tensor"))
@@ -126,6 +175,7 @@ def as_lines(method: dict[str, Any]) -> Iterator[str]:
                 ", ".join(filter(None, [*parts, in_bytes(delegate["size"]), scratch])),
             )
         )
+        rows += _stream_rows(delegate)
     if method["kernels"] is not None:
         rows.append(("kernels", ",".join(method["kernels"]) or "none"))
     else:
