@@ -11,15 +11,20 @@ from .reports.report import LintError, Report
 
 if TYPE_CHECKING:
     from .adapters import LintPartitioner, LintPass
+    from .commands.simulate import Simulator
 
 __all__ = [
     "Finding", "FixResult", "GraphlintError", "LintError", "LintPartitioner", "LintPass", "Report",
-    "add_arguments", "check", "fix", "fix_option", "guard",
+    "Simulator", "add_arguments", "check", "fix", "fix_option", "guard",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    """These two derive from ExecuTorch's classes, so they load on first use."""
+    """These need numpy or ExecuTorch, so they load on first use."""
+    if name == "Simulator":
+        from .commands.simulate import Simulator
+
+        return Simulator
     if name not in ("LintPartitioner", "LintPass"):
         raise AttributeError(f"module 'graphlint' has no attribute '{name}'")
     from .extra import require

@@ -13,6 +13,7 @@ from .console import complain
 from .lowering import lower, run, verify
 from .reduce import reduce
 from .show import diff, explain, inspect, rules
+from .simulate import simulate
 
 
 class _Commands(click.Group):
@@ -47,7 +48,7 @@ class _Commands(click.Group):
 @click.group(
     "graphlint",
     cls=_Commands,
-    commands=[check, lower, run, verify, reduce, inspect, diff, explain, rules],
+    commands=[check, lower, run, simulate, verify, reduce, inspect, diff, explain, rules],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="graphlint-executorch", prog_name="graphlint")
