@@ -147,7 +147,7 @@ class Executor:
             values, scale = values + bias, scale._replace(multiplier=multiplier, shift=shift)
         values = scaled(values, scale) + output.zero_point
         if kernel.clip:
-            np.clip(values, *kernel.clip, out=values)
+            np.minimum(np.maximum(values, kernel.clip[0], out=values), kernel.clip[1], out=values)
         elif not self.stream.npu.is_u85 and not -(2**31) <= values.min() <= values.max() < 2**31:
             raise NotModelled("a result beyond 32 bits")
         if kernel.table:

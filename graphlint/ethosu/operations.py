@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 CONSTANTS, SCRATCH, FAST_SCRATCH, PERSISTENT = 0, 1, 2, 5
@@ -29,6 +30,7 @@ class Span(NamedTuple):
         return Span(region, base, (length,), (1,))
 
     @property
+    @lru_cache(maxsize=4096)  # noqa: B019
     def bounds(self) -> tuple[int, int]:
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides)]
         down = sum(reach for reach in reaches if reach < 0)
@@ -58,8 +60,12 @@ class FeatureMap(NamedTuple):
     def width(self) -> int:
         return int(self.dtype[1])
 
-    def pieces(self) -> Iterator[tuple[tuple[slice, ...], Span]]:
+    @lru_cache(maxsize=2**15)  # noqa: B019
+    def pieces(self) -> list[tuple[tuple[slice, ...], Span]]:
         """Each part of the tensor, and where it lies."""
+        return list(self._pieces())
+
+    def _pieces(self) -> Iterator[tuple[tuple[slice, ...], Span]]:
         if self.chained or self.scalar is not None:
             return
         (height, width, depth), size, (down, across, deep) = self.shape, self.width, self.strides
