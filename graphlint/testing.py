@@ -38,7 +38,7 @@ def assert_rule(name: str, *, fires: Any, quiet: Any, **options: Any) -> Any:
     """
     __tracebackhide__ = True
     options["select"] = [name]
-    if inspect.isroutine(fires) or isinstance(fires, partial):
+    if _is_function(fires):
         return _assert_in_lowering(name, fires, quiet, options)
     found = _findings(name, fires, options)
     _require(bool(found), f"{name} does not fire", [])
@@ -63,7 +63,9 @@ def assert_rule(name: str, *, fires: Any, quiet: Any, **options: Any) -> Any:
         "a second fix changes the program",
         [],
     )
-    assert_clean(result.program, select=["malformed-graph"])
+    assert_clean(
+        result.program, select=[n for n, rule in all_rules().items() if rule.reads_malformed]
+    )
     if not options.get("unsafe_fixes"):
         from .toolchain.fx.proof import compute_alike
 
@@ -95,8 +97,13 @@ def _assert_fixed_in_lowering(name: str, fires: Any, options: dict[str, Any]) ->
     return result
 
 
+def _is_function(subject: Any) -> bool:
+    """Programs and modules can be called too."""
+    return inspect.isroutine(subject) or isinstance(subject, partial)
+
+
 def _lowered(subject: Any, options: dict[str, Any]) -> tuple[Report, Any]:
-    if not callable(subject):
+    if not _is_function(subject):
         report = Report()
         return report, lower({"forward": subject}, api.caller_settings(options), report)
     try:
