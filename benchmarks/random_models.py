@@ -61,6 +61,9 @@ class RandomModel(nn.Module):
             self.join,
             self.softmax,
             self.rare,
+            *[self.crop, self.reduce, self.join] * 2,
+            self.difference,
+            self.pad,
         ]
         for _ in range(chance.randint(3, 7)):
             other = chance.choice([i for i, v in enumerate(values) if v.shape == values[-1].shape])
@@ -156,7 +159,7 @@ class RandomModel(nn.Module):
         )
 
     def reduce(self, x: Tensor) -> Step:
-        function = self.chance.choice([torch.amax, torch.sum, torch.mean])
+        function = self.chance.choice([torch.amax, torch.amin, torch.sum, torch.mean])
         axis, keep = self.chance.randrange(1, x.dim()), x.dim() < 3 or self.chance.random() < 0.6
         return lambda x, _: function(x, axis, keep)
 
@@ -164,6 +167,19 @@ class RandomModel(nn.Module):
         axis = self.chance.randrange(x.dim())
         half = x.shape[axis] // 2
         return (lambda x, _: x.narrow(axis, 0, half) * x.narrow(axis, half, half)) if half else None
+
+    def crop(self, x: Tensor) -> Step | None:
+        axis = self.chance.randrange(x.dim())
+        start = self.chance.randint(0, x.shape[axis] // 2)
+        part = (slice(None),) * axis + (slice(start, x.shape[axis] - self.chance.randint(0, 1)),)
+        return (lambda x, _: x[part]) if x.shape[axis] > 2 else None
+
+    def difference(self, x: Tensor) -> Step | None:
+        return (lambda x, _: x[:, 1:] - x[:, :-1]) if x.shape[1] > 1 else None
+
+    def pad(self, x: Tensor) -> Step:
+        amounts = [self.chance.randint(0, 2) for _ in range(self.chance.choice([2, 4]))]
+        return lambda x, _: nn.functional.pad(x, amounts)
 
     def join(self, x: Tensor) -> Step:
         axis = self.chance.randrange(x.dim())
@@ -214,10 +230,15 @@ def _serialized() -> Iterator[list[bytes]]:
         TosaSerializer.serialize = serialize
 
 
+#: Unless one of these was fixed, stock's graphs are at hand in the fixed run, and stock completes.
+_UNRUNNABLE = {"vela-crash", "pass-through-output", "duplicate-output-slot", "delegate-io-mismatch"}
+
+
 def _lowered(program: Any, target: str, fix: bool) -> tuple[Any, Any, graphlint.Report]:
     """The results or the exception, stock's results where this run shows them, and the report.
 
-    Without `fix` every rule is off. The guard then only keeps Vela in a process of its own.
+    Fixed results are the `.pte`'s on the executor, and stock's are its TOSA graphs' on the reference
+    model. Without `fix` every rule is off. The guard then only keeps Vela in a process of its own.
     """
     report = graphlint.Report()
 
@@ -235,13 +256,24 @@ def _lowered(program: Any, target: str, fix: bool) -> tuple[Any, Any, graphlint.
             _serialized() as unfixed,
         ):
             edge = lowering.lower(program, target)
-        # Cost fixes come after the stock pipeline, so its graphs are at hand without a second run.
-        only_costs = all(
-            (f.stage, f.severity) == ("tosa", "warning") for f in report.findings if f.fixed
-        )
-        if fix and only_costs and len(unfixed) == len(sources):
-            return results(sources), results(dict(zip(sources, unfixed))), report
-        return results(sources), None, report
+            on_reference = results(sources)
+            only_tosa = all(f.stage == "tosa" for f in report.findings if f.fixed)
+            shown = (
+                fix and only_tosa and not {f.rule for f in report.findings if f.fixed} & _UNRUNNABLE
+            )
+            stock = (
+                results(dict(zip(sources, unfixed)))
+                if shown and len(unfixed) == len(sources)
+                else None
+            )
+            pte = edge.to_executorch().buffer
+        if not fix or "command stream" in report.unchecked:
+            return on_reference, stock, report
+        simulator, (example,) = graphlint.Simulator(pte), program.example_inputs[0]
+        shipped = [simulator.run((example * loud).numpy()) for loud in (1, -3)]
+        count = len(on_reference[0])
+        return [list(map(torch.from_numpy, call[-count:])) for call in shipped], stock, report
+
     except Exception as error:
         return error, None, report
 
@@ -277,10 +309,14 @@ def judge(seed: int) -> Outcome:
             "error on a lowering that stock completes" if stopped else "broken by a fix",
             errors or repr(fixed),
         )
+    if "command stream" in report.unchecked:
+        return Outcome(seed, "stream not checked", report.unchecked["command stream"])
     same = all(torch.equal(a, b) for old, new in zip(stock, fixed) for a, b in zip(old, new))
     changes = ", ".join(sorted({f.rule for f in report.findings if f.fixed}))
     if not same:
         return Outcome(seed, "stock is wrong, repaired" if errors else "changed by a fix", changes)
+    if "miscompiled-delegate" in errors:
+        return Outcome(seed, "Vela miscompiles, repaired")
     return Outcome(seed, "fixed, same bits" if changes else "nothing to fix", "")
 
 

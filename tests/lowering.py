@@ -115,7 +115,7 @@ def tosa_capture():
 
 
 class _OnReferenceModel(torch.overrides.TorchFunctionMode):
-    """An oracle that shares no code with graphlint's own `verify`."""
+    """An oracle that shares no code with graphlint's own `verify`, nor with its executor."""
 
     def __init__(self, sources):
         super().__init__()
@@ -144,6 +144,14 @@ def run_lowered(edge, inputs, sources=None):
 def run_module(module, inputs, sources):
     with _OnReferenceModel(sources or {}):
         return torch.utils._pytree.tree_leaves(module(*inputs))
+
+
+def simulated(edge, inputs):
+    """The results of the bytes that ship."""
+    arrays = [value.detach().numpy() for value in inputs]
+    return list(
+        map(torch.from_numpy, graphlint.Simulator(edge.to_executorch().buffer).run(*arrays))
+    )
 
 
 def lower_and_run(program, target=U85, inputs=None):
