@@ -2,6 +2,7 @@ import functools
 import gc
 import importlib.util
 import logging
+import os
 import shutil
 import subprocess
 import sys
@@ -71,7 +72,7 @@ def plugins(tmp_path, monkeypatch):
 
     def install(source):
         if isinstance(source, Path):
-            build = "import setuptools.build_meta as b, sys, zipfile; zipfile.ZipFile(b.build_wheel('.')).extractall(sys.argv[1])"
+            build = "import setuptools.build_meta as b, sys, zipfile; out = sys.argv[1]; zipfile.ZipFile(b.build_wheel('.')).extractall(out)"
             folder = shutil.copytree(source, tmp_path / "source")
             subprocess.run([sys.executable, "-c", build, site], cwd=folder, check=True)
         else:
@@ -100,3 +101,9 @@ def errors_in_file(tmp_path):
     return lambda program: [
         f.rule for f in graphlint.check(saved(program, tmp_path / "m.pt2")).errors
     ]
+
+
+@pytest.fixture
+def base():
+    folder = os.environ.get("GRAPHLINT_BASE_ENV")
+    return Path(folder or pytest.skip("scripts/test builds the environment without torch"))

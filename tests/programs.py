@@ -6,6 +6,7 @@ import zipfile
 
 import torch
 from executorch.exir import to_edge
+from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
 from executorch.exir.backend.partitioner import DelegationSpec, Partitioner, PartitionResult
 from executorch.exir.pass_base import ExportPass, PassResult
 from lowering import (
@@ -77,6 +78,12 @@ def stock_is_wrong(program, target=U85):
         assert_close(got, outputs(program))
         return graphlint.check(edge).errors != []
     return True
+
+
+class Recording(BackendDetails):
+    @staticmethod
+    def preprocess(edge_program, compile_specs):
+        return PreprocessResult(processed_bytes=b"recorded")
 
 
 class Tagging(Partitioner):

@@ -262,14 +262,6 @@ def test_the_rule_reference_is_current():
     )
 
 
-@pytest.fixture
-def base():
-    return Path(
-        os.environ.get("GRAPHLINT_BASE_ENV")
-        or pytest.skip("scripts/test builds the environment without torch")
-    )
-
-
 def test_without_the_extra_a_command_says_how_to_get_it(base, tmp_path):
     result = subprocess.run(
         [base / "bin/graphlint", "check", "--fix", saved(wasteful(), tmp_path / "m.pt2")],

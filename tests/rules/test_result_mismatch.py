@@ -12,7 +12,6 @@ from lowering import (
 )
 from programs import (
     Harmless,
-    Outputs,
 )
 from torch import nn
 
@@ -63,10 +62,14 @@ def test_a_pass_that_computes_something_else_is_found_by_verify():
 
 
 def test_the_harness():
-    def transformed(step):
-        return lambda: to_edge(export(lambda m, x: (x.sin(), x.cos()), (2, 3))).transform([step])
+    class Doubling(ExportPass):
+        def call_operator(self, op, args, kwargs, meta):
+            result = super().call_operator(op, args, kwargs, meta)
+            return super().call_operator(ops.edge.aten.add.Tensor, (result, result), {}, meta)
 
-    swapped = Outputs(lambda a, b: (b, a))
+    def transformed(step):
+        return lambda: to_edge(export(lambda m, x: x.sin(), (2, 3))).transform([step])
+
     assert_rule(
-        "result-mismatch", fires=transformed(swapped), quiet=transformed(Harmless()), verify=True
+        "result-mismatch", fires=transformed(Doubling()), quiet=transformed(Harmless()), verify=True
     )
