@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.aliasing import storage
+from graphlint.analysis.aliasing import escaping
 from graphlint.analysis.numbering import first_equal
 from graphlint.analysis.quantization import grid_of
 from graphlint.analysis.state import constants
@@ -28,8 +28,8 @@ _FREE = ("reshape", "getitem", "quantize")
 @rule("common-subexpression", ("export", "edge", "tosa"), cost=True, nested=True)
 def check(graph: Mirror, context: Context) -> Iterator[Fault[list[tuple[Node, Node]]]]:
     first, cycles = first_equal(graph), cycles_by_node(graph, context)
-    # Outputs must not come to share memory, through views either.
-    leaving = graph.returned | {storage(graph)[name] for name in graph.returned}
+    # Outputs and write-backs must not come to share memory, through views either.
+    leaving = escaping(graph)
     slot_of = {first[n.name]: n.name for n in reversed(graph.nodes) if n.name in leaving}
     merged: dict[Node, Node] = {}
     for node in graph.nodes:

@@ -5,7 +5,8 @@ The delegate is cut around it. In-place spellings such as `sigmoid_()`, some dat
 
 The fix puts the operator between Q/DQ nodes. That is safe for data movement and `max_pool1d`,
 which keep their operand's scale. It is an unsafe fix for arithmetic, where the rounding changes,
-and where a change of scale after the move has ties, which the NPU rounds another way.
+and where a change of scale after the move has ties, which the NPU rounds another way, or the
+range is narrower than its type, which only the CPU would enforce.
 """
 
 from __future__ import annotations
@@ -46,6 +47,8 @@ _OPERANDS_OF_RESCALING = dict.fromkeys(("add", "sub", "mul"), 2) | dict.fromkeys
      "hardswish", "log", "log1p", "neg", "reciprocal", "rsqrt", "selu", "sigmoid", "silu", "sin",
      "square", "tanh"), 1,
 )  # fmt: skip
+#: Arm's passes fail on these moves once they are marked.
+_NOT_LOWERED = ("unfold", "as_strided")
 _CLAMPS = ("clamp", "clamp_max", "clamp_min", "clip", "hardtanh", "relu", "relu6")
 _BLOCKS = {
     "wrap_with_autocast": "a `torch.autocast` block",
@@ -61,11 +64,15 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Grid | None]]:
     for node in unmarked_moves(graph):
         message = f"{node.op} is not marked as quantized, so it runs on the CPU in float"
         before, after = grid_of(graph.operand(node)), output_grid(graph, node)
-        if before == after:
-            yield Fault(message, [node], fix="mark it; its Q/DQ nodes are there already")
+        if node.op in _NOT_LOWERED:
+            yield Fault(message, [node], notes={"help": "take the elements with slices and `cat`"})
+        elif before and before == after:
+            # On the CPU the move clamps to a narrow range, and on the NPU it does not.
+            fix = "mark it; its Q/DQ nodes are there already"
+            yield Fault(message, [node], fix=fix, unsafe=not before.is_full)
         elif before and after:
             fix, ties = "mark it, and requantize after it", before.has_ties_on(after)
-            yield Fault(message, [node], fix=fix, unsafe=ties, plan=before)
+            yield Fault(message, [node], fix=fix, unsafe=ties or not before.is_full, plan=before)
     updates = {write for writes in in_place_writes(graph).values() for write in writes}
     for node in (*unmarked_arithmetic(graph), *float_operators(graph)):
         operands = [operand for operand in graph.operands(node) if is_float_value(graph, operand)]
@@ -87,12 +94,16 @@ def _result_grid(graph: Mirror, node: Node, grids: set[Grid | None]) -> tuple[Gr
     """The grid on which the NPU computes an operator correctly, and whether that is unsafe."""
     before, after = input_grid(graph.operand(node)), output_grid(graph, node)
     if node.op in DATA_MOVEMENT:
-        is_open = len(grids) == 1 and not is_requantized(graph, node)
+        is_open = (
+            len(grids) == 1 and not is_requantized(graph, node) and node.op not in _NOT_LOWERED
+        )
         return next(iter(grids)) if is_open else None, False
     if before is None or None in grids or (after and after.dtype != before.dtype):
         return None, False
     if _is_plain_max_pool(node):
-        return before, bool(after and after != before and before.has_ties_on(after))
+        return before, not before.is_full or bool(
+            after and after != before and before.has_ties_on(after)
+        )
     if _clamps_within(node, before):
         return before, True
     if _OPERANDS_OF_RESCALING.get(node.op.removesuffix("_")) != len(node.inputs):

@@ -8,6 +8,10 @@ and with symbolic sizes.
 
 The fix writes the shortest chain with the same effect. With a target, only chains that still
 cost cycles after Arm's passes and Vela's are reported.
+
+One exception to equal bits: torch's own float kernels round by memory layout, so where a
+`contiguous()` goes, a later `sigmoid` or `sum` can differ in its last bits in eager mode. The proof
+declines wherever it sees that. ExecuTorch's portable kernels and the NPU do not depend on layout.
 """
 
 from __future__ import annotations

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ..ir.mirror import Mirror, Node
-from ..ir.operators import FRESH, VIEWS, is_in_place, may_alias, written_operands
+from ..ir.operators import is_in_place, is_view_or_copy, may_alias, may_share, written_operands
 from . import once
 
 
@@ -24,19 +26,47 @@ def volatile(mirror: Mirror) -> frozenset[str]:
     for name in waiting:
         node = mirror[name]
         shared = node.inputs[:1] if is_in_place(node) else node.inputs
-        related = [*(shared if _may_share(node) else ())]
-        views = (user for user in mirror.users(node) if _may_share(user))
+        related = [*(shared if may_share(node) else ())]
+        views = (user for user in mirror.users(node) if may_share(user))
         related += [v.name for v in views if not is_in_place(v) or v.inputs[0] == name]
         waiting += [other for other in related if other not in found]
         found.update(related)
     return frozenset(found)
 
 
-def _may_share(node: Node) -> bool:
-    """Unknown operators count as views: a missed merge is harmless, and a wrong one is not."""
-    if is_in_place(node) or node.op in VIEWS:
-        return may_alias(node)
-    return node.op not in FRESH and not node.target.startswith("tosa.")
+@once
+def escaping(mirror: Mirror) -> frozenset[str]:
+    """Values whose memory the caller may get, or that a write-back copies into the state."""
+    writes = [node for node in mirror.nodes if node.op == "copy_" and len(node.inputs) == 2]
+    stored = [node.inputs[1] for node in writes if mirror[storage(mirror)[node.name]].op == "input"]
+    return _upstream(mirror, [*mirror.returned, *stored], may_share)
+
+
+@once
+def needs_its_strides(mirror: Mirror) -> frozenset[str]:
+    """Values whose strides decide whether a later write reaches them, or what an operator reads."""
+    changing = volatile(mirror)
+    readers = [
+        node
+        for node in mirror.nodes
+        if node.op.startswith("as_strided") or (node.name in changing and is_view_or_copy(node))
+    ]
+    return _upstream(mirror, [name for node in readers for name in node.inputs], lambda _: True)
+
+
+def _upstream(mirror: Mirror, names: list[str], through: Callable[[Node], bool]) -> frozenset[str]:
+    found = set(names)
+    for name in names:
+        more = [source for source in mirror[name].inputs if source not in found]
+        if through(mirror[name]):
+            names += more
+            found.update(more)
+    return frozenset(found)
+
+
+def can_move(mirror: Mirror, node: Node) -> bool:
+    """Whether a node may be computed elsewhere, and in another layout."""
+    return is_steady(mirror, node) and node.name not in needs_its_strides(mirror)
 
 
 def is_steady(mirror: Mirror, node: Node) -> bool:

@@ -9,7 +9,7 @@ from functools import cached_property
 from ..ir.mirror import Mirror, Node
 from ..ir.operators import ELEMENTWISE, TOSA_REDUCTIONS
 from ..ir.sizes import Shape, Size, product
-from .aliasing import is_steady
+from .aliasing import can_move
 from .moves import in_transit, route_ends, route_of, routes
 from .quantization import grid_of
 from .shuffle import Shuffle, refine
@@ -225,7 +225,7 @@ def _is_flexible(mirror: Mirror, node: Node, also: frozenset[str]) -> bool:
 
 
 def _has_plain_shape(mirror: Mirror, node: Node) -> bool:
-    if not node.shape or 0 in node.shape or not node.inputs or not is_steady(mirror, node):
+    if not node.shape or 0 in node.shape or not node.inputs or not can_move(mirror, node):
         return False
     if mirror.dialect == "edge" and any(n.dim_order for n in (node, *mirror.operands(node))):
         return False

@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ..ir.mirror import Mirror, Node
-from ..ir.operators import permutation
+from ..ir.operators import FRESH, is_view_or_copy, may_alias, permutation
 from . import once
-from .aliasing import is_steady
+from .aliasing import can_move, escaping, is_steady
 from .quantization import grid_of
 from .shuffle import Shuffle, compose
 
@@ -64,7 +64,9 @@ def _same_grid(first: Route, second: Route) -> bool:
 
 
 def _shuffle(mirror: Mirror, node: Node) -> Shuffle | None:
-    if not node.inputs or not is_steady(mirror, node) or is_part_of_a_larger_call(mirror, node):
+    if not node.inputs or not can_move(mirror, node) or is_part_of_a_larger_call(mirror, node):
+        return None
+    if mirror.dialect == "aten" and _is_more_than_a_move(mirror, node):
         return None
     source = mirror.operand(node)
     if source.shape is None or node.shape is None or source.dtype != node.dtype or 0 in node.shape:
@@ -78,6 +80,19 @@ def _shuffle(mirror: Mirror, node: Node) -> Shuffle | None:
     return None if asks_for_layout or source.elements != node.elements else Shuffle()
 
 
+def _is_more_than_a_move(mirror: Mirror, node: Node) -> bool:
+    """`detach` ends a gradient. A copy that leaves the program keeps two tensors apart."""
+    if "detach" in node.target:
+        return True
+    copies = not may_alias(node) or (is_view_or_copy(node) and _is_strided(mirror, node))
+    return copies and node.name in escaping(mirror)
+
+
+def _is_strided(mirror: Mirror, node: Node) -> bool:
+    source = mirror.operand(node)
+    return source.dim_order is not None or source.op not in (*MOVES, "input", *FRESH)
+
+
 def _quantized_move(mirror: Mirror, quantize: Node, found: dict[str, Route]) -> Route | None:
     """Dequantize, move and quantize on one grid is a move of the integers."""
     grid = grid_of(quantize)
@@ -87,6 +102,9 @@ def _quantized_move(mirror: Mirror, quantize: Node, found: dict[str, Route]) -> 
     if inner.root.dtype != "float32" or not is_steady(mirror, inner.root):
         return None
     integers = mirror.operand(inner.root)
+    # The quantize node clamps whatever lies outside a narrow range.
+    if grid and not grid.is_full and grid_of(integers) != grid:
+        return None
     return Route(integers, inner.shuffles, inner.last, (inner.root, quantize), inner.rank)
 
 

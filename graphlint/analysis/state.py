@@ -54,6 +54,11 @@ def constants(mirror: Mirror) -> frozenset[str]:
     return frozenset(known)
 
 
+def is_statistic(buffer: str) -> bool:
+    """Batch norm updates these while it trains, and conversion folds them away."""
+    return buffer.rpartition(".")[2] in ("num_batches_tracked", "running_mean", "running_var")
+
+
 def holds_only_zeros(node: Node) -> bool | None:
     """Whether a stored tensor is all zeros, or None if its data cannot be read."""
     data = node.read() if node.read else None

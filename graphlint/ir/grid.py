@@ -25,6 +25,13 @@ class Grid:
     def high(self) -> float:
         return (self.highest - self.zero_point) * self.scale
 
+    @property
+    def is_full(self) -> bool:
+        """Whether every integer of the type is in range, so that nothing is ever clamped twice."""
+        return self.highest - self.lowest + 1 == {"int8": 2**8, "uint8": 2**8, "int16": 2**16}.get(
+            self.dtype
+        )
+
     def has_ties_on(self, other: Grid) -> bool:
         """Whether a value falls midway between two of the other's, where CPU and NPU round apart."""
         ratio = self.scale / other.scale if other.scale else 0.5

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -83,6 +83,11 @@ class Marks:
     call: str | None = None
     #: Whether Arm's quantizer quantized the operator. None where it has not seen it.
     arm: bool | None = None
+    #: What a live operator's schema says: how many operands it writes, and whether it gives a view.
+    writes: int = 0
+    is_view: bool = False
+    #: The debug text of a TOSA operator.
+    location: str = ""
     #: A TOSA type that torch has none for.
     special_type: str | None = None
     #: Whether the `.pte` will hold this buffer's first contents.
@@ -358,6 +363,17 @@ class Mirror:
 def plain_specs(values: Iterable[Any]) -> tuple[Spec, ...]:
     """The signature of a graph that has none of its own: everything is the user's."""
     return tuple(Spec("user", getattr(value, "name", None)) for value in values)
+
+
+def bound_by_position(specs: tuple[Spec, ...], nodes: Sequence[Node]) -> tuple[Spec, ...]:
+    """torch binds inputs by position. `deepcopy` renames some, and leaves the signature as it was."""
+    names = [node.name for node in nodes if node.op == "input"]
+    declared = [spec.name for spec in specs if spec.name is not None]
+    if len(declared) != len(names):
+        return specs
+    stale = set(declared) - set(names)
+    renamed = {old: new for old, new in zip(declared, names) if old in stale}
+    return tuple(replace(s, name=renamed[s.name]) if s.name in renamed else s for s in specs)
 
 
 def dim_order_of(shape: Shape, strides: Iterable[Size]) -> tuple[int, ...] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from .mirror import Node
+from .mirror import Mirror, Node
 
 
 def _names(text: str) -> frozenset[str]:
@@ -36,7 +36,7 @@ ELEMENTWISE = _names(
     "add sub rsub mul div true_divide pow maximum minimum remainder where masked_fill eq ne lt le "
     "gt ge logical_not logical_and logical_or logical_xor bitwise_not bitwise_and bitwise_or "
     "bitwise_xor rescale table cast clz intdiv equal_elements greater greater_equal "
-    "arithmetic_right_shift logical_left_shift logical_right_shift"
+    "arithmetic_right_shift logical_left_shift logical_right_shift atan2 fmod floor_divide"
 )
 TOSA_REDUCTIONS = _names("reduce_max reduce_min reduce_sum reduce_any reduce_all reduce_product")
 CONVOLUTIONS = _names("conv1d conv2d conv3d convolution depthwise_conv2d")
@@ -86,6 +86,8 @@ def canonical(target: str) -> str:
         return namespace
     if namespace == "tosa":
         name = {"SELECT": "where", "EQUAL": "equal_elements"}.get(name, name)
+    elif namespace == "cortex_m" and name.endswith("quantize_per_tensor"):
+        return _CANONICAL[name]
     elif namespace not in ("aten", "quantized_decomposed", "dim_order_ops", "higher_order"):
         return f"{namespace}.{name}"
     name = name.lower()
@@ -103,6 +105,13 @@ def written_operands(node: Node) -> list[str]:
     """The values that a node may overwrite."""
     if not node.inputs:
         return []
+    if bodies := [value for value in node.args.values() if isinstance(value, Mirror)]:
+        writes = any(written_operands(inner) for body in bodies for inner in body.nodes)
+        return list(node.inputs) if writes or node.op not in _READING_CALLS else []
+    if node.marks.writes:
+        return list(
+            node.inputs[:1] if is_in_place(node) and node.marks.writes == 1 else node.inputs
+        )
     if is_in_place(node):
         return list(node.inputs if node.op.startswith("_foreach") else node.inputs[:1])
     if (
@@ -121,6 +130,21 @@ def written_operands(node: Node) -> list[str]:
 def may_alias(node: Node) -> bool:
     copies = "_copy." in node.target or "clone" in node.target or node.target.startswith("tosa.")
     return bool(node.inputs) and (is_in_place(node) or (node.op in VIEWS and not copies))
+
+
+def may_share(node: Node) -> bool:
+    """Unknown operators count as views: a missed merge is harmless, and a wrong one is not."""
+    if is_in_place(node) or node.op in VIEWS:
+        return may_alias(node)
+    return node.marks.is_view or (node.op not in FRESH and not node.target.startswith("tosa."))
+
+
+def is_view_or_copy(node: Node) -> bool:
+    """Whether it depends on the operand's strides if the result is a view."""
+    is_sure = node.op in VIEWS and node.op not in ("identity", "reshape", "to", "type_as")
+    by_name = node.target.split(".")[1:2]
+    always = by_name in (["view"], ["alias"], ["detach"], ["squeeze"], ["unsqueeze"])
+    return bool(node.inputs) and may_share(node) and not (is_sure or always or is_in_place(node))
 
 
 def is_pure(node: Node) -> bool:

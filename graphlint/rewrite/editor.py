@@ -66,7 +66,9 @@ class Editor:
     ) -> Node:  # fmt: skip
         """A new node. It takes its source line, its partition and by default its type from `like`."""
         name = f"{op.strip('_').replace('.', '_')}_fix{next(serials(self.mirror))}"
-        marks = Marks(tag=like.marks.tag, like=like.origin or like.marks.like)
+        marks = Marks(
+            tag=like.marks.tag, like=like.origin or like.marks.like, location=like.marks.location
+        )
         node = Node(name, op, target, args, shape, dtype or like.dtype, None, like.source, marks)
         self.added[name] = node
         return node

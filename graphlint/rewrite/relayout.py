@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..analysis.aliasing import storage
 from ..analysis.layouts import Layout, Region
 from ..analysis.moves import Route, in_transit, route_ends, route_of, routes
 from ..analysis.quantization import grid_of
@@ -35,7 +36,10 @@ def replace_value(editor: Editor, old: Node, new: Node) -> None:
         if shared and mirror.dialect == "tosa":
             raise Declined("an output would become an input or another output")
         editor.memo["returned", new] = new
-        new = build.identity(editor, new) if shared else new
+        if shared and mirror.dialect == "aten" and storage(mirror)[old.name] != old.name:
+            new = build.call(editor, "aten.alias.default", {"self": new}, new.shape, old, new.dtype)
+        elif shared:
+            new = build.identity(editor, new)
     editor.replace(old, new)
 
 
