@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -17,6 +18,8 @@ from .reader import attribute
 #: Gets a node and its evaluated arguments, and gives its value or NotImplemented.
 Override = Callable[[fx.Node, Any, Any], Any]
 Inputs = dict[str, Any]
+#: How far beyond its example a size is tried, where its range goes further.
+_FAR = 61
 SAMPLE_KINDS = ("normal", "distinct", "large")
 
 
@@ -37,21 +40,55 @@ def saved_inputs(mirror: Mirror) -> Inputs | None:
     )
 
 
-def seeded_inputs(mirror: Mirror, kind: str, seed: int = 0) -> Inputs:
-    """Inputs of the saved sizes. Integers that may be indices are the saved ones, shuffled."""
+def size_choices(mirror: Mirror) -> list[dict[Any, int]]:
+    """Values for the symbols in the inputs' sizes: all at one end of their range, then each alone."""
+    fakes = [node.origin.meta.get("val") for node in mirror.user_inputs]
+    sizes = [
+        size for fake in fakes for size in getattr(fake, "shape", ()) if not isinstance(size, int)
+    ]
+    ends: dict[Any, tuple[int, int]] = {}
+    for size in sizes:
+        environment = size.node.shape_env
+        ranges = {**environment.var_to_range, **getattr(mirror.origin, "range_constraints", {})}
+        for symbol in size.node.expr.free_symbols & ranges.keys():
+            # torch assumes a size of 2 or more while it traces, and then accepts 1 all the same.
+            low, high = int(max(ranges[symbol].lower, 0)), ranges[symbol].upper
+            ends[symbol] = 1 if low <= 2 else low, int(min(high, max(_hint(size), low) + _FAR))
+    choices = [{symbol: pair[side] for symbol, pair in ends.items()} for side in (0, 1)]
+    choices += [choices[1] | {symbol: low} for symbol, (low, _) in list(ends.items())[:4]]
+    return [choice for i, choice in enumerate(choices) if choice and choice not in choices[:i]]
+
+
+def seeded_inputs(
+    mirror: Mirror, kind: str, seed: int = 0, sizes: Mapping[Any, int] | None = None
+) -> Inputs:
+    """Inputs of the saved sizes, or with these symbols. Integers that may be indices are the saved ones."""
     random = torch.Generator().manual_seed(seed)
     saved = saved_inputs(mirror) or {}
-    return {n.name: _sample(mirror, n, saved.get(n.name), kind, random) for n in mirror.user_inputs}
+    return {
+        n.name: _sample(mirror, n, saved.get(n.name), kind, random, sizes)
+        for n in mirror.user_inputs
+    }
 
 
-def _sample(mirror: Mirror, node: Node, saved: Any, kind: str, random: torch.Generator) -> Any:
+def _sample(
+    mirror: Mirror, node: Node, saved: Any, kind: str, random: torch.Generator,
+    sizes: Mapping[Any, int] | None,
+) -> Any:  # fmt: skip
     fake = node.origin.meta.get("val")
     if not isinstance(fake, torch.Tensor):
         return saved if saved is not None else _hint(fake)
     shape = tuple(saved.shape) if saved is not None else tuple(map(_hint, fake.shape))
+    if sizes:
+        shape = tuple(n if isinstance(n, int) else int(n.node.expr.subs(sizes)) for n in fake.shape)
+        saved = saved if saved is not None and shape == saved.shape else None
     if fake.dtype in (torch.int8, torch.uint8, torch.int16):
         limits = torch.iinfo(fake.dtype)
-        return torch.randint(limits.min, limits.max + 1, shape, generator=random).to(fake.dtype)
+        values = torch.randint(limits.min, limits.max + 1, shape, generator=random)
+        ends = torch.where(
+            torch.arange(values.numel()).reshape(shape) % 2 == 0, limits.min, limits.max
+        )
+        return (ends if kind == "large" else values).to(fake.dtype)
     if fake.dtype == torch.bool:
         return (
             torch.rand(shape, generator=random) < {"normal": 0.5, "distinct": 0.1, "large": 1}[kind]
@@ -96,8 +133,14 @@ class Runner(fx.Interpreter):
             self.values[node.name] = attribute(self.module, node.target)
         self.changing = {target: node.name for target, node in mutated(mirror).items()}
         own = {s.name for s in mirror.input_specs if s.role == "buffer" and s.name in self.values}
-        for name in (own | set(self.changing.values())) & self.values.keys():
-            self.values[name] = self.values[name].detach().clone()
+        own |= set(self.changing.values()) & self.values.keys()
+        memory = {storage_of(self.values[name]) for name in own} - {None}
+        # Copied together, tensors that share memory still do.
+        sharing = {k: v.detach() for k, v in self.values.items() if storage_of(v) in memory}
+        self.values |= copy.deepcopy(sharing)
+        #: For each output of the latest call, the inputs, state and outputs whose memory it shares.
+        self.aliases: list[set[Any]] = []
+        self.layouts: list[Any] = []
 
     @property
     def state(self) -> dict[str, Any]:
@@ -109,9 +152,17 @@ class Runner(fx.Interpreter):
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             results = torch.utils._pytree.tree_leaves(self.run(enable_io_processing=False))
-        pairs = list(zip(self.mirror.output_specs, map(_own, results)))
-        self.values |= {self.changing[s.target or ""]: value for s, value in pairs if s.is_mutation}
-        return [value for spec, value in pairs if not spec.is_mutation]
+            pairs = list(zip(self.mirror.output_specs, results))
+            updates = [
+                (spec.target or "", _own(value)) for spec, value in pairs if spec.is_mutation
+            ]
+            for target, value in updates:
+                self.values[self.changing[target]].copy_(value)
+        outputs = [value for spec, value in pairs if not spec.is_mutation]
+        owners = [(key, storage_of(v)) for key, v in (*self.values.items(), *enumerate(outputs))]
+        self.aliases = [{k for k, at in owners if at and at == storage_of(v)} for v in outputs]
+        self.layouts = list(map(_layout, outputs))
+        return list(map(_own, outputs))
 
     def run_node(self, n: fx.Node) -> Any:
         if n.op in ("placeholder", "get_attr"):
@@ -126,6 +177,19 @@ class Runner(fx.Interpreter):
         if n.name in self.watched:
             self.seen[n.name] = _own(value)
         return value
+
+
+def storage_of(value: Any) -> int | None:
+    is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
+    return (value.untyped_storage().data_ptr() or None) if is_dense and not value.is_meta else None
+
+
+def _layout(value: Any) -> Any:
+    if storage_of(value) is None:
+        return None
+    return [
+        stride for size, stride in zip(value.shape, value.stride()) if size > 1
+    ], value.requires_grad
 
 
 def _own(value: Any) -> Any:

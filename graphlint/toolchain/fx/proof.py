@@ -10,10 +10,10 @@ import torch
 from ...analysis.moves import MOVES
 from ...engine.prove import Proof
 from ...errors import Declined, first_line
-from ...ir.mirror import Mirror, Node
+from ...ir.mirror import Mirror, Node, Ref
 from ...ir.operators import permutation
 from ...ir.sizes import static
-from .execution import SAMPLE_KINDS, Inputs, Runner, saved_inputs, seeded_inputs
+from .execution import SAMPLE_KINDS, Inputs, Runner, saved_inputs, seeded_inputs, size_choices
 from .reader import attribute, mirror_of
 from .rebuilding import adapted, rebuilt
 
@@ -40,6 +40,15 @@ def _prove(old: Mirror, edited: Mirror, new: Mirror, unsafe: bool) -> str | None
     only_moves = [_same_indices(old, old[a], new, new[b]) for a, b in pairs]
     samples = [seeded_inputs(old, kind, seed) for seed, kind in enumerate(SAMPLE_KINDS)]
     note = _compare(old, edited, new, pairs, [*filter(None, [saved_inputs(old)]), *samples], unsafe)
+    for sizes in size_choices(old):
+        _compare(
+            old,
+            edited,
+            new,
+            pairs,
+            [seeded_inputs(old, "normal", s, sizes) for s in (0, 1)],
+            unsafe,
+        )
     if note is None and not (only_moves and all(only_moves)):
         raise Declined("the program does not run on seeded inputs, so the fix cannot be proven")
     return note
@@ -94,6 +103,8 @@ def _compare(
         try:
             wanted = [adapted(v, conversions.get(s)) for s, v in zip(slots, before.call(inputs))]
         except Exception:
+            # The call may have changed a part of the state.
+            before, after = Runner(old, before.watched), Runner(new, after.watched)
             continue
         try:
             got = after.call({k: adapted(v, edited[k].marks.conversion) for k, v in inputs.items()})
@@ -102,6 +113,8 @@ def _compare(
         calls += 1
         if before.state.keys() != after.state.keys() or len(wanted) != len(got):
             raise Declined("the outputs or the mutated buffers would change")
+        if not unsafe:
+            _compare_memory(before, after)
         checks = [(f"output {slot}", a, b) for slot, a, b in zip(slots, wanted, got)]
         checks += [(name, value, after.state[name]) for name, value in before.state.items()]
         checks += [(a, before.seen[a], after.seen[b]) for a, b in pairs]
@@ -117,6 +130,21 @@ def _compare(
     if not largest:
         return f"the same results on {calls} saved and seeded inputs"
     return f"results differ by up to {largest:.3g}, where they reach {reach:.3g}, on {calls} saved and seeded inputs"
+
+
+def _compare_memory(before: Runner, after: Runner) -> None:
+    """A caller can write to an output, and can count on its strides."""
+    graph = before.mirror
+    values = [
+        value for spec, value in zip(graph.output_specs, graph.outputs) if not spec.is_mutation
+    ]
+    for slot, value in enumerate(values):
+        if not after.aliases[slot] <= before.aliases[slot]:
+            raise Declined(f"output {slot} would share its memory with another tensor")
+        # A dequantized output has no strides to keep: the lowering makes it contiguous.
+        is_free = not isinstance(value, Ref) or graph[value.name].op == "dequantize"
+        if after.layouts[slot] != before.layouts[slot] and not is_free:
+            raise Declined(f"output {slot} would have other strides")
 
 
 def _type(value: Any) -> Any:

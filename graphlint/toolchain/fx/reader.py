@@ -15,7 +15,16 @@ from torch.export import ExportedProgram
 from ...formats.graph_json import ARM_MARK, INPUT_ROLES, OUTPUT_ROLES
 from ...formats.vela_blob import describe_delegate
 from ...ir import sizes
-from ...ir.mirror import Marks, Mirror, Node, Ref, Spec, dim_order_of, plain_specs
+from ...ir.mirror import (
+    Marks,
+    Mirror,
+    Node,
+    Ref,
+    Spec,
+    bound_by_position,
+    dim_order_of,
+    plain_specs,
+)
 from ...ir.operators import canonical
 from ...ir.source import Source, locate
 
@@ -52,7 +61,7 @@ def mirror_graph(
     specs = tuple(inputs), plain_specs(v if isinstance(v, Ref) else 0 for v in outputs)
     if signature is not None:
         specs = (
-            _specs(signature.input_specs, INPUT_ROLES),
+            bound_by_position(_specs(signature.input_specs, INPUT_ROLES), nodes),
             _specs(signature.output_specs, OUTPUT_ROLES),
         )
     if stored:
@@ -107,6 +116,16 @@ def target_name(target: Any) -> str:
     return f"{module}.{getattr(target, '__name__', target)}"
 
 
+@cache
+def _effects(target: Any) -> dict[str, Any]:
+    schema = _schema(target)
+    aliases = [argument.alias_info for argument in schema.arguments] if schema is not None else []
+    writes = sum(bool(alias and alias.is_write) for alias in aliases)
+    # Only the first operand of an in-place operator is known to be the one that it writes.
+    is_first = writes == 1 and aliases[0] is not None and aliases[0].is_write
+    return {"writes": 1 if is_first else 2 * writes, "is_view": any(aliases)}
+
+
 def _schema(target: Any) -> Any:
     return getattr(getattr(target, "_op", None), "_schema", None) or getattr(
         target, "_schema", None
@@ -145,6 +164,7 @@ def _node(node: fx.Node, module: fx.GraphModule, stage: str | None) -> Node:
         is_delegate = canonical(target) == "delegate"
         marks = replace(
             marks,
+            **_effects(node.target),
             call=(meta.get("torch_fn") or [None])[0],
             arm=None if arm is None else bool(arm.get("quantized")),
             delegate=_delegate(attribute(module, args.pop("arg0").target)) if is_delegate else None,
