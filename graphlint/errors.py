@@ -22,6 +22,10 @@ class ToolFailed(Exception):
         self.output = output
 
 
+class TimedOut(ToolFailed):
+    """A tool was stopped because it took too long."""
+
+
 def first_line(error: BaseException) -> str:
     """An exception as one short line, for messages that quote another tool."""
     lines = str(error).strip().splitlines()

@@ -82,7 +82,10 @@ def serve() -> None:
         except EOFError:
             return
         try:
-            answer = True, jobs[job](*args)
+            answer: tuple[bool | None, Any] = True, jobs[job](*args)
+        except (OSError, ElementTree.ParseError) as error:
+            # A file that Vela left cut off, or could not write: no fault of the model's.
+            answer = None, f"{type(error).__name__}: {error}"
         except (Exception, SystemExit) as error:
             answer = False, f"failed ({type(error).__name__}: {error})"
         sys.stdout.flush()

@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-from ..errors import ToolFailed
+from ..errors import GraphlintError, TimedOut, ToolFailed
 
 TIMEOUT_SECONDS = 900.0
 
@@ -55,16 +55,22 @@ class Worker:
             pickle.dump((job, args), process.stdin)
             process.stdin.flush()
             if sys.platform != "win32" and not select.select([process.stdout], [], [], timeout)[0]:
-                raise ToolFailed(f"did not finish in {timeout:.0f} s", self._printed())
+                raise TimedOut(f"did not finish in {timeout:.0f} s", self._printed())
             succeeded, result = pickle.load(process.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             failure = ToolFailed(_ending(process.wait()), self._printed())
             self.close()
+            if process.returncode == -getattr(signal, "SIGKILL", 9):
+                raise GraphlintError(
+                    f"the child process for {job} was killed; is memory short?"
+                ) from None
             raise failure from None
         except BaseException:
             self.close()
             raise
         printed = self._printed()
+        if succeeded is None:
+            raise GraphlintError(f"this machine cannot run Vela and its tools: {result}")
         if not succeeded:
             raise ToolFailed(result, printed)
         return result, printed

@@ -11,15 +11,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..analysis.shuffle import Step
-from ..errors import ToolFailed
+from ..errors import GraphlintError, TimedOut, ToolFailed
 from ..findings import Estimate
 from ..formats.tosa import result_names
 from ..formats.tosa_writer import tosa_bytes
 from ..ir.delegate import Blob, BlobTensor
 from ..ir.mirror import Mirror, Node
-from ..native.worker import Worker
+from ..native.worker import TIMEOUT_SECONDS, Worker
 from ..rewrite import build
 from ..target import family, flag_value
+from ..tosa.ops import solid_copy
 from ..tosa.windows import scratch_graph
 
 PRICING_TIMEOUT_SECONDS = 120.0
@@ -70,18 +71,39 @@ class Oracle:
         tosa = tosa_bytes(mirror)
         key = hashlib.sha256(tosa).digest(), by_layer
         if key not in self._answers:
-            job = "estimate", tosa, self.flags, os.getcwd(), by_layer
             try:
-                # Made here, so that a crash of the worker leaves no copy of the model behind.
-                with tempfile.TemporaryDirectory() as output:
-                    answer, _ = self.worker.call(*job, output, timeout=PRICING_TIMEOUT_SECONDS)
-                self._answers[key] = _price(mirror, *answer)
+                self._answers[key] = _price(mirror, *self._estimate(mirror, by_layer))
             except ToolFailed as failure:
+                if isinstance(failure, TimedOut) and _is_the_users(mirror):
+                    raise GraphlintError(f"Vela {failure}") from failure
+                self.require_working()
                 self._answers[key] = failure
         known = self._answers[key]
         if isinstance(known, ToolFailed):
             raise known
         return known
+
+    def _estimate(self, mirror: Mirror, by_layer: bool) -> tuple[Any, ...]:
+        patience = TIMEOUT_SECONDS if _is_the_users(mirror) else PRICING_TIMEOUT_SECONDS
+        job = "estimate", tosa_bytes(mirror), self.flags, os.getcwd(), by_layer
+        # Made here, so that a crash of the worker leaves no copy of the model behind.
+        with tempfile.TemporaryDirectory() as output:
+            answer: tuple[Any, ...] = self.worker.call(*job, output, timeout=patience)[0]
+        return answer
+
+    def require_working(self) -> None:
+        """If Vela fails on one table too, its settings or the machine are at fault, and not the model."""
+        if "works" in self.memory:
+            return
+        editor = scratch_graph([(1, 1, 1, 16)], "int8")
+        editor.set_output(0, solid_copy(editor, editor.mirror.nodes[0]))
+        try:
+            self.memory["works"] = self._estimate(editor.finish(), False)
+        except ToolFailed as failure:
+            said = " ".join(failure.output.split("\n")[-4:]).strip()
+            raise GraphlintError(
+                f"Vela cannot compile anything with {' '.join(self.flags)}: it {failure} {said}".strip()
+            ) from failure
 
     def try_price(self, mirror: Mirror, by_layer: bool = True) -> Price | None:
         try:
@@ -111,6 +133,10 @@ class Oracle:
         editor.set_output(0, build.take_steps(editor, image, [Step(result, order)], image))
         price = self.try_price(editor.finish())
         return price.estimate.cycles if price else 0
+
+
+def _is_the_users(mirror: Mirror) -> bool:
+    return mirror.edit is None and mirror.origin is not None
 
 
 def _price(

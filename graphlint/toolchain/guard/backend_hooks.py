@@ -14,11 +14,11 @@ from typing import Any
 from ...analysis.history import Steps, with_signature
 from ...engine.examine import Outcome
 from ...engine.prove import Proof
-from ...errors import ToolFailed
+from ...errors import GraphlintError, TimedOut, ToolFailed
 from ...findings import Estimate
 from ...formats.tosa import read_tosa
 from ...formats.tosa_writer import tosa_bytes
-from ...ir.mirror import Marks, Mirror, Node
+from ...ir.mirror import Mirror, Node
 from ...rules import Event
 from ...tosa import reference
 from ...vela.oracle import Oracle
@@ -106,9 +106,7 @@ class BackendHooks:
 
         def located(node: Node) -> Node:
             meta = metas.get(node.name, {})
-            return replace(
-                node, source=source_of(meta), marks=Marks(handle=meta.get("debug_handle"))
-            )
+            return replace(node.marked(handle=meta.get("debug_handle")), source=source_of(meta))
 
         return read_tosa(tosa, name).with_nodes(located)
 
@@ -142,7 +140,11 @@ class BackendHooks:
         self.session.progress("compiling with Vela")
         try:
             _, printed = self.session.worker.call("vela", list(args or sys.argv[1:]), os.getcwd())
+        except TimedOut as failure:
+            raise GraphlintError(f"Vela {failure}") from failure
         except ToolFailed as failure:
+            if self.oracle:
+                self.oracle.require_working()
             if self.latest:
                 context = self.session.context(failure=failure)
                 self.session.examine(self.latest.tosa, context, again=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import fx
 
+from ...errors import GraphlintError, first_line
 from ...ir.mirror import Node
 from ...ir.operators import canonical
 from ...reports.report import LintError
@@ -26,6 +27,16 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def lint_error_behind(error: BaseException) -> LintError | None:
     return next((cause for cause in causes(error) if isinstance(cause, LintError)), None)
+
+
+def machine_failure(error: BaseException) -> GraphlintError | None:
+    """A full disk or a bad setting is no fault of the model's."""
+    for cause in causes(error):
+        if isinstance(cause, GraphlintError):
+            return GraphlintError(str(cause))
+        if isinstance(cause, OSError | MemoryError):
+            return GraphlintError(f"the lowering stopped at {first_line(cause)}")
+    return None
 
 
 def describe(error: BaseException, pass_name: str | None) -> Crash:
