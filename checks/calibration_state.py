@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.state import in_place_writes, mutated_buffers
+from graphlint.analysis.state import in_place_writes, is_statistic, mutated_buffers
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
 
@@ -25,8 +25,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[str, bytes]]]
         if later is None or not later.read or not earlier.read or later.type != earlier.type:
             continue
         initial = earlier.read()
-        is_statistic = target.rpartition(".")[2] == "num_batches_tracked"
-        if initial is not None and later.read() not in (None, initial) and not is_statistic:
+        if initial is not None and later.read() not in (None, initial) and not is_statistic(target):
             yield Fault(
                 f"{target} holds what calibration left in it",
                 in_place_writes(graph).get(target, [later]),

@@ -17,7 +17,13 @@ from collections.abc import Iterator
 
 from graphlint.analysis.quantization import is_quantized
 from graphlint.analysis.ranges import unquantized
-from graphlint.analysis.state import fragile_writes, in_place_writes, mutated, mutated_buffers
+from graphlint.analysis.state import (
+    fragile_writes,
+    in_place_writes,
+    is_statistic,
+    mutated,
+    mutated_buffers,
+)
 from graphlint.ir.operators import VIEWS, is_in_place
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
@@ -30,7 +36,7 @@ _HELP = {
 @rule(
     "state-lost-in-quantization",
     ("export",),
-    events=[Event.QUANTIZING, Event.QUANTIZED, Event.COMPARED],
+    events=[Event.QUANTIZING, Event.TRAINING, Event.QUANTIZED, Event.COMPARED],
     revised_at=[Event.QUANTIZED],
 )
 def check(graph: Mirror, context: Context) -> Iterator[Fault[str]]:
@@ -38,7 +44,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[str]]:
         yield from _vanished(context.before, graph)
     elif is_quantized(graph):
         yield from _writes_to_copies(graph)
-    elif not context.lowering or context.event is Event.QUANTIZING:
+    elif not context.lowering or context.event in (Event.QUANTIZING, Event.TRAINING):
         for target, writes in fragile_writes(graph).items():
             message = f"quantization would drop this update of {target}"
             yield Fault(message, writes, fix="update the buffer with one `copy_`", plan=target)
@@ -49,7 +55,9 @@ def _vanished(before: Mirror, graph: Mirror) -> Iterator[Fault[str]]:
         return
     for target, buffer in mutated_buffers(before).items():
         writes, kept = (in_place_writes(side).get(target, []) for side in (before, graph))
-        if target not in mutated(graph) or 0 < len(kept) < len(writes):
+        if not is_statistic(target) and (
+            target not in mutated(graph) or 0 < len(kept) < len(writes)
+        ):
             yield Fault(
                 f"quantization dropped an update of {target}", writes or [buffer], "error", _HELP
             )

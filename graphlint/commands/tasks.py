@@ -35,8 +35,15 @@ def examine_all(
     """Each mirror after its fixes. The findings go into `report`."""
     ledger = Ledger(report)
     results = []
+    mirrors = list(mirrors)
     for mirror in mirrors:
-        outcome = examine(mirror, context := Context(settings), prover, costs)
+        outcome = examine(mirror, context := Context(settings, methods=mirrors), prover, costs)
+        if outcome.mirror is not mirror and mirror.stage == "export":
+            from ..toolchain.fx import lowerable
+
+            # One lowering covers all fixes. Only if it fails does each get its own.
+            if lowerable.objection(mirror, outcome.mirror):
+                outcome = examine(mirror, context, lowerable.prove, costs)
         ledger.checked(mirror.stage, context.unchecked)
         ledger.record(outcome.findings)
         results.append(outcome.mirror)

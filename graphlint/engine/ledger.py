@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -42,6 +43,16 @@ class Ledger:
                 ]
                 fresh[key] = finding
         self._told |= fresh
+
+    def snapshot(self) -> Callable[[], None]:
+        """Gives a function that puts the report back as it is now."""
+        state, told = copy.deepcopy((vars(self.report), self._told))
+
+        def restore() -> None:
+            fields, self._told = copy.deepcopy((state, told))
+            vars(self.report).update(fields)
+
+        return restore
 
     def revise(self, event: Event) -> None:
         """Withdraw the warnings of the rules that are about to know better."""

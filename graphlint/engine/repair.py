@@ -73,6 +73,10 @@ def _repair_rule(
         chosen = set(places or ())
         return [hit for hit in hits if places is None or hit.place in chosen]
 
+    if rule.name in context.withheld:
+        for hit in hits_in(result.mirror, None):
+            if hit.fault.severity != "error":
+                result.refusals[hit.place] = context.withheld[rule.name]
     waiting: list[list[Any] | None] = [None]
     failures = 0
     while waiting:

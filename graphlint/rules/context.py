@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING
@@ -29,6 +29,8 @@ class Event(str, Enum):
 
     # At these, only the rules that ask for them.
     QUANTIZING = "quantizing"
+    #: Before quantization-aware training, for which a model is in training mode.
+    TRAINING = "training"
     QUANTIZED = "quantized"
     #: Beside an earlier file of the same program.
     COMPARED = "compared"
@@ -37,6 +39,8 @@ class Event(str, Enum):
     AFTER_PASS = "after a pass"
     #: In search of the backend pass behind a wrong result, among graphs that cannot be run.
     TRACED = "traced"
+    #: The lowered program has been run, and agrees with its source.
+    AGREED = "agreed"
     EMITTING = "emitting"
     #: With no graph: the figures of a finished lowering.
     MEASURED = "measured"
@@ -55,12 +59,17 @@ class Context:
     #: The same program earlier on, and the graph after each pass since then.
     before: Mirror | None = None
     passes: Callable[[], Steps] | None = None
+    #: All methods of the program, and whether it is set to keep one state for them.
+    methods: Sequence[Mirror] = ()
+    shares_state: bool = False
     #: Asks Vela. It is there in a lowering for Ethos-U.
     oracle: Oracle | None = None
     #: What went wrong outside the graph. Only the rules that may explain it run then.
     failure: Failure | None = None
     #: At the `partition` stage: whether a fix may change more than tags.
     may_repartition: bool = False
+    #: The rules whose fixes must not be made, each with the reason.
+    withheld: Mapping[str, str] = field(default_factory=dict)
     #: Whether a later fixer will respell the transposes that a cost fix leaves.
     respells: bool = False
     #: Vela's estimate for the whole program, and the figures that a baseline has accepted.

@@ -33,6 +33,13 @@ class Mismatch:
 
 
 @dataclass(frozen=True)
+class Divergence:
+    """A lowering was run to test a rule's suspicion, and its results are wrong."""
+
+    description: str
+
+
+@dataclass(frozen=True)
 class BrokenRule:
     """A rule raised, or broke its contract. `problem` goes on from the rule's name."""
 
@@ -41,4 +48,4 @@ class BrokenRule:
     problem: str
 
 
-Failure = Crash | Unexplained | Mismatch | BrokenRule | ToolFailed
+Failure = Crash | Unexplained | Mismatch | Divergence | BrokenRule | ToolFailed

@@ -8,6 +8,7 @@ import operator
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -15,11 +16,15 @@ from typing import Any
 Hook = Callable[..., Any]
 
 
-def locate(path: str) -> types.FunctionType | None:
+_UNHOOKED = ContextVar("unhooked", default=False)
+
+
+def locate(path: str, for_type: type | None = None) -> types.FunctionType | None:
     """The plain function behind `package.module:Class.name`, or None if this release has none."""
     module, _, name = path.partition(":")
     try:
-        found = inspect.unwrap(operator.attrgetter(name)(importlib.import_module(module)))
+        found = operator.attrgetter(name)(importlib.import_module(module))
+        found = inspect.unwrap(found.dispatch(for_type) if for_type else found)
     except (ImportError, AttributeError):
         return None
     # ExecuTorch's logging decorator hides the function in a closure, without `functools.wraps`.
@@ -39,10 +44,24 @@ def intercepted(function: types.FunctionType, hook: Hook) -> Iterator[None]:
     try:
         function.__code__ = _forwarder(saved[0].co_freevars).replace(co_name=function.__name__)
         function.__defaults__ = None
-        function.__kwdefaults__ = {"graphlint_hook": partial(hook, original)}
+        function.__kwdefaults__ = {"graphlint_hook": partial(_call, hook, original)}
         yield
     finally:
         function.__code__, function.__defaults__, function.__kwdefaults__ = saved
+
+
+def _call(hook: Hook, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return original(*args, **kwargs) if _UNHOOKED.get() else hook(original, *args, **kwargs)
+
+
+@contextmanager
+def unhooked() -> Iterator[None]:
+    """For graphlint's own trials, which are no part of the user's lowering."""
+    token = _UNHOOKED.set(True)
+    try:
+        yield
+    finally:
+        _UNHOOKED.reset(token)
 
 
 def _forwarder(free_variables: tuple[str, ...]) -> types.CodeType:

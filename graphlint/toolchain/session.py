@@ -8,6 +8,7 @@ from typing import Any
 
 from ..engine.blame import blame_by_rule
 from ..engine.examine import Outcome, examine
+from ..engine.find import explains
 from ..engine.ledger import Ledger
 from ..engine.prove import Prover
 from ..findings import Finding
@@ -15,6 +16,7 @@ from ..ir.mirror import Mirror
 from ..native.worker import shared_worker
 from ..reports.report import LintError, Report
 from ..rules import Context
+from ..rules.failures import Divergence
 from ..settings import Settings
 from ..vela.oracle import Oracle
 from .fx import proof
@@ -50,6 +52,9 @@ class Session:
         self.exports: list[Mirror] = []
         self.inputs: list[dict[str, Any]] | None = None
         self.verified = False
+        self.withheld: dict[str, str] = {}
+        #: Every warning that was fixed in an fx graph, even where the report has told it before.
+        self.optional_fixes: list[Finding] = []
         self._oracles: dict[tuple[str, ...], Oracle] = {}
 
     def oracle(self, flags: Sequence[str] | None) -> Oracle | None:
@@ -59,7 +64,7 @@ class Session:
         return self._oracles.setdefault(tuple(flags), Oracle(flags, self.worker))
 
     def context(self, **facts: Any) -> Context:
-        return Context(self.settings, lowering=True, **facts)
+        return Context(self.settings, lowering=True, withheld=self.withheld, **facts)
 
     def examine(
         self, mirror: Mirror, context: Context, prover: Prover | None = None, costs: bool = True,
@@ -74,6 +79,10 @@ class Session:
             for finding in suspects:
                 blame_by_rule(finding, context.before, history, context)
         self.ledger.record(outcome.findings, again)
+        if mirror.dialect != "tosa":
+            self.optional_fixes += [
+                f for f in outcome.findings if f.fixed and f.severity != "error"
+            ]
         self.stop_at_errors()
         return outcome
 
@@ -86,6 +95,14 @@ class Session:
         if stage == "export" and name in self.npu_methods:
             self.exports.append(mirror)
         return mirror.origin
+
+    def must_run(self, method: str) -> bool:
+        """Whether the lowered method is to be run: on request, or to test a rule's suspicion."""
+        suspects = (f for f in self.report.findings if f.method == method and not f.fixed)
+        is_suspect = method in self.npu_methods and any(
+            explains(f.rule, Divergence) for f in suspects
+        )
+        return self.settings.verify or is_suspect
 
     def stop_at_errors(self) -> None:
         if not self.keep_going and not all(map(self.tolerated, self.report.errors)):

@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from torch.export import ExportedProgram
+
 from ...errors import GraphlintError
 from ...ir.mirror import Mirror
 from ...reports.report import LintError
+from ...rules import Event
 from ...rules.failures import Unexplained
 from ..patching import Hook, intercepted, locate
 from ..session import Session
@@ -19,6 +22,7 @@ from . import crashes
 from .backend_hooks import BackendHooks
 from .partition_hooks import PartitionHooks
 from .program_hooks import ProgramHooks
+from .retreat import Retreat
 
 _ACTIVE = threading.Lock()
 _PROGRAM = "executorch.exir.program._program"
@@ -35,6 +39,10 @@ class _Attachment:
     hook: Hook
     covers: str | None
     entry: bool = False
+    #: Whether the call leaves its arguments alone, so that it can be made again.
+    repeatable: bool = True
+    #: The type of first argument that selects the function, where several share a name.
+    for_type: type | None = None
 
 
 def _attachments(session: Session) -> list[_Attachment]:
@@ -42,11 +50,24 @@ def _attachments(session: Session) -> list[_Attachment]:
     partitions, backend = PartitionHooks(session, programs), BackendHooks(session, programs.behind)
     lowered = "executorch.exir.lowered_backend_module"
     manager = session.watcher.run_manager
+    quantizing: dict[str, Hook] = {
+        "prepare_pt2e": partial(programs.prepare, Event.QUANTIZING),
+        "prepare_qat_pt2e": partial(programs.prepare, Event.TRAINING),
+        "convert_pt2e": programs.convert,
+    }
     pipeline = f"{_ARM}._passes.arm_pass_manager:ArmPassManager.transform_to_backend_pipeline"
     return [
-        _Attachment(f"{_QUANTIZE}:prepare_pt2e", programs.prepare, "quantization", True),
-        _Attachment(f"{_QUANTIZE}:prepare_qat_pt2e", programs.prepare, "quantization", True),
-        _Attachment(f"{_QUANTIZE}:convert_pt2e", programs.convert, "quantization", True),
+        *(
+            _Attachment(f"{_QUANTIZE}:{name}", hook, "quantization", True, repeatable=False)
+            for name, hook in quantizing.items()
+        ),
+        _Attachment(
+            "executorch.exir.backend.backend_api:to_backend",
+            partitions.to_backend_function,
+            None,
+            True,
+            for_type=ExportedProgram,
+        ),
         _Attachment(f"{_PROGRAM}:to_edge", programs.to_edge, "export", True),
         _Attachment(f"{_PROGRAM}:to_edge_transform_and_lower", programs.to_edge, "export", True),
         _Attachment(f"{_PROGRAM}:EdgeProgramManager.transform", programs.transform, "edge", True),
@@ -91,7 +112,7 @@ def guarding(session: Session) -> Iterator[None]:
         stack.callback(_ACTIVE.release)
         dispatch = _Dispatch(session)
         for attachment in _attachments(session):
-            if function := locate(attachment.path):
+            if function := locate(attachment.path, attachment.for_type):
                 stack.enter_context(intercepted(function, partial(dispatch, attachment)))
             elif attachment.covers:
                 session.report.unchecked[attachment.covers] = (
@@ -108,6 +129,7 @@ class _Dispatch:
         self.session = session
         self.thread = threading.get_ident()
         self.inside_entry = False
+        self.retreat = Retreat(session)
 
     def __call__(
         self, attachment: _Attachment, original: Callable[..., Any], /, *args: Any, **kwargs: Any
@@ -120,12 +142,20 @@ class _Dispatch:
             return original(*args, **kwargs)
         if not attachment.entry or self.inside_entry:
             return attachment.hook(original, *args, **kwargs)
+        entry = partial(self.enter, partial(attachment.hook, original))
+        if attachment.repeatable and self.session.settings.fix:
+            return self.retreat.call(entry, args, kwargs)
+        return entry(*args, **kwargs)
+
+    def enter(self, hook: Hook, /, *args: Any, **kwargs: Any) -> Any:
         self.inside_entry, self.session.watcher.failed = True, None
         try:
-            return attachment.hook(original, *args, **kwargs)
+            return hook(*args, **kwargs)
         except (LintError, GraphlintError):
             raise
         except Exception as error:
+            if trouble := crashes.machine_failure(error):
+                raise trouble from error
             if crashes.lint_error_behind(error) or self.explain(error):
                 raise LintError(self.session.report) from error
             raise

@@ -37,20 +37,45 @@ class _PartitionAgain(BaseException):
 class PartitionHooks:
     def __init__(self, session: Session, programs: ProgramHooks) -> None:
         self.session, self.programs = session, programs
-        self.waiting: list[tuple[str, Any]] = []
+        #: While partitioning is under way, the methods that are still to come.
+        self.waiting: list[tuple[str, Any]] | None = None
         self.restarts: Counter[str] = Counter()
         self.depth = 0
         self.method = "forward"
         self.signature: Any = None
 
     def to_backend(self, original: Original, manager: Any, partitioner: Any) -> Any:
-        session = self.session
+        methods = manager._edge_programs
         chosen = (
-            partitioner
-            if isinstance(partitioner, dict)
-            else dict.fromkeys(manager._edge_programs, partitioner)
+            partitioner if isinstance(partitioner, dict) else dict.fromkeys(methods, partitioner)
         )
-        programs = dict(manager._edge_programs)
+        result = self.delegate(
+            dict(methods),
+            chosen,
+            lambda fixed: original(with_programs(manager, fixed), partitioner),
+        )
+        return result if self.programs.lowering_in_one_call else self.programs.delegated(result)
+
+    def to_backend_function(
+        self, original: Original, edge_program: Any, partitioner_instance: Any
+    ) -> Any:
+        if self.waiting is not None:
+            return original(edge_program, partitioner_instance)
+        result = self.delegate(
+            {"forward": edge_program},
+            {"forward": partitioner_instance},
+            lambda fixed: original(fixed["forward"], partitioner_instance),
+        )
+        self.session.ledger.revise(Event.DELEGATED)
+        return self.programs.after_delegation(result, "forward")
+
+    def delegate(
+        self,
+        programs: dict[str, Any],
+        chosen: dict[str, Any],
+        lower: Callable[[dict[str, Any]], Any],
+    ) -> Any:
+        session = self.session
         for name in (name for name in programs if name in chosen):
             for_arm = arm.is_arm(chosen[name])
             if session.oracle(arm.vela_flags(arm.specs_of(chosen[name]))):
@@ -60,7 +85,7 @@ class PartitionHooks:
             programs[name] = session.examine_program(
                 programs[name], "edge", name, costs=not for_arm
             )
-            if session.settings.verify:
+            if session.must_run(name):
                 session.undelegated.setdefault(name, mirror_of(programs[name], "edge", name))
         self.restarts.clear()
         session.progress("partitioning")
@@ -68,13 +93,11 @@ class PartitionHooks:
             session.stage = "partition"
             self.waiting = [(name, programs[name]) for name in chosen if name in programs]
             try:
-                result = original(with_programs(manager, programs), partitioner)
-                break
+                return lower(programs)
             except _PartitionAgain as again:
                 programs[again.method] = again.program
             finally:
-                self.waiting = []
-        return result if self.programs.lowering_in_one_call else self.programs.delegated(result)
+                self.waiting = None
 
     def partition(self, original: Original, partitioner: Any, *args: Any, **kwargs: Any) -> Any:
         if self.depth:

@@ -41,11 +41,13 @@ class ProgramHooks:
         #: What each compiled blob was made from.
         self.behind: dict[bytes, Lowered] = {}
 
-    def prepare(self, original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
+    def prepare(
+        self, event: Event, original: Original, model: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         """`prepare_pt2e` works in place, so a fix has to be made in the user's own module too."""
         if not isinstance(model, torch.fx.GraphModule):
             return original(model, *args, **kwargs)
-        context = self.session.context(event=Event.QUANTIZING)
+        context = self.session.context(event=event)
         mirror = self.session.examine(mirror_of(model, "export"), context, proof.prove).mirror
         if mirror.origin is not model:
             model.graph = mirror.origin.graph
@@ -151,24 +153,37 @@ class ProgramHooks:
         """Look at what the partitioners left on the CPU."""
         session = self.session
         session.ledger.revise(Event.DELEGATED)
-        programs = {}
-        for name, program in manager._edge_programs.items():
-            mirror = _with_rejections(mirror_of(program, "edge", name), session.rejections)
-            context = session.context(event=Event.DELEGATED, for_npu=name in session.npu_methods)
-            outcome = session.examine(mirror, context, proof.prove, again=True)
-            programs[name] = outcome.mirror.origin
-            if source := session.undelegated.pop(name, None):
-                verification.verify_lowering(session, source, mirror, self.behind)
-        return with_programs(manager, programs)
+        programs = manager._edge_programs.items()
+        return with_programs(
+            manager, {name: self.after_delegation(p, name) for name, p in programs}
+        )
+
+    def after_delegation(self, program: Any, name: str) -> Any:
+        session = self.session
+        mirror = _with_rejections(mirror_of(program, "edge", name), session.rejections)
+        context = session.context(event=Event.DELEGATED, for_npu=name in session.npu_methods)
+        outcome = session.examine(mirror, context, proof.prove, again=True)
+        if source := session.undelegated.pop(name, None):
+            verification.verify_lowering(session, source, mirror, self.behind)
+        return outcome.mirror.origin
 
     def to_executorch(self, original: Original, manager: Any, *args: Any, **kwargs: Any) -> Any:
         session = self.session
         config = bound(original, (manager, *args), kwargs).arguments.get("config")
+        given = manager._edge_programs.items()
+        methods = [
+            _with_initialized(mirror_of(program, "edge", name), config) for name, program in given
+        ]
+        shared = getattr(
+            getattr(config, "memory_planning_pass", None), "share_mutable_buffers", False
+        )
+        session.ledger.revise(Event.EMITTING)
         programs = {}
-        for name, program in manager._edge_programs.items():
-            mirror = _with_initialized(mirror_of(program, "edge", name), config)
-            context = session.context(event=Event.EMITTING)
-            programs[name] = session.examine(mirror, context, proof.prove, again=True).mirror.origin
+        for mirror in methods:
+            context = session.context(event=Event.EMITTING, methods=methods, shares_state=shared)
+            programs[mirror.name] = session.examine(
+                mirror, context, proof.prove, again=True
+            ).mirror.origin
         session.stage = "runtime"
         session.progress("planning memory and writing the program")
         result = original(with_programs(manager, programs), *args, **kwargs)

@@ -16,7 +16,7 @@ from ...findings import Finding
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import canonical
 from ...rules import Event, all_rules
-from ...rules.failures import Mismatch
+from ...rules.failures import Divergence, Mismatch
 from ..fx.execution import Inputs
 from ..fx.reader import target_name
 from ..session import Session
@@ -60,6 +60,10 @@ def verify_lowering(
         return
     session.verified = True
     if difference is None:
+        session.ledger.revise(Event.AGREED)
+        return
+    session.examine(source, session.context(failure=Divergence(difference)), again=True)
+    if not session.settings.verify:
         return
     for (tosa, relower), calls in seen.values():
         if relower.difference(relower.source, tosa, calls):
