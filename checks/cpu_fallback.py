@@ -53,7 +53,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             node.op in _PLUMBING
             or node in updates
             or "assert" in node.op
-            or node.op.startswith("executorch_prim")
+            or node.op.startswith(("executorch_prim", "memory."))
         ):
             continue
         if graph.stage == "edge" and node.name in constants(graph) and not node.marks.rejected:

@@ -80,7 +80,7 @@ def _against_tosa(before: Mirror, graph: Mirror) -> Iterator[Fault]:
         table = [
             BlobTensor(static(n.shape) or (), ELEMENT_BYTES.get(n.dtype or "", 0)) for n in declared
         ]
-        if all(static(node.shape) is not None for node in declared):
+        if all(static(n.shape) is not None and -1 not in (n.shape or ()) for n in declared):
             for problem in _differences(side, passed, table, "the TOSA graph"):
                 yield Fault(problem, declared[:1], "error", kind=side)
 

@@ -2,7 +2,7 @@
 
 The runtime's kernels take contiguous or channels-last tensors, and most of them need all their
 operands in one order. Otherwise the call fails on the device, or an input is read in the wrong
-order.
+order. In a `.pte`, where it is known which kernels run, that is an error.
 
 Export with contiguous example inputs, or make all of them channels-last.
 """
@@ -10,9 +10,12 @@ Export with contiguous example inputs, or make all of them channels-last.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from graphlint.ir.operators import ELEMENTWISE
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
+
+_IN_ONE_ORDER = ELEMENTWISE | {"cat", "stack", "bmm", "copy", "copy_", "masked_scatter"}
 
 
 @rule("dim-order", ("export", "edge", "runtime"))
@@ -25,6 +28,13 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         if node.dim_order and not _is_channels_last(node):
             message = f"input {index} has dim order {list(node.dim_order)}, neither contiguous nor channels-last"
             yield Fault(message, [node], notes=help_text)
+    if graph.stage == "runtime":
+        for node in filter(partial(_is_refused, graph), graph.nodes):
+            message = (
+                f"{node.op} gets tensors of different dim orders, so the runtime fails with 0x12"
+            )
+            yield Fault(message, [node], "error", help_text)
+        return
     # Views give ATen tensors any strides, and those are gone once they become copies.
     for node in graph.nodes:
         if node.op not in ELEMENTWISE and node.op != "cat":
@@ -35,6 +45,14 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             yield Fault(
                 f"{node.op} mixes operands of different dim orders", [node], notes=help_text
             )
+
+
+def _is_refused(graph: Mirror, node: Node) -> bool:
+    """These kernels want their operands and their result all contiguous, or all channels-last."""
+    if not node.target.startswith("aten.") or node.op not in _IN_ONE_ORDER:
+        return False
+    tensors = [tensor for tensor in (*graph.operands(node), node) if tensor.shape is not None]
+    return len({tensor.dim_order is None for tensor in tensors}) > 1
 
 
 def _moving_order(node: Node) -> tuple[int, ...]:

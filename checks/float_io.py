@@ -16,9 +16,14 @@ from graphlint.plugin import Context, Fault, Mirror, Node, rule
 from graphlint.rules import Event
 
 
-@rule("float-io", ("edge", "runtime"), revised_at=[Event.DELEGATED])
+@rule(
+    "float-io",
+    ("edge", "runtime"),
+    events=[Event.EMITTING],
+    revised_at=[Event.DELEGATED, Event.EMITTING],
+)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    if context.lowering and context.event is not Event.DELEGATED:
+    if context.lowering and context.event not in (Event.DELEGATED, Event.EMITTING):
         return
     firmware, nodes = [], []
     for index, node in enumerate(graph.user_inputs):

@@ -22,7 +22,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         return
     linked = set(context.settings.kernels)
     for kernel in graph.plan.kernels:
-        if kernel.startswith(_BUILT_IN) or {kernel, kernel.partition(".")[0]} & linked:
+        if kernel.startswith(_BUILT_IN) or kernel in linked:
             continue
         callers = [node for node in graph.nodes if node.marks.kernel == kernel]
-        yield Fault(f"the runner has no kernel {kernel}", callers, "error", kind=kernel)
+        is_bare = (name := kernel.partition(".")[0]) in linked
+        notes = {"help": f"`{name}` selects no kernel: name the overload too"} if is_bare else {}
+        yield Fault(f"the runner has no kernel {kernel}", callers, "error", notes, kind=kernel)

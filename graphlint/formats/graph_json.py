@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..errors import GraphlintError
 from ..ir import sizes
-from ..ir.mirror import Marks, Mirror, Node, Ref, Spec, dim_order_of, plain_specs
+from ..ir.mirror import Marks, Mirror, Node, Ref, Spec, bound_by_position, dim_order_of, plain_specs
 from ..ir.operators import canonical
 from ..ir.source import Source, locate
 from . import limits
@@ -80,6 +80,7 @@ def read_program(
     mirror = reader.mirror(name)
     signature = module["signature"]
     inputs = tuple(reader.spec(s, INPUT_ROLES) for s in signature["input_specs"])
+    inputs = bound_by_position(inputs, mirror.nodes)
     outputs = tuple(reader.spec(s, OUTPUT_ROLES) for s in signature["output_specs"])
     reads = {s.name: readers[s.target or ""] for s in inputs if readers and s.target in readers}
     nodes = [replace(n, read=reads[n.name]) if n.name in reads else n for n in mirror.nodes]
@@ -171,10 +172,17 @@ class _GraphReader:
         yield self.node(_text(name), target, args=args, source=source, marks=own)
         if len(results) == 1 and isinstance(results[0], tuple):
             results = list(results[0])
-        for position, result in enumerate([] if single else results):
-            if isinstance(result, Ref) and not result.name.endswith(f"_unused_{position}"):
-                picks = {"arg0": Ref(name), "arg1": position}
-                yield self.node(result.name, "getitem", args=picks, source=source, marks=marks)
+        yield from () if single else self.items(name, results, source=source, marks=marks)
+
+    def items(self, name: str, results: Sequence[Any], **fields: Any) -> Iterator[Node]:
+        """A result may be a list of tensors in its turn."""
+        for position, result in enumerate(results):
+            picks = {"arg0": Ref(name), "arg1": position}
+            if isinstance(result, tuple):
+                yield self.node(inner := f"{name}__{position}", "getitem", args=picks, **fields)
+                yield from self.items(inner, result, **fields)
+            elif isinstance(result, Ref) and not result.name.endswith(f"_unused_{position}"):
+                yield self.node(result.name, "getitem", args=picks, **fields)
 
     def delegate(self, name: str, text: str) -> Any:
         lowered = parse_json(text.encode())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import struct
 import zipfile
@@ -26,6 +27,6 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
     except GraphlintError as error:
         raise GraphlintError(f"{path}: {error}") from error
     except _DAMAGE as error:
-        if isinstance(error, OSError) and error.filename:
+        if isinstance(error, OSError) and (error.filename or error.errno == errno.ENOMEM):
             raise GraphlintError(f"{path}: {(error.strerror or '').lower()}") from error
         raise GraphlintError(f"{path}: the file is damaged ({first_line(error)})") from error

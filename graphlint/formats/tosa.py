@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import GraphlintError
-from ..ir.mirror import ELEMENT_BYTES, Constant, Mirror, Node, Ref, plain_specs
+from ..ir.mirror import ELEMENT_BYTES, Constant, Marks, Mirror, Node, Ref, plain_specs
 from ..ir.operators import canonical
 from . import limits
 from .flat import Buffer, Table
@@ -135,7 +135,8 @@ class _BlockReader:
         writes_variable = any(map(self.is_variable, results))
         kind = "VARIABLE_WRITE" if writes_variable and kind == "IDENTITY" else kind
         if len(results) == 1 and kind != "VARIABLE_WRITE":
-            yield self.node(results[0], f"tosa.{kind}", args=args)
+            marks = Marks(location=place.text(0) if (place := table.table(5)) else "")
+            yield self.node(results[0], f"tosa.{kind}", args=args, marks=marks)
             return
         name = f"{kind.lower()}__{index}"
         yield self.node(name, f"tosa.{kind}", args=args)

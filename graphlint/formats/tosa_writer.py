@@ -71,7 +71,7 @@ class _Writer:
         operands = [value.name for value in node.args["operands"]]
         operands += [self.parameter(node.args[key]) for key in PARAMETERS.get(kind, (0, []))[1]]
         attributes = tuple((form, node.args[key]) for key, form in ATTRIBUTES.get(kind, ()))
-        self.operator(kind, operands, node.name, attributes)
+        self.operator(kind, operands, node.name, attributes, node.marks.location)
 
     def parameter(self, value: Ref | Constant | tuple[int, ...]) -> str:
         if isinstance(value, Ref):
@@ -96,14 +96,17 @@ class _Writer:
         fields = self.text(name), self.ints(shape), ("I", DTYPES.index(dtype)), data
         self.tensors.append(self.table(*fields))
 
-    def operator(self, kind: str, operands: list[str], result: str, attributes: Any) -> None:
+    def operator(
+        self, kind: str, operands: list[str], result: str, attributes: Any, location: str = ""
+    ) -> None:
         key = kind, attributes
         if key not in self.shared:
             vectors: dict[str, Any] = {"ints": self.ints, "bytes": self.bytes, "text": self.text}
             fields = [vectors[f](v) if f in vectors else (f, v) for f, v in attributes]
             self.shared[key] = self.table(*fields)
         number = _NUMBER[kind]
-        names = self.texts(operands), self.texts([result])
+        place = self.table(self.text(location)) if location else None
+        names = self.texts(operands), self.texts([result]), place
         self.operators.append(self.table(("I", number), ("B", number), self.shared[key], *names))
 
     def table(self, *fields: int | tuple[str, Any] | None) -> int:
