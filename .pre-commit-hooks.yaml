@@ -3,7 +3,7 @@
   description: Check exported and compiled models. Needs no torch, and loads nothing.
   entry: graphlint check --no-lower
   language: python
-  files: \.(pt2|pte|tosa|etrecord)$
+  files: (?i)(\.(pt2|b?pte|tosa|etrecord|h|hpp|c|cc|cpp)|etrecord\.bin)$
   require_serial: true
 - id: graphlint-lower
   name: graphlint (lowering)

@@ -45,6 +45,9 @@ def replacing(path: Path, expected: Version | None = None) -> Iterator[IO[bytes]
             file.flush()
             os.fsync(file.fileno())
         if mode is not None:
+            # Only root may give a file away, and only root takes one over by replacing it.
+            with contextlib.suppress(PermissionError, AttributeError):
+                os.chown(scratch, real.stat().st_uid, real.stat().st_gid)
             scratch.chmod(mode)
         with _folder_lock(real.parent):
             if expected is not None and version_of(real) != expected:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import gc
+import io
+import sys
 from typing import Any
 
 import click
 
-from ..errors import GraphlintError
+from ..errors import GraphlintError, first_line
 from .check import check
 from .console import complain
 from .lowering import lower, run, verify
@@ -24,6 +28,8 @@ class _Commands(click.Group):
         thresholds = gc.get_threshold()
         gc.set_threshold(200_000)
         ctx.call_on_close(lambda: gc.set_threshold(*thresholds))
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except GraphlintError as error:
@@ -34,6 +40,13 @@ class _Commands(click.Group):
             ctx.exit(130)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
+        except (OSError, MemoryError) as error:
+            complain(first_line(error))
+            # Python would try a full standard output once more on its way out.
+            if getattr(error, "errno", None) == errno.ENOSPC:
+                with contextlib.suppress(OSError):
+                    sys.stdout.close()
+            ctx.exit(2)
         except Exception:
             import traceback
 

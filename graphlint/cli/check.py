@@ -15,6 +15,8 @@ from ..commands.baseline import Baseline
 from ..commands.config import matches
 from ..engine.find import explains
 from ..errors import GraphlintError
+from ..formats import c_array
+from ..formats.reading import is_model
 from ..reports.plain import counted, printable
 from ..reports.report import Report
 from ..rules.failures import BrokenRule
@@ -22,7 +24,6 @@ from ..settings import Settings
 from . import options
 from .console import complain, show, working
 
-_SUFFIXES = (".pt2", ".pte", ".tosa", ".etrecord")
 _NEVER_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
 
@@ -69,15 +70,18 @@ def check(
         )
     if diff and output_format != "text":
         raise click.UsageError("--diff prints a diff, and has no other output format")
+    unreadable: list[GraphlintError] = []
     work = [
         _Job(p, s, output, not no_lower, diff, verbose)
-        for p, s in _models(paths or (Path(),), given)
+        for p, s in _models(paths or (Path(),), given, unreadable)
     ]
     if output and len(work) != 1:
         raise click.UsageError("-o takes one model")
     baselines = _baselines(work, update_baseline, prune_baseline)
 
-    reports, status = [], 0
+    for problem in unreadable:
+        complain(problem)
+    reports, status = [], 2 * bool(unreadable)
     for job, result in zip(work, _results(work, jobs)):
         if isinstance(result, GraphlintError):
             complain(result)
@@ -102,6 +106,8 @@ def check(
                 printable(f"stale in the baseline, since the files are gone: {', '.join(gone)}"),
                 err=True,
             )
+    if not work and paths and all(map(_is_source, paths)) and output_format == "text":
+        raise click.exceptions.Exit(status)
     if not work:
         click.echo("warning: no model was found, so nothing was checked", err=True)
     if diff and reports:
@@ -113,11 +119,23 @@ def check(
     raise click.exceptions.Exit(status)
 
 
-def _models(paths: Sequence[Path], given: dict[str, Any]) -> Iterator[tuple[Path, Settings]]:
+def _is_source(path: Path) -> bool:
+    return path.suffix.lower() in c_array.SUFFIXES and path.is_file()
+
+
+def _models(
+    paths: Sequence[Path], given: dict[str, Any], unreadable: list[GraphlintError]
+) -> Iterator[tuple[Path, Settings]]:
     """Files that were named are always checked. Those found in folders may be excluded."""
     seen = set()
     for named in paths:
-        for path in _search(named) if named.is_dir() else [named]:
+        for path in _search(named, given, unreadable) if named.is_dir() else [named]:
+            try:
+                if (path is not named or _is_source(path)) and not is_model(path):
+                    continue
+            except GraphlintError as error:
+                unreadable.append(error)
+                continue
             settings = options.settings_from(path, given)
             excluded = path is not named and matches(path, settings.exclude, settings.root)
             if not excluded and (real := os.path.realpath(path)) not in seen:
@@ -127,13 +145,19 @@ def _models(paths: Sequence[Path], given: dict[str, Any]) -> Iterator[tuple[Path
                 yield path, replace(settings, fix=False) if compiled else settings
 
 
-def _search(folder: Path) -> list[Path]:
+def _search(folder: Path, given: dict[str, Any], unreadable: list[GraphlintError]) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        path = Path(error.filename)
+        settings = options.settings_from(path.parent, given)
+        if not matches(path, settings.exclude, settings.root):
+            unreadable.append(GraphlintError(f"{path}: {(error.strerror or '').lower()}"))
+
     found = []
-    for parent, folders, files in os.walk(folder):
+    for parent, folders, files in os.walk(folder, onerror=refuse):
         folders[:] = [
             name for name in folders if not name.startswith(".") and name not in _NEVER_SEARCHED
         ]
-        found += [Path(parent, name) for name in files if name.lower().endswith(_SUFFIXES)]
+        found += [Path(parent, name) for name in files]
     return sorted(found)
 
 
@@ -167,3 +191,5 @@ def _do(job: _Job) -> tuple[Report, str] | GraphlintError:
             return tasks.check_file(job.path, job.settings, job.lowers, progress), ""
     except GraphlintError as error:
         return error
+    except MemoryError:
+        return GraphlintError(f"{job.path}: there is not enough memory to check it")

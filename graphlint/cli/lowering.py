@@ -7,6 +7,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -113,11 +114,14 @@ def verify(
 @options.selection
 @options.output_format
 @options.budgets
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT names a module, as for `python -m`.")
 @click.argument("script", type=options.FILE)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-def run(script: Path, arguments: tuple[str, ...], output_format: str, **given: Any) -> None:
+def run(
+    script: Path, arguments: tuple[str, ...], is_module: bool, output_format: str, **given: Any
+) -> None:
     """Run an unchanged lowering script under the guard."""
-    if not script.is_file():
+    if not is_module and not script.is_file():
         raise GraphlintError(f"{script}: no such file")
     settings = options.settings_from(script, given | {"drawings": output_format == "html"})
     extra.require("graphlint run")
@@ -126,9 +130,14 @@ def run(script: Path, arguments: tuple[str, ...], output_format: str, **given: A
     session, status = Session(settings, Report(path=str(script))), 0
     sys.argv[:] = [str(script), *arguments]
     sys.path.insert(0, str(script.absolute().parent))
+    if is_module:
+        _require_module(str(script))
     try:
         with _output_for(output_format), api.guarded(session):
-            runpy.run_path(str(script), run_name="__main__")
+            if is_module:
+                runpy.run_module(str(script), run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(str(script), run_name="__main__")
     except LintError:
         status = 1
     except SystemExit as ending:
@@ -143,6 +152,13 @@ def run(script: Path, arguments: tuple[str, ...], output_format: str, **given: A
     if not session.report.stages:
         session.report.remarks.append("The script lowered nothing, so nothing was checked.")
     _finish(session.report, settings, output_format, status)
+
+
+def _require_module(name: str) -> None:
+    with contextlib.suppress(ImportError, ValueError):
+        if find_spec(name):
+            return
+    raise GraphlintError(f"{name}: no such module")
 
 
 @contextlib.contextmanager

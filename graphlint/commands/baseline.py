@@ -39,6 +39,14 @@ def _keys(finding: Finding) -> Counter[Key]:
     return Counter((finding.rule, module, operator, finding.severity) for module, operator in sites)
 
 
+def _all_keys(report: Report) -> Counter[Key]:
+    return Counter(key for finding in _unfixed(report) for key in _keys(finding).elements())
+
+
+def _covers(counts: Counter[Key], finding: Finding) -> bool:
+    return all(count <= counts[key] for key, count in _keys(finding).items())
+
+
 class Baseline:
     def __init__(self, path: Path, may_be_missing: bool = False) -> None:
         self.path = path
@@ -73,7 +81,7 @@ class Baseline:
         return Path(os.path.relpath(path or ".", self.path.parent)).as_posix()
 
     def accepts(self, finding: Finding) -> bool:
-        return _keys(finding) <= self.models.get(self._name(finding.path), _Model()).counts
+        return _covers(self.models.get(self._name(finding.path), _Model()).counts, finding)
 
     def apply(self, report: Report, settings: Settings) -> None:
         """Drop the known findings from a report, and add what the baseline has to say."""
@@ -88,17 +96,17 @@ class Baseline:
             )
         allowance, new = Counter(model.counts), []
         for finding in report.findings:
-            if finding.fixed or not _keys(finding) <= allowance:
+            if finding.fixed or not _covers(allowance, finding):
                 new.append(finding)
             else:
-                allowance -= _keys(finding)
+                allowance.subtract(_keys(finding))
         if hidden := len(report.findings) - len(new):
             report.remarks.append(f"{hidden} more known from the baseline.")
         report.findings[:] = new + _regressions(model, report, settings)
 
     def _stale(self, model: _Model, report: Report, settings: Settings) -> Counter[Key]:
         """An entry is stale only if this run would have seen it."""
-        stale = model.counts - sum(map(_keys, _unfixed(report)), Counter())
+        stale = model.counts - _all_keys(report)
         return Counter(
             {k: n for k, n in stale.items() if _was_looked_for(k, model, report, settings)}
         )
@@ -106,7 +114,7 @@ class Baseline:
     def update(self, report: Report, settings: Settings) -> None:
         self.prune(report, settings)
         model = self.models.setdefault(self._name(report.path), _Model())
-        model.counts |= sum(map(_keys, _unfixed(report)), Counter())
+        model.counts |= _all_keys(report)
         model.stages |= {
             key: finding.stage for finding in _unfixed(report) for key in _keys(finding)
         }
@@ -123,12 +131,13 @@ class Baseline:
     def save(self) -> str:
         """Write the file, without the models that are gone. Gives a line for the user."""
         models: dict[str, Any] = {}
+        gone = set(self.vanished())
         for name, model in sorted(self.models.items()):
             entries = [
                 {**dict(zip(_FIELDS, (*key, model.stages[key]))), "count": count}
                 for key, count in sorted(model.counts.items())
             ]
-            if (entries or model.figures) and name not in self.vanished():
+            if (entries or model.figures) and name not in gone:
                 models[name] = {**model.figures, "findings": entries}
         atomic.write(
             self.path,

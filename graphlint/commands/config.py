@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 import shlex
 import sys
@@ -44,7 +45,7 @@ def settings_for(start: Path, options: Mapping[str, Any], file: Path | None = No
     settings = Settings()
     if file:
         try:
-            settings = _from_table(_table_in(file) or {}, start, file.parent.absolute())
+            settings = _from_table(_table_in(file) or {}, start, Path(os.path.abspath(file.parent)))
         except GraphlintError as error:
             raise GraphlintError(f"{file}: {error}") from error
     given = {key.replace("_", "-"): value for key, value in options.items() if value is not None}
@@ -56,7 +57,7 @@ def settings_for(start: Path, options: Mapping[str, Any], file: Path | None = No
 
 
 def find_file(start: Path) -> Path | None:
-    start = start.absolute()
+    start = Path(os.path.abspath(start))
     for folder in (start, *start.parents):
         if (folder / "graphlint.toml").is_file():
             return folder / "graphlint.toml"
@@ -126,7 +127,7 @@ def _from_table(table: dict[str, Any], model: Path, root: Path) -> Settings:
 
 def matches(path: Path, patterns: Sequence[str], root: Path | None) -> bool:
     """A pattern matches a file's name, its path from the root, or one of its folders."""
-    path = path.absolute()
+    path = Path(os.path.abspath(path))
     relative = path.relative_to(root) if root and path.is_relative_to(root) else Path(path.name)
     names = [*relative.parts, *(part.as_posix() for part in (relative, *relative.parents))]
     cleaned = [pattern.replace("\\", "/").removeprefix("./").rstrip("/") for pattern in patterns]

@@ -16,7 +16,7 @@ def render(reports: Sequence[Results], fail_on: str) -> str:
     """Only findings at or above `fail_on` are failures, as in the exit status."""
     suites = Element("testsuites", name="graphlint")
     for report in reports:
-        name, failing = printable(report.path), report.failing(fail_on)
+        name, failing = printable(report.path), set(map(id, report.failing(fail_on)))
         suite = SubElement(suites, "testsuite", name=name)
         for finding in (finding for finding in report.findings if not finding.fixed):
             where = locate(finding)
@@ -27,7 +27,7 @@ def render(reports: Sequence[Results], fail_on: str) -> str:
                 suite, "testcase", name=title, classname=name, file=printable(where.path)
             )
             case.attrib.update({"line": str(where.line)} if where.line else {})
-            if finding in failing:
+            if id(finding) in failing:
                 told = SubElement(
                     case, "failure", type=finding.severity, message=printable(finding.message)
                 )

@@ -51,13 +51,16 @@ def _result(finding: Finding, rule_index: int, seen: Counter[str]) -> dict[str, 
     )
     seen[identity] += 1
     fingerprint = f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}:{seen[identity]}"
-    # In a SARIF message, square brackets would make a link.
+    # In a SARIF message, square brackets would make a link, and braces a placeholder.
     text = explanation(finding).replace("\\", "\\\\").replace("[", "\\[").replace("]", "\\]")
+    text = text.replace("{", "{{").replace("}", "}}")
     return {
         "ruleId": finding.rule,
         "ruleIndex": rule_index,
         "level": finding.severity,
         "message": {"text": text},
         "locations": [{"physicalLocation": physical}],
-        "partialFingerprints": {"graphlint/v1": fingerprint},
+        "partialFingerprints": dict.fromkeys(
+            ("graphlint/v1", "primaryLocationLineHash"), fingerprint
+        ),
     }
