@@ -5,19 +5,10 @@ python benchmarks/random_models.py --count 1000 [--first SEED] [--jobs 2]
 
 from __future__ import annotations
 
-import argparse
-import functools
-import gc
-import logging
-import multiprocessing
-import os
 import random
 import sys
-import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +19,7 @@ from tosa_serializer import TosaSerializer
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import lowering
+from seeded import Outcome, main
 
 import graphlint
 
@@ -203,17 +195,6 @@ class RandomModel(nn.Module):
         )
 
 
-@dataclass
-class Outcome:
-    seed: int
-    verdict: str
-    detail: str = ""
-
-    @property
-    def is_ours(self) -> bool:
-        return self.verdict in ("changed by a fix", "broken by a fix")
-
-
 @contextmanager
 def _serialized() -> Iterator[list[bytes]]:
     """Each TOSA graph as ExecuTorch wrote it, before any fix."""
@@ -320,36 +301,5 @@ def judge(seed: int) -> Outcome:
     return Outcome(seed, "fixed, same bits" if changes else "nothing to fix", "")
 
 
-def _quiet() -> None:
-    gc.freeze()
-    gc.set_threshold(200_000)
-    # torch lists all its C++ operators anew for every decomposition: a fifth of a tiny lowering.
-    utils = torch._export.utils
-    utils._materialize_cpp_cia_ops = functools.cache(utils._materialize_cpp_cia_ops)
-    warnings.simplefilter("ignore")
-    logging.disable(logging.CRITICAL)
-    torch.set_num_threads(1)
-    for stream in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--jobs", type=int, default=1)
-    arguments = parser.parse_args()
-    outcomes = []
-    with multiprocessing.get_context("spawn").Pool(
-        arguments.jobs, _quiet, maxtasksperchild=100
-    ) as pool:
-        for outcome in pool.imap(judge, range(arguments.first, arguments.first + arguments.count)):
-            outcomes.append(outcome)
-            print(outcome.seed, outcome.verdict, outcome.detail, sep="\t", flush=True)
-    for verdict, count in Counter(outcome.verdict for outcome in outcomes).most_common():
-        print(f"{count:6}  {verdict}")
-    return any(outcome.is_ours for outcome in outcomes)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(judge, __doc__, 1000))

@@ -168,8 +168,8 @@ def assert_close(got, wanted, steps=4):
         torch.testing.assert_close(actual, expected, rtol=0, atol=steps * span / 255 + 1e-6)
 
 
-def on_runtime(manager, inputs_per_call):
-    """The first output of each call on ExecuTorch's own runtime."""
+def on_runtime(manager, inputs_per_call, slot=0):
+    """One output of each call on ExecuTorch's own runtime."""
     from executorch.runtime import Runtime
 
     with tempfile.TemporaryDirectory() as folder:
@@ -177,7 +177,7 @@ def on_runtime(manager, inputs_per_call):
         path.write_bytes(manager.buffer)
         program = Runtime.get().load_program(path)
         method = program.load_method("forward")
-        return [method.execute(list(inputs))[0].clone() for inputs in inputs_per_call]
+        return [method.execute(list(inputs))[slot].clone() for inputs in inputs_per_call]
 
 
 def named(report, rule):

@@ -183,6 +183,8 @@ def test_sarif_is_valid_and_its_fingerprints_survive_a_new_export(cli):
     jsonschema.validate(logs[0], json.loads(schema.read_text()))
     first, second = (log["runs"][0]["results"][0]["partialFingerprints"] for log in logs)
     assert first == second
+    assert "primaryLocationLineHash" in first
+    assert "{{0}}" in cli("check", traced_to("a.py", "x", "{0}"), "--output-format", "sarif").stdout
 
 
 def test_the_html_report_in_a_browser(cli):

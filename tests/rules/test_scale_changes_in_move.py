@@ -1,9 +1,12 @@
 import pytest
 import torch
 from lowering import (
+    U85,
     assert_close,
     calls,
+    caught,
     delegates,
+    lower,
     lower_and_run,
     outputs,
     quantized,
@@ -27,6 +30,7 @@ def test_a_scale_that_changes_in_a_move():
     program.graph_module.recompile()
     with pytest.raises(AssertionError):
         assert_close(lower_and_run(program)[1], outputs(program))
+    caught("scale-changes-in-move", lambda: lower(program))
     fixed = assert_rule("scale-changes-in-move", fires=program, quiet=build())
     assert_close(lower_and_run(fixed)[1], outputs(program))
 
@@ -39,8 +43,10 @@ def test_a_move_with_a_scale_of_its_own_is_an_error_only_where_stock_goes_wrong(
 
     program = quantized(function, (1, 4, 4, 8), c=nn.Conv2d(4, 4, 1))
     _, stock = lower_and_run(program)
-    with graphlint.guard(fix=True) as report:
+    assert not graphlint.check(program, target=U85).errors or not all(
+        map(torch.allclose, stock, outputs(program))
+    )
+    with graphlint.guard(fix=True):
         edge, got = lower_and_run(program)
     assert delegates(edge) == 1
     assert_close(got, outputs(program))
-    assert any(f.severity == "error" for f in report.findings) != torch.equal(stock[0], got[0])

@@ -53,3 +53,8 @@ def test_the_harness():
         for rows in (1, 6)
     )
     assert_rule("vela-crash", fires=fires, quiet=quiet, target=U55)
+
+
+def test_a_linear_layer_too_deep_for_u55_is_split():
+    program = quantized(lambda m, x: m.fc(x), (1, 75264), target=U55, fc=nn.Linear(75264, 2))
+    assert_close(mended("vela-crash", lambda: lower_and_run(program, U55))[1], outputs(program))
