@@ -94,7 +94,9 @@ def moved(
 def disagreement(first: Traces, second: Traces) -> Trace | None:
     """An input axis that both know of, and that they find in different places."""
     for trace in sorted(first):
-        mine, theirs = ({t for t in side if t[:2] == trace[:2]} for side in (first, second))
+        # An axis that has grown on one side only has been split on the other, as in a pixel shuffle.
+        alike = trace.input, trace.axis, trace.size
+        mine, theirs = ({t for t in side if (*t[:2], t.size) == alike} for side in (first, second))
         if theirs and {t.stride for t in mine}.isdisjoint(t.stride for t in theirs):
             return trace
     return None
