@@ -32,13 +32,17 @@ class RandomGraph:
     def mirror(self) -> Mirror:
         kinds = [self.cut, self.join, self.reduce, self.binary, self.convolve] * 2
         kinds += [self.difference, self.pad, self.permute, self.reshape, self.pool, self.table]
-        kinds += [self.rescale, self.matmul, self.tile, self.resize, self.clamp]
+        kinds += [self.rescale, self.matmul, self.tile, self.resize, self.clamp, self.rare]
         for _ in range(self.chance.randint(2, 6)):
             value = self.chance.choice(kinds)(self.values[-1])
             self.values += [value] if value and value.bytes < 60_000 else []
         if len(self.values) < 3:
             self.values.append(self.binary(self.values[-1]))
-        self.editor.set_output(0, self.values[-1])
+        last = self.values[-1]
+        if self.chance.random() < 0.03:
+            shape = last.shape[: (axis := self.axis(last))] + last.shape[axis + 1 :]
+            last = self.op("ARGMAX", [last], shape, "int32", axis=axis, nan_mode=1)
+        self.editor.set_output(0, last)
         return replace(self.editor.finish(), serials=None)
 
     def op(self, kind: str, operands: list[Node], shape, dtype=None, **args) -> Node:
@@ -200,6 +204,28 @@ class RandomGraph:
             ops.constant([value * 2 ** (int(x.dtype[3:]) - 8)], x.dtype) for value in (-20, 90)
         )
         return self.op("CLAMP", [x], x.shape, min_val=low.data, max_val=high.data, nan_mode=1)
+
+    def rare(self, x: Node) -> Node:
+        kind, y = (
+            self.chance.choice(["REVERSE", "SELECT", "BITWISE_XOR", "SHIFT", "ABS"]),
+            self.other(x),
+        )
+        if kind == "REVERSE":
+            return self.op(kind, [x], x.shape, axis=self.axis(x))
+        if kind == "BITWISE_XOR":
+            return self.op(kind, [x, self.rescale(y)], x.shape)
+        a, b = (self.scaled(value, "int32", 1) for value in (x, y))
+        if kind == "SELECT":
+            return self.op(
+                kind, [self.op("GREATER", [a, b], x.shape, "bool"), x, y], x.shape, x.dtype
+            )
+        if kind == "ABS":
+            return self.scaled(self.op(kind, [a], x.shape), self.dtype, 1)
+        bits = ops.const_node(self.editor, self.drawn(0, 5, (1,) * len(x.shape), "int32"), x)
+        shifted = self.op(
+            "ARITHMETIC_RIGHT_SHIFT", [a, bits], x.shape, round=self.chance.random() < 0.5
+        )
+        return self.op("CAST", [shifted], x.shape, self.dtype)
 
     def matmul(self, x: Node) -> Node | None:
         if len(x.shape) != 3 or x.dtype != "int8":

@@ -93,9 +93,14 @@ def behaviour(program, inputs):
     return seen
 
 
-def parts():
+def parts(shared=False):
     a = torch.zeros(2, 3)
-    return {"a": a, "b": torch.zeros(2, 3), "row": a[:1], "fc": nn.Linear(3, 3)}
+    return {
+        "a": a,
+        "b": torch.zeros(2, 3),
+        "row": (a if shared else a.clone())[:1],
+        "fc": nn.Linear(3, 3),
+    }
 
 
 def lowers(program):
@@ -108,7 +113,7 @@ def lowers(program):
 @pytest.mark.parametrize("function", STATIC)
 def test_a_fixed_program_does_all_that_the_original_does(function):
     with torch.set_grad_enabled(function is not rare_branch):
-        program = export(function, (2, 3), **parts())
+        program = export(function, (2, 3), **parts(shared=function is seen_through_another_buffer))
     program = program.run_decompositions({}) if function is old_state else program
     inputs = [torch.randn(2, 3) + level for level in (0, 500, -500, 1)]
     fixed = graphlint.fix(program).program

@@ -28,7 +28,6 @@ IMAGE = (1, 4, 6, 6)
 OPERATORS = {
     "bilinear": lambda m, x: F.interpolate(x, scale_factor=2.0, mode="bilinear"),
     "where": lambda m, x: (torch.where(x > x.tanh(), x, -x), x >= 0.3),
-    "argmax": lambda m, x: x.argmax(1).int(),
     "gather": lambda m, x: x.flatten(1, 2)[0].index_select(0, m.rows),
     "flip": lambda m, x: x.flip(2).flip(1).abs(),
     "attention": lambda m, x: (x @ x.transpose(2, 3)).softmax(-1) @ x,

@@ -76,8 +76,9 @@ def test_the_function_to_backend_is_covered():
     assert named(report, "nothing-delegated")
 
 
-def test_a_fix_keeps_debug_locations():
+def test_a_fix_keeps_debug_locations(tmp_path):
     spec = EthosUCompileSpec(U85)
+    spec.dump_intermediate_artifacts_to(str(tmp_path))
     spec.dump_debug_info(spec.DebugMode.TOSA)
     with graphlint.guard(fix=True) as report, tosa_capture() as sources:
         lower(

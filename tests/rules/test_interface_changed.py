@@ -32,10 +32,11 @@ def test_a_wrong_user_pass_is_the_culprit(change, rule, words):
 
 
 def test_the_harness():
-    edge = to_edge(export(lambda m, x: (x.sin(), x.cos()), (2, 3)))
-    swapped, kept = Outputs(lambda a, b: (b, a)), Harmless()
+    def transformed(step):
+        return lambda: to_edge(export(lambda m, x: (x.sin(), x.cos()), (2, 3))).transform([step])
+
     assert_rule(
         "interface-changed",
-        quiet=lambda: edge.transform([kept]),
-        fires=lambda: edge.transform([swapped]),
+        fires=transformed(Outputs(lambda a, b: (b, a))),
+        quiet=transformed(Harmless()),
     )
