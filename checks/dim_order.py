@@ -15,7 +15,10 @@ from functools import partial
 from graphlint.ir.operators import ELEMENTWISE
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
 
-_IN_ONE_ORDER = ELEMENTWISE | {"cat", "stack", "bmm", "copy", "copy_", "masked_scatter"}
+_CONTIGUOUS_ONLY = ("cat", "stack", "native_layer_norm", "mean", "sum")
+_IN_ONE_ORDER = ELEMENTWISE | {
+    *_CONTIGUOUS_ONLY, "copy", "slice", "select", "cumsum", "amax", "amin", "softmax", "log_softmax",
+}  # fmt: skip
 
 
 @rule("dim-order", ("export", "edge", "runtime"))
@@ -30,9 +33,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             yield Fault(message, [node], notes=help_text)
     if graph.stage == "runtime":
         for node in filter(partial(_is_refused, graph), graph.nodes):
-            message = (
-                f"{node.op} gets tensors of different dim orders, so the runtime fails with 0x12"
-            )
+            message = f"{node.op} gets a dim order that its kernel refuses, so the runtime fails with 0x12"
             yield Fault(message, [node], "error", help_text)
         return
     # Views give ATen tensors any strides, and those are gone once they become copies.
@@ -52,7 +53,8 @@ def _is_refused(graph: Mirror, node: Node) -> bool:
     if not node.target.startswith("aten.") or node.op not in _IN_ONE_ORDER:
         return False
     tensors = [tensor for tensor in (*graph.operands(node), node) if tensor.shape is not None]
-    return len({tensor.dim_order is None for tensor in tensors}) > 1
+    orders = {tensor.dim_order is None for tensor in tensors}
+    return len(orders) > 1 or (node.op in _CONTIGUOUS_ONLY and False in orders)
 
 
 def _moving_order(node: Node) -> tuple[int, ...]:

@@ -22,7 +22,16 @@ def test_mixed_and_odd_dim_orders():
     )
 
 
-@pytest.mark.parametrize("function", [torch.atan2, torch.add, lambda a, b: torch.cat([a, b])])
+KERNELS = [
+    torch.atan2,
+    lambda a, b: torch.cat([a, b]),
+    lambda a, b: b.softmax(1),
+    lambda a, b: b.mean(1, True),
+    lambda a, b: b.sum(1, True),
+]
+
+
+@pytest.mark.parametrize("function", KERNELS)
 @pytest.mark.parametrize("mixed", [True, False])
 def test_it_is_an_error_exactly_where_the_runtime_refuses(function, mixed):
     last = torch.randn(IMAGE).to(memory_format=torch.channels_last)
