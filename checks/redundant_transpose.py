@@ -28,7 +28,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Editor]]:
     cycles = cycles_by_node(graph, context)
     for shortcut in shortcuts(graph):
         spent = total(cycles, shortcut.before) if context.oracle else None
-        written = [node for node in reversed(shortcut.before) if not node.is_generated]
+        written = [
+            n for n in reversed(shortcut.before) if not n.is_generated and "_fix" not in n.name
+        ]
         if spent == 0 or not (spent or len(written) > len(shortcut.after)):
             continue
         outcome = f"can be {_told(shortcut.after)}" if shortcut.after else "cancel out"

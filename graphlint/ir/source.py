@@ -36,10 +36,10 @@ def locate(stack_trace: str, module: str) -> Source | None:
         frame for frame in _FRAME.findall(stack_trace) if not frame[0].startswith("<eval_with_key")
     ]
     not_passes = [frame for frame in frames if not _PASS.search(frame[0])]
-    chosen = [frame for frame in frames if not _FRAMEWORK.search(frame[0])] or not_passes
+    chosen = [frame for frame in frames if not _FRAMEWORK.search(frame[0])]
     module = module.removeprefix("L['self']").removeprefix(".")
     generated = len(not_passes) < len(frames)
     if not chosen:
-        return Source(None, None, "", module, generated) if module else None
+        return Source(None, None, "", module, generated) if module or generated else None
     file, line, code = chosen[-1]
     return Source(file, int(line), code.strip(), module, generated)

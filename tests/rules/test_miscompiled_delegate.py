@@ -62,8 +62,8 @@ def test_generated_graphs_are_exact_or_repaired_on_every_npu(first):
 
 def test_what_only_a_board_could_decide_is_not_checked():
     layer = nn.Conv2d(32, 32, (3, 2), (4, 2), (2, 0), (3, 1), groups=32)
-    report = graphlint.check(quantized(lambda m, x: m.c(x), (2, 32, 20, 8), c=layer), target=U85)
-    assert not report.errors
+    with graphlint.guard() as report:
+        lower(quantized(lambda m, x: m.c(x), (2, 32, 20, 8), c=layer))
     assert "accumulators" in report.unchecked["command stream"]
 
 
@@ -72,7 +72,7 @@ def test_a_cost_fix_that_vela_miscompiles_is_rolled_back(plugins):
         @rule("no-copy", ["tosa"], cost=True)
         def check(graph, context):
             for node in graph.nodes:
-                if "_fix" in node.name and node.op == "table":
+                if node.op == "table" and list(values(node.args["table"])) == list(range(-128, 128)):
                     yield Fault("a copy", [node], fix="drop it")
 
         @fixer("no-copy")
@@ -80,7 +80,7 @@ def test_a_cost_fix_that_vela_miscompiles_is_rolled_back(plugins):
             for fault in faults:
                 editor.replace(fault.nodes[0], editor.mirror.operand(fault.nodes[0]))
     """)
-    program, target = built("joined")
+    program, target = built("sliced maximum")
     with graphlint.guard(fix=True, select=["no-copy", "miscompiled-delegate"]) as report:
         lower(program, target)
     assert "Vela miscompiles" in named(report, "no-copy")[0].notes["not fixed"], report
