@@ -56,6 +56,21 @@ class Estimate:
         )
 
 
+@dataclass(frozen=True)
+class Quality:
+    """The worst output's agreement with the float model, over some calls. `sqnr` is in dB."""
+
+    sqnr: float
+    cosine: float
+    top1: float | None
+    output: int
+    calls: int
+
+    def __str__(self) -> str:
+        top1 = "" if self.top1 is None else f", top-1 agreement {self.top1:.0%}"
+        return f"{self.sqnr:.1f} dB (cosine {self.cosine:.4f}{top1})"
+
+
 @dataclass
 class Results:
     """What graphlint found in one program.
@@ -72,6 +87,7 @@ class Results:
     after: Estimate | None = None
     #: Remarks that are not about the program, such as stale baseline entries.
     remarks: list[str] = field(default_factory=list)
+    accuracy: Quality | None = None
 
     _drawings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 

@@ -11,6 +11,7 @@ from ..analysis.history import Steps
 from ..findings import Estimate
 from ..ir.mirror import Mirror
 from ..settings import Settings
+from .accuracy import Accuracy
 from .failures import Failure
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class Event(str, Enum):
     QUANTIZING = "quantizing"
     #: Before quantization-aware training, for which a model is in training mode.
     TRAINING = "training"
+    #: The model has its observers, or its fake quantizers.
+    PREPARED = "prepared"
     QUANTIZED = "quantized"
     #: Beside an earlier file of the same program.
     COMPARED = "compared"
@@ -62,6 +65,10 @@ class Context:
     #: All methods of the program, and whether it is set to keep one state for them.
     methods: Sequence[Mirror] = ()
     shares_state: bool = False
+    #: Measures a quantized graph against its float original, where that is at hand.
+    accuracy: Callable[[Mirror], Accuracy] | None = None
+    #: The quantizer's settings for single modules that apply to no operator, with the known paths.
+    idle_overrides: Mapping[str, Sequence[str]] = field(default_factory=dict)
     #: Asks Vela. It is there in a lowering for Ethos-U.
     oracle: Oracle | None = None
     #: What went wrong outside the graph. Only the rules that may explain it run then.
@@ -77,3 +84,7 @@ class Context:
     accepted: Mapping[str, int] = field(default_factory=dict)
     #: Here a rule says what it could not check, and why.
     unchecked: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def may_requantize(self) -> bool:
+        return self.event is Event.QUANTIZED and self.accuracy is not None

@@ -1,0 +1,259 @@
+"""How far a quantized program is from the float one, and which roundings cause that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import fx
+
+from ...analysis.quantization import grid_of
+from ...analysis.roundings import Rounding, is_at_minimum, masked_scores, roundings
+from ...analysis.state import constants, mutated
+from ...findings import Quality
+from ...ir.mirror import Mirror, Node
+from ...rules.accuracy import Culprit
+from ..fx.execution import Runner
+from .weights import original_of
+
+Call = Sequence[Any]
+#: An activation's roundings, or the dequantize nodes of one stored weight.
+Site = Rounding | tuple[Node, ...]
+Outputs = list[list[Any]]
+
+MEASURED_CALLS, SEARCHED_CALLS = 8, 3
+MIN_SHARE = 0.05
+BEST_SQNR = 140.0
+_FEW_LEVELS = {"int8": 64, "int16": 256}
+
+
+def run(mirror: Mirror, calls: Sequence[Call], runner: Runner) -> Outputs:
+    names = [node.name for node in mirror.user_inputs]
+    return [runner.call(dict(zip(names, call))) for call in calls]
+
+
+class Original:
+    """The float program, and its results for some calls in a row."""
+
+    def __init__(self, mirror: Mirror, calls: Sequence[Call], most: int = MEASURED_CALLS) -> None:
+        self.mirror, self.calls = mirror, calls[:most]
+        runner = Runner(mirror)
+        self.first_state = {target: value.clone() for target, value in runner.state.items()}
+        self.tensors = [
+            v
+            for v in runner.values.values()
+            if isinstance(v, torch.Tensor) and v.is_floating_point()
+        ]
+        self.outputs = run(mirror, self.calls, runner)
+
+
+class Study:
+    def __init__(self, original: Original, mirror: Mirror) -> None:
+        self.original, self.mirror = original, mirror
+        self.calls = original.calls if mutated(mirror) else original.calls[:SEARCHED_CALLS]
+        self._errors: dict[frozenset[Site], float] = {}
+
+    @cached_property
+    def quality(self) -> Quality | None:
+        got, wanted = self._run(None, self.original.calls), self.original.outputs
+        qualities = []
+        for slot, (a, b) in _paired(wanted, got).items():
+            cosine = float(a @ b / (a.norm() * b.norm()).clamp(min=1e-300))
+            rows = [
+                torch.cat([call[slot] for call in side])
+                for side in (wanted, got)
+                if side[0][slot].dim() == 2
+            ]
+            has_classes = len(rows) == 2 and rows[0].shape[1] > 1
+            top1 = (
+                float((rows[0].argmax(1) == rows[1].argmax(1)).double().mean())
+                if has_classes
+                else None
+            )
+            qualities.append(Quality(decibels(_relative(a, b)), cosine, top1, slot, len(got)))
+        return min(qualities, key=lambda quality: quality.sqnr, default=None)
+
+    @cached_property
+    def weights(self) -> dict[tuple[Node, ...], torch.Tensor]:
+        graph, found = self.mirror, {}
+        stored = [
+            n
+            for n in graph.nodes
+            if n.op == "input" and n.name in constants(graph) and n.dtype in _FEW_LEVELS
+        ]
+        readers = [
+            tuple(user for user in graph.users(node) if user.op == "dequantize") for node in stored
+        ]
+        runner = self._runner(
+            None, {name for site in readers for n in site[:1] for name in (n.name, *n.inputs)}
+        )
+        run(graph, self.calls[:1], runner)
+        for site in filter(None, readers):
+            rounded, grid = runner.seen[site[0].name], grid_of(site[0])
+            step = torch.tensor(grid.scale) if grid else runner.seen[site[0].inputs[1]]
+            shape = [
+                -1 if not grid and a == site[0].args["axis"] else 1 for a in range(rounded.dim())
+            ]
+            if (
+                exact := original_of(rounded, step.reshape(shape), self.original.tensors)
+            ) is not None:
+                found[site] = exact
+        return found
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        return [*roundings(self.mirror), *self.weights]
+
+    def error(self, sites: Collection[Site]) -> float:
+        """The power of the outputs' error, against their signal's, when only these are rounded."""
+        if (key := frozenset(sites)) not in self._errors:
+            pairs = _paired(self._unrounded[0], self._run(key, self.calls))
+            self._errors[key] = max((_relative(*pair) for pair in pairs.values()), default=0.0)
+        return self._errors[key]
+
+    def with_only(self, quantize_nodes: Collection[str]) -> float:
+        chosen = [
+            r for r in roundings(self.mirror) if any(n.name in quantize_nodes for n in r.nodes)
+        ]
+        return decibels(self.error(chosen))
+
+    def ranked(self, least: float) -> list[tuple[Site, float]]:
+        """Halve the sites, and look no further into a half whose error is below a share of the whole."""
+        whole, waiting, found = max(self.error(self.sites), 1e-30), [self.sites], []
+        while waiting:
+            group = waiting.pop()
+            if len(group) > 1:
+                halves = group[: len(group) // 2], group[len(group) // 2 :]
+                waiting += [half for half in halves if self.error(half) >= least * whole]
+            else:
+                found += [(site, self.error([site])) for site in group]
+        total = max(whole, sum(error for _, error in found))
+        return sorted(((site, error / total) for site, error in found), key=lambda pair: -pair[1])
+
+    def culprits(self) -> list[Culprit]:
+        graph, found = self.mirror, []
+        for site, share in self.ranked(MIN_SHARE) or self.ranked(MIN_SHARE / 4):
+            if isinstance(site, Rounding):
+                found.append(Culprit(graph.operand(site.nodes[0]), False, share, self._cause(site)))
+            else:
+                found.append(
+                    Culprit(
+                        (graph.users(site[0]) or site)[0], True, share, self._weight_cause(site)
+                    )
+                )
+        return found
+
+    def starved(self) -> list[tuple[Node, float]]:
+        floored = [r for r in roundings(self.mirror) if is_at_minimum(r.grid)]
+        levels = {r: float(self._values(r).abs().max()) * 2 / r.grid.scale for r in floored}
+        return [
+            (r.nodes[0], used) for r, used in levels.items() if 0 < used < _FEW_LEVELS[r.grid.dtype]
+        ]
+
+    def profile(self) -> list[tuple[str, float]]:
+        """Each tensor's dB in the quantized program, in program order."""
+        graph = self.mirror
+        tensors = [
+            graph.operand(r.nodes[0])
+            for r in roundings(graph)
+            if r.nodes[0].name not in constants(graph)
+        ]
+        runner = self._runner(None, {node.name for node in tensors})
+        run(graph, self.calls, runner)
+        exact = self._unrounded[1]
+        pairs = [
+            (node, _paired([[exact[node.name]]], [[runner.seen[node.name]]])) for node in tensors
+        ]
+        return [
+            (f"{n.source.module if n.source else ''} {n.op}".strip(), decibels(_relative(*p[0])))
+            for n, p in pairs
+            if p
+        ]
+
+    @cached_property
+    def _unrounded(self) -> tuple[Outputs, dict[str, Any]]:
+        runner = self._runner(
+            (), {node.inputs[0] for r in roundings(self.mirror) for node in r.nodes}
+        )
+        return run(self.mirror, self.calls, runner), runner.seen
+
+    def _values(self, rounding: Rounding) -> torch.Tensor:
+        seen = self._unrounded[1]
+        return (
+            torch.cat([seen[node.inputs[0]].flatten() for node in rounding.nodes])
+            .double()
+            .nan_to_num()
+        )
+
+    def _cause(self, rounding: Rounding) -> str:
+        grid, values = rounding.grid, self._values(rounding)
+        peaks = [float(self._unrounded[1][n.inputs[0]].abs().max()) for n in rounding.nodes]
+        peak, typical = float(values.abs().max()), float(values.abs().median())
+        names, step = {node.name for node in rounding.nodes}, f"a step of {grid.scale:.3g}"
+        masked = {
+            n
+            for m, scores, _ in masked_scores(self.mirror)
+            for n in (*scores.inputs, *(u.name for u in self.mirror.users(m)))
+        }
+        if names & masked:
+            return f"a mask of about {grid.low:.3g} sets {step}"
+        if is_at_minimum(grid) and 2 * peak / grid.scale < _FEW_LEVELS[grid.dtype]:
+            return f"the observer's smallest scale, {grid.scale:.3g}, is coarse for values up to {peak:.3g}"
+        if float((values - values.clamp(grid.low, grid.high)).square().mean()) > grid.scale**2 / 12:
+            return f"clipping: values reach {peak:.3g}, and the range is {grid.low:.3g} to {grid.high:.3g}"
+        if min(peaks) < max(grid.high, -grid.low) / 8:
+            return f"a shared scale: values up to {min(peaks):.3g} get {step}"
+        if peak > 12 * typical:
+            return f"outliers up to {peak:.3g} set {step}, where half the values are below {typical:.3g}"
+        return f"rounding in {step}, which later layers magnify"
+
+    def _weight_cause(self, site: tuple[Node, ...]) -> str:
+        grid = grid_of(site[0])
+        if grid and is_at_minimum(grid):
+            return f"the observer's smallest scale, {grid.scale:.3g}"
+        return "a shared scale for all channels" if grid else "outliers among a channel's weights"
+
+    def _run(self, rounded: Collection[Site] | None, calls: Sequence[Call]) -> Outputs:
+        return run(self.mirror, calls, self._runner(rounded))
+
+    def _runner(self, rounded: Collection[Site] | None, watched: Collection[str] = ()) -> Runner:
+        """A runner in which only the sites in `rounded` round, or all of them."""
+        idle = [] if rounded is None else [site for site in self.sites if site not in rounded]
+        passing = {node.name for site in idle if isinstance(site, Rounding) for node in site.nodes}
+        exact = {n.name: self.weights[s] for s in idle if not isinstance(s, Rounding) for n in s}
+
+        def override(node: fx.Node, args: Any, kwargs: Any) -> Any:
+            if node.name in passing or (node.args and getattr(node.args[0], "name", "") in passing):
+                return args[0] if node.name in passing else args[0].clone()
+            return exact.get(node.name, NotImplemented)
+
+        runner = Runner(self.mirror, watched, override)
+        for target, value in self.original.first_state.items():
+            if (own := runner.state.get(target)) is not None and own.shape == value.shape:
+                own.copy_(value)
+        return runner
+
+
+def _paired(wanted: Outputs, got: Outputs) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
+    """Each float output that has a signal, over all calls."""
+    pairs: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+    for slot, first in enumerate(wanted[0]):
+        if isinstance(first, torch.Tensor) and first.is_floating_point():
+            a, b = (
+                torch.cat([call[slot].flatten() for call in side]).double()
+                for side in (wanted, got)
+            )
+            a, b = a[a.isfinite()], b[a.isfinite()].nan_to_num(0, 1e30, -1e30)
+            pairs |= {slot: (a, b)} if a.any() else {}
+    return pairs
+
+
+def _relative(wanted: torch.Tensor, got: torch.Tensor) -> float:
+    return float((wanted - got).square().sum() / wanted.square().sum())
+
+
+def decibels(error: float) -> float:
+    return min(-10 * math.log10(error), BEST_SQNR) + 0.0 if error > 0 else BEST_SQNR
