@@ -67,8 +67,7 @@ def _told(result: Repair, left: Sequence[Hit], mirror: Mirror, context: Context)
         if place not in remaining:
             findings.append(finding := _finding(hits, mirror, result, context))
             finding.fixed = True
-            if place in result.measured:
-                finding.notes["measured"] = result.measured[place]
+            finding.notes |= result.notes.get(place, {})
     for place, hits in remaining.items():
         findings.append(finding := _finding(hits, mirror, None, context))
         if place in result.refusals:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ..ir.mirror import Mirror
 
 
 class Proof(NamedTuple):
-    """The mirror of the real, edited program. After an unsafe edit, how far the results moved."""
+    """The mirror of the real, edited program. `notes` tell what the proof measured."""
 
     mirror: Mirror
-    measured: str | None = None
+    notes: Mapping[str, str] = {}
 
 
 #: Gets the old mirror, the edited one, and whether the edit is unsafe. It may raise Declined.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,8 +28,8 @@ class Repair:
     mirror: Mirror
     applied: list[Hit] = field(default_factory=list)
     refusals: dict[Any, str] = field(default_factory=dict)
-    #: How far each unsafe fix moved the results.
-    measured: dict[Any, str] = field(default_factory=dict)
+    #: What the proof of each fix measured.
+    notes: dict[Any, Mapping[str, str]] = field(default_factory=dict)
     #: The value that stands for each one that any of the fixes removed.
     replaced: dict[str, str] = field(default_factory=dict)
 
@@ -38,8 +38,7 @@ class Repair:
         self.applied += hits
         self.replaced = {a: edited.replaced.get(b, b) for a, b in self.replaced.items()}
         self.replaced |= edited.replaced
-        if proof.measured:
-            self.measured |= {hit.place: proof.measured for hit in hits if hit.fault.unsafe}
+        self.notes |= {hit.place: proof.notes for hit in hits}
 
 
 def can_fix(hit: Hit, context: Context) -> bool:
@@ -88,7 +87,7 @@ def _repair_rule(
             edited, fewest, patience = result.mirror, len(hits), MAX_IDLE_ROUNDS
             while hits:
                 edited = apply(fixer, edited, hits, context)
-                hits = [] if edited.edit and edited.edit.without_pass else hits_in(edited, places)
+                hits = [] if edited.edit and edited.edit.is_deferred else hits_in(edited, places)
                 made = made + hits
                 fewest, patience = min(fewest, len(hits)), patience - (len(hits) >= fewest)
                 if not patience:

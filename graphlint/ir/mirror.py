@@ -106,6 +106,21 @@ class Marks:
 
 
 @dataclass(frozen=True)
+class Requantization:
+    """A wish to quantize the float model again, with something changed."""
+
+    finer_minimum: bool = False
+    softer_masks: bool = False
+    #: int16 for as few tensors as bring the outputs to this many dB, or for these quantize nodes.
+    goal: float | None = None
+    tensors: tuple[str, ...] = ()
+
+    @property
+    def widens(self) -> bool:
+        return self.goal is not None or bool(self.tensors)
+
+
+@dataclass(frozen=True)
 class Edit:
     """What editors have done to a mirror since it was read."""
 
@@ -120,6 +135,12 @@ class Edit:
     stale_tags: bool = False
     #: The backend pass without which the delegate is to be lowered again.
     without_pass: str | None = None
+    requantization: Requantization | None = None
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether only the toolchain can carry the edit out, so that the nodes do not show it."""
+        return bool(self.without_pass or self.requantization)
 
 
 @dataclass(frozen=True)

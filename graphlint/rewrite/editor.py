@@ -10,7 +10,17 @@ from typing import Any, TypeVar
 
 from ..analysis import once
 from ..errors import Declined
-from ..ir.mirror import Conversion, Edit, Marks, Mirror, Node, Ref, Spec, with_references
+from ..ir.mirror import (
+    Conversion,
+    Edit,
+    Marks,
+    Mirror,
+    Node,
+    Ref,
+    Requantization,
+    Spec,
+    with_references,
+)
 from ..ir.operators import is_removable
 from ..ir.sizes import Shape
 
@@ -134,6 +144,9 @@ class Editor:
 
     def partition_again(self) -> None:
         self._outside = replace(self._outside, stale_tags=True)
+
+    def quantize_again(self, **wishes: Any) -> None:
+        self._outside = replace(self._outside, requantization=Requantization(**wishes))
 
     def lower_without(self, backend_pass: str) -> None:
         self._outside = replace(self._outside, without_pass=backend_pass)
@@ -286,6 +299,7 @@ def _together(first: Edit, second: Edit) -> Edit:
         restored={**first.restored, **second.restored},
         stale_tags=first.stale_tags or second.stale_tags,
         without_pass=first.without_pass or second.without_pass,
+        requantization=first.requantization or second.requantization,
     )
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from torch.export import ExportedProgram
 
@@ -13,14 +14,23 @@ from .guard.guarding import guarding
 from .session import Session
 
 
-def lower(programs: Mapping[str, ExportedProgram], session: Session) -> bytes | None:
-    """The `.pte` for the session's target, or None if the lowering stopped at an error."""
+def lower(
+    programs: Mapping[str, ExportedProgram],
+    session: Session,
+    calibration: Iterable[Any] | None = None,
+) -> bytes | None:
+    """The `.pte` for the session's target, or None at an error. With `calibration`, it quantizes first."""
     from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
     # Q/DQ nodes that stay on the CPU need out variants, which this import registers.
     with contextlib.suppress(ImportError):
         import executorch.kernels.quantized  # noqa: F401
     with contextlib.suppress(LintError), guarding(session):
+        if calibration is not None:
+            programs = {
+                name: arm.quantized(p, calibration, session.settings)
+                for name, p in programs.items()
+            }
         edge = to_edge_transform_and_lower(
             dict(programs),
             partitioner={name: [arm.partitioner(session.settings)] for name in programs},

@@ -19,6 +19,7 @@ from ..rules import Context
 from ..rules.failures import Divergence
 from ..settings import Settings
 from ..vela.oracle import Oracle
+from .accuracy.study import Study
 from .fx import proof
 from .fx.reader import mirror_of
 from .passes import PassWatcher
@@ -95,6 +96,11 @@ class Session:
         if stage == "export" and name in self.npu_methods:
             self.exports.append(mirror)
         return mirror.origin
+
+    def note_accuracy(self, study: Study) -> None:
+        self.report.accuracy = study.quality
+        if self.settings.drawings:
+            self.report._drawings["accuracy"] = study.profile()
 
     def must_run(self, method: str) -> bool:
         """Whether the lowered method is to be run: on request, or to test a rule's suspicion."""

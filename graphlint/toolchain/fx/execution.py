@@ -144,7 +144,11 @@ class Runner(fx.Interpreter):
 
     @property
     def state(self) -> dict[str, Any]:
-        return {target: self.values[name] for target, name in self.changing.items()}
+        return {
+            target: self.values[name]
+            for target, name in self.changing.items()
+            if name in self.values
+        }
 
     def call(self, inputs: Mapping[str, Any]) -> list[Any]:
         """The user's outputs of one call."""

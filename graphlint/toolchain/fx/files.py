@@ -17,7 +17,6 @@ from torch.export import ExportedProgram
 from ...errors import GraphlintError, first_line
 from ...formats.archive import refuse_unsafe_to_load
 from ..patching import intercepted, locate
-from .reader import mirror_of
 
 _WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 _FLAT_EXTRAS = "extra_files/"
@@ -104,33 +103,3 @@ def _graph_members(program: Any, root: str, model: str) -> dict[str, bytes]:
     if artifact.example_inputs:
         members[f"{root}/data/sample_inputs/{model}.pt"] = artifact.example_inputs
     return members
-
-
-def load_inputs(path: Path, program: ExportedProgram) -> dict[str, Any]:
-    """One call's inputs, in the program's order. Nothing but arrays and tensors is unpickled."""
-    import numpy as np
-
-    try:
-        loaded = (
-            np.load(path)
-            if path.suffix in (".npy", ".npz")
-            else torch.load(path, weights_only=True)
-        )
-    except Exception as error:
-        raise GraphlintError(f"{path}: cannot be read ({first_line(error)})") from error
-    wanted = mirror_of(program).user_inputs
-    if isinstance(loaded, Mapping) and set(loaded) == {node.name for node in wanted}:
-        loaded = [loaded[node.name] for node in wanted]
-    values = torch.utils._pytree.tree_leaves(
-        list(loaded.values()) if isinstance(loaded, Mapping) else loaded
-    )
-    tensors = [torch.as_tensor(value) for value in values]
-    if [tuple(tensor.shape) for tensor in tensors] != [node.shape for node in wanted]:
-        given = ", ".join(str(list(tensor.shape)) for tensor in tensors)
-        raise GraphlintError(
-            f"{path}: holds {given}, and the model takes {', '.join(n.type for n in wanted)}"
-        )
-    return {
-        node.name: tensor.to(getattr(torch, node.dtype or ""))
-        for node, tensor in zip(wanted, tensors)
-    }

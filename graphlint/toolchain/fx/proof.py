@@ -31,7 +31,7 @@ def prove(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
         raise
     except Exception as error:
         raise Declined(f"torch refuses the result: {first_line(error)}") from error
-    return Proof(new, note if unsafe else None)
+    return Proof(new, {"measured": note} if unsafe and note else {})
 
 
 def _prove(old: Mirror, edited: Mirror, new: Mirror, unsafe: bool) -> str | None:

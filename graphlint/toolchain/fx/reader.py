@@ -55,7 +55,10 @@ def mirror_graph(
         elif not _is_argument(node, module):
             nodes.append(mirrored := _node(node, module, stage))
             if node.op == "get_attr":
-                inputs.append(Spec("buffer", node.name, str(node.target)))
+                is_trained = getattr(attribute(module, node.target), "requires_grad", False)
+                inputs.append(
+                    Spec("parameter" if is_trained else "buffer", node.name, str(node.target))
+                )
             elif mirrored.op == "input":
                 inputs.append(Spec("user", node.name))
     specs = tuple(inputs), plain_specs(v if isinstance(v, Ref) else 0 for v in outputs)

@@ -22,6 +22,7 @@ from . import crashes
 from .backend_hooks import BackendHooks
 from .partition_hooks import PartitionHooks
 from .program_hooks import ProgramHooks
+from .quantizer_hooks import QuantizerHooks
 from .retreat import Retreat
 
 _ACTIVE = threading.Lock()
@@ -50,10 +51,11 @@ def _attachments(session: Session) -> list[_Attachment]:
     partitions, backend = PartitionHooks(session, programs), BackendHooks(session, programs.behind)
     lowered = "executorch.exir.lowered_backend_module"
     manager = session.watcher.run_manager
+    quantizer = QuantizerHooks(session)
     quantizing: dict[str, Hook] = {
-        "prepare_pt2e": partial(programs.prepare, Event.QUANTIZING),
-        "prepare_qat_pt2e": partial(programs.prepare, Event.TRAINING),
-        "convert_pt2e": programs.convert,
+        "prepare_pt2e": partial(quantizer.prepare, Event.QUANTIZING),
+        "prepare_qat_pt2e": partial(quantizer.prepare, Event.TRAINING),
+        "convert_pt2e": quantizer.convert,
     }
     pipeline = f"{_ARM}._passes.arm_pass_manager:ArmPassManager.transform_to_backend_pipeline"
     return [

@@ -125,7 +125,7 @@ class PartitionHooks:
             real = mirror_of(reshaped[-1] if reshaped else program, "edge", name)
             proven = proof.prove(real, _carried_over(edited, real), unsafe)
             reshaped.append(proven.mirror.origin)
-            return Proof(edited, proven.measured)
+            return Proof(edited, proven.notes)
 
         if session.settings.drawings:
             session.report._drawings.setdefault("partitions", {})[name] = draw_partitions(mirror)

@@ -1,17 +1,14 @@
-"""Hooks on whole programs: quantization, `to_edge`, `transform` and `to_executorch`."""
+"""Hooks on whole programs: `to_edge`, `transform` and `to_executorch`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import torch
 from torch.export import ExportedProgram
 
 from ...analysis.history import with_signature
-from ...analysis.state import mutated_buffers
 from ...formats.pte import read_pte
 from ...ir.mirror import Mirror, Node
 from ...rules import Event
@@ -35,36 +32,10 @@ def _by_method(programs: Any) -> dict[str, Any]:
 class ProgramHooks:
     def __init__(self, session: Session) -> None:
         self.session = session
-        #: Each prepared module's graph and state before quantization.
-        self.unquantized: WeakKeyDictionary[Any, Mirror] = WeakKeyDictionary()
+
         self.lowering_in_one_call = False
         #: What each compiled blob was made from.
         self.behind: dict[bytes, Lowered] = {}
-
-    def prepare(
-        self, event: Event, original: Original, model: Any, *args: Any, **kwargs: Any
-    ) -> Any:
-        """`prepare_pt2e` works in place, so a fix has to be made in the user's own module too."""
-        if not isinstance(model, torch.fx.GraphModule):
-            return original(model, *args, **kwargs)
-        context = self.session.context(event=event)
-        mirror = self.session.examine(mirror_of(model, "export"), context, proof.prove).mirror
-        if mirror.origin is not model:
-            model.graph = mirror.origin.graph
-        frozen = _with_state_as_it_is(mirror_of(model, "export"))
-        prepared = original(model, *args, **kwargs)
-        self.unquantized[prepared] = frozen
-        return prepared
-
-    def convert(self, original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
-        converted = original(model, *args, **kwargs)
-        before = self.unquantized.pop(model, None)
-        if before:
-            self.session.ledger.revise(Event.QUANTIZED)
-        context = self.session.context(event=Event.QUANTIZED, before=before)
-        return self.session.examine(
-            mirror_of(converted, "export"), context, proof.prove
-        ).mirror.origin
 
     def to_edge(self, original: Original, *args: Any, **kwargs: Any) -> Any:
         call = bound(original, args, kwargs)
@@ -190,14 +161,6 @@ class ProgramHooks:
         for method in read_pte(result.buffer):
             session.examine(method, session.context(for_npu=method.name in session.npu_methods))
         return result
-
-
-def _with_state_as_it_is(mirror: Mirror) -> Mirror:
-    """Calibration is about to write to the buffers."""
-    contents = {node: node.read() for node in mutated_buffers(mirror).values() if node.read}
-    return mirror.with_nodes(
-        lambda node: replace(node, read=lambda: contents[node]) if node in contents else node
-    )
 
 
 def _with_rejections(mirror: Mirror, reasons: dict[str, str]) -> Mirror:

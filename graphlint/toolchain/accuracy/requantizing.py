@@ -1,0 +1,266 @@
+"""Quantizing a model again with other settings, and keeping the result only if it measures better."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import fx
+
+from ...analysis.roundings import (
+    SMALLEST_SCALES,
+    Rounding,
+    masked_scores,
+    operators_around,
+    roundings,
+)
+from ...engine.prove import Proof
+from ...errors import Declined, GraphlintError, first_line
+from ...ir.mirror import Mirror, Requantization
+from ...vela.oracle import Oracle
+from .. import trials
+from ..fx.reader import attribute, mirror_of
+from ..patching import unhooked
+from . import masks
+from .study import Call, Original, Study, decibels
+
+MAX_CALLS, MAX_BYTES = 64, 256 * 2**20
+FINEST_SCALE, FINEST_WIDE_SCALE = 2.0**-24, 2.0**-20
+_MASK_DEPTHS = 16.0, 24.0, 32.0, 48.0, 64.0
+_ROUNDS = 3
+#: Real int16 tensors round too, and their neighbours once more.
+_MARGIN_DB = 1.0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What differs from the user's own quantization."""
+
+    finer_minimum: bool = False
+    maskings: frozenset[str] = frozenset()
+    mask_depth: float = 0.0
+    wide: frozenset[str] = frozenset()
+
+    def settings(self) -> str:
+        lines = [
+            "in the quantization configs, eps=2**-24 (epsilon=2**-24 for a16w8)"
+        ] * self.finer_minimum
+        if self.maskings:
+            lines.append(
+                f"a mask value of -{self.mask_depth:.0f}; for a boolean mask, QuantizeInfConfig(neg_inf=-{self.mask_depth:.0f})"
+            )
+        if self.wide:
+            lines.append(
+                f"quantizer.set_node_name({sorted(self.wide)}, get_symmetric_a16w8_quantization_config(epsilon=2**-20))"
+            )
+        return "\n".join(lines)
+
+
+class Calibration:
+    """One model's float graph, its quantizer, and a bounded sample of its calibration calls."""
+
+    def __init__(
+        self,
+        model: fx.GraphModule,
+        quantizer: Any,
+        oracle: Oracle | None,
+        progress: Callable[[str], None],
+    ) -> None:
+        self.model, self.quantizer = _own_copy(model), quantizer
+        self.oracle, self.progress = oracle, progress
+        self.calls: list[Call] = []
+        self.bytes = 0
+        self.recipe = Recipe()
+        self._decomposed: fx.GraphModule | None = None
+        self._studies: dict[Any, Study] = {}
+
+    def record(self, module: Any, args: Any, kwargs: Any) -> None:
+        """A forward pre-hook. The sample is the first calls, so that state carries over."""
+        if len(self.calls) < MAX_CALLS and self.bytes < MAX_BYTES:
+            self.calls.append(trials.flat_inputs(self.model, args, kwargs))
+            self.bytes += sum(
+                value.nbytes for value in self.calls[-1] if isinstance(value, torch.Tensor)
+            )
+
+    @cached_property
+    def original(self) -> Original:
+        mirror = mirror_of(self.model, "export")
+        kept = [
+            node.name in mirror.by_name for node in self.model.graph.find_nodes(op="placeholder")
+        ]
+        return Original(
+            mirror, [[v for v, is_kept in zip(call, kept) if is_kept] for call in self.calls]
+        )
+
+    def study(self, mirror: Mirror) -> Study:
+        if mirror.origin not in self._studies:
+            self._studies[mirror.origin] = Study(self.original, mirror)
+        return self._studies[mirror.origin]
+
+    def prove(self, old: Mirror, wish: Requantization) -> Proof:
+        before = self.study(old)
+        assert before.quality
+        try:
+            recipe, after = self._reach(before, wish) if wish.widens else self._mend(before, wish)
+        except (Declined, GraphlintError):
+            raise
+        except Exception as error:
+            raise Declined(f"quantizing again fails: {first_line(error)}") from error
+        assert after.quality
+        notes = {"measured": f"{before.quality} before, {after.quality} after"}
+        if wish.goal is not None and after.quality.sqnr < wish.goal:
+            raise Declined(
+                f"{wish.goal:g} dB is out of reach: int16 for {len(recipe.wide)} operators gives {after.quality}"
+            )
+        if after.quality.sqnr <= before.quality.sqnr and not wish.tensors:
+            raise Declined(f"the error does not fall: {notes['measured']}")
+        if wish.widens:
+            notes["cycles"] = self._cost(before.mirror, after.mirror)
+        self.recipe = recipe
+        return Proof(after.mirror, notes | {"settings": recipe.settings()})
+
+    def _mend(self, before: Study, wish: Requantization) -> tuple[Recipe, Study]:
+        recipe = replace(self.recipe, finer_minimum=self.recipe.finer_minimum or wish.finer_minimum)
+        if wish.softer_masks:
+            names = frozenset(masking.name for masking, *_ in masked_scores(before.mirror))
+            recipes = (
+                replace(recipe, maskings=names | recipe.maskings, mask_depth=d)
+                for d in _MASK_DEPTHS
+            )
+            recipe = next(filter(self._keeps_float_results, recipes), Recipe())
+            if not recipe.maskings:
+                raise Declined("no smaller mask value keeps the float model's results")
+        return recipe, self._quantized(recipe)
+
+    def _keeps_float_results(self, recipe: Recipe) -> bool:
+        quality = Study(self.original, mirror_of(self._float_graph(recipe), "export")).quality
+        return quality is not None and quality.sqnr > 50
+
+    def _reach(self, study: Study, wish: Requantization) -> tuple[Recipe, Study]:
+        recipe = self.recipe
+        for _ in range(_ROUNDS):
+            sites = [
+                r for r in roundings(study.mirror) if any(n.name in wish.tensors for n in r.nodes)
+            ]
+            sites = sites or self._fewest(study, (wish.goal or 0) + _MARGIN_DB)
+            names = {node.name for site in sites for node in operators_around(study.mirror, site)}
+            if names <= recipe.wide:
+                break
+            recipe = replace(recipe, wide=recipe.wide | names)
+            study = self._quantized(recipe)
+            if wish.goal is None or (study.quality and study.quality.sqnr >= wish.goal):
+                break
+        return recipe, study
+
+    def _fewest(self, study: Study, goal: float) -> list[Rounding]:
+        """Take the worst tensors until the goal is met without their rounding, then drop the needless."""
+
+        def reaches(chosen: Sequence[Rounding]) -> bool:
+            error = study.error([site for site in study.sites if site not in chosen])
+            assert study.quality
+            # The search sees fewer calls than the measurement.
+            return decibels(error) - decibels(study.error(study.sites)) >= goal - study.quality.sqnr
+
+        chosen: list[Rounding] = []
+        for least in (0.02, 0.002):
+            for site, _ in study.ranked(least):
+                if (
+                    isinstance(site, Rounding)
+                    and site not in chosen
+                    and self._can_widen(study, site)
+                ):
+                    chosen.append(site)
+                    if reaches(chosen):
+                        for dear in sorted(chosen, key=lambda rounding: -rounding.nodes[0].bytes):
+                            rest = [other for other in chosen if other is not dear]
+                            chosen = rest if reaches(rest) else chosen
+                        return chosen
+        return chosen
+
+    def _can_widen(self, study: Study, site: Rounding) -> bool:
+        """Only Ethos-U85 multiplies two int16 tensors as matrices."""
+        has_matmul = any(
+            n.op in ("matmul", "bmm", "mm") for n in operators_around(study.mirror, site)
+        )
+        return site.grid.dtype == "int8" and not (
+            has_matmul and self.oracle and self.oracle.family != "u85"
+        )
+
+    def _float_graph(self, recipe: Recipe) -> fx.GraphModule:
+        """The graph that the quantizer annotates, whose nodes have the converted graph's names."""
+        if self._decomposed is None:
+            from torchao.quantization.pt2e.utils import _fuse_conv_bn_
+
+            _fuse_conv_bn_(model := _own_copy(self.model))
+            with unhooked():
+                self._decomposed = self.quantizer.transform_for_annotation(model)
+        graph = _own_copy(self._decomposed)
+        inputs = zip(graph.graph.find_nodes(op="placeholder"), zip(*self.calls))
+        lowest = {
+            n.name: min(float(v.min()) for v in seen)
+            for n, seen in inputs
+            if isinstance(seen[0], torch.Tensor)
+        }
+        masks.soften(graph, set(recipe.maskings), recipe.mask_depth, lowest)
+        return graph
+
+    def _quantized(self, recipe: Recipe) -> Study:
+        from executorch.backends.arm.quantizer.arm_quantizer import (
+            get_symmetric_a16w8_quantization_config,
+        )
+        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+        self.progress("quantizing again with other settings")
+        quantizer = copy.deepcopy(self.quantizer)
+        if recipe.wide:
+            quantizer.set_node_name(
+                sorted(recipe.wide),
+                get_symmetric_a16w8_quantization_config(epsilon=FINEST_WIDE_SCALE),
+            )
+        quantizer.transform_for_annotation = lambda model: model
+        with unhooked(), torch.no_grad():
+            prepared = prepare_pt2e(self._float_graph(recipe), quantizer)
+            for call in self.calls:
+                fx.Interpreter(prepared).run(*copy.deepcopy(call), enable_io_processing=False)
+            for observer in (
+                filter(_has_default_minimum, prepared.modules()) if recipe.finer_minimum else ()
+            ):
+                observer.eps.fill_(FINEST_SCALE)
+            converted = convert_pt2e(prepared)
+            for target, value in self.original.first_state.items():
+                attribute(converted, target).copy_(value)
+        return self.study(mirror_of(converted, "export"))
+
+    def _cost(self, before: Mirror, after: Mirror) -> str:
+        self.progress("lowering with and without int16, for Vela's estimates")
+        old, new = (
+            trials.estimate(m.origin, self.calls[0], self.quantizer.compile_spec, self.oracle)
+            for m in (before, after)
+        )
+        if new.on_cpu > old.on_cpu or (old.cycles and not new.cycles):
+            raise Declined("with int16, an operator would leave the NPU")
+        if not old.cycles or not new.cycles:
+            return "not estimated"
+        return f"{old.cycles:,} before, {new.cycles:,} after ({new.cycles / old.cycles - 1:+.1%}; Vela's estimates without cost fixes)"
+
+
+def _has_default_minimum(module: Any) -> bool:
+    """An observer that saw only zeros keeps its scale, since the others' are divided by it."""
+    eps = getattr(module, "eps", None)
+    is_default = isinstance(eps, torch.Tensor) and float(eps) in SMALLEST_SCALES.values()
+    return (
+        is_default
+        and hasattr(module, "min_val")
+        and bool((module.max_val.abs() + module.min_val.abs()).all())
+    )
+
+
+def _own_copy(model: fx.GraphModule) -> fx.GraphModule:
+    """Metadata stays shared, since fake tensors belong to one mode."""
+    shared = {id(value): value for node in model.graph.nodes for value in node.meta.values()}
+    shared |= {id(value): value for value in model.meta.values()}
+    return copy.deepcopy(model, shared)

@@ -1,0 +1,122 @@
+"""Hooks on `prepare_pt2e`, `prepare_qat_pt2e` and `convert_pt2e`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from torch import fx
+
+from ...analysis.state import mutated_buffers
+from ...engine.prove import Proof
+from ...errors import first_line
+from ...ir.mirror import Mirror
+from ...rules import Event
+from .. import arm
+from ..accuracy.requantizing import Calibration
+from ..fx import proof
+from ..fx.reader import mirror_of
+from ..session import Session
+
+Original = Callable[..., Any]
+
+
+@dataclass
+class _Prepared:
+    """A module's graph and state before quantization, and the record of its calibration."""
+
+    before: Mirror
+    calibration: Calibration | None = None
+    hook: Any = None
+
+
+class QuantizerHooks:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.prepared: WeakKeyDictionary[Any, _Prepared] = WeakKeyDictionary()
+
+    def prepare(self, event: Event, original: Original, model: Any, quantizer: Any) -> Any:
+        """`prepare_pt2e` works in place, so a fix has to be made in the user's own module too."""
+        if not isinstance(model, fx.GraphModule):
+            return original(model, quantizer)
+        session, spec = self.session, getattr(quantizer, "compile_spec", None)
+        context = session.context(event=event, idle_overrides=arm.idle_overrides(quantizer, model))
+        mirror = session.examine(mirror_of(model, "export"), context, proof.prove).mirror
+        if mirror.origin is not model:
+            model.graph = mirror.origin.graph
+        record = _Prepared(_with_state_as_it_is(mirror_of(model, "export")))
+        # Training moves the weights, so that the float model is no measure of the result.
+        if event is Event.QUANTIZING and not mirror.nested:
+            oracle = session.oracle(arm.flags_of(spec))
+            record.calibration = Calibration(model, quantizer, oracle, session.progress)
+        session.progress("preparing the model for quantization")
+        prepared = original(model, quantizer)
+        if record.calibration:
+            record.hook = prepared.register_forward_pre_hook(
+                _Recorder(record.calibration), with_kwargs=True
+            )
+        elif event is Event.TRAINING:
+            context = session.context(event=Event.PREPARED, before=record.before)
+            session.examine(mirror_of(prepared, "export"), context)
+        self.prepared[prepared] = record
+        return prepared
+
+    def convert(self, original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
+        session, record = self.session, self.prepared.pop(model, None)
+        if record and record.hook:
+            record.hook.remove()
+        session.progress("converting the model to integers")
+        mirror = mirror_of(original(model, *args, **kwargs), "export")
+        if record:
+            session.ledger.revise(Event.QUANTIZED)
+        calibration = self.measured(record.calibration, mirror) if record else None
+
+        def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
+            if calibration and edited.edit and edited.edit.requantization:
+                return calibration.prove(old, edited.edit.requantization)
+            return proof.prove(old, edited, unsafe)
+
+        context = session.context(
+            event=Event.QUANTIZED,
+            before=record and record.before,
+            accuracy=calibration and calibration.study,
+        )
+        mirror = session.examine(mirror, context, prover).mirror
+        if calibration:
+            session.note_accuracy(calibration.study(mirror))
+        return mirror.origin
+
+    def measured(self, calibration: Calibration | None, mirror: Mirror) -> Calibration | None:
+        """A model that cannot be measured is still quantized."""
+        if not calibration or not calibration.calls:
+            return None
+        self.session.progress("comparing the quantized model with the float one")
+        try:
+            return calibration if calibration.study(mirror).quality else None
+        except Exception as error:
+            self.session.report.unchecked["accuracy"] = first_line(error)
+            return None
+
+
+@dataclass
+class _Recorder:
+    """A copy of the prepared module must not copy the float model too."""
+
+    calibration: Calibration | None
+
+    def __call__(self, module: Any, args: Any, kwargs: Any) -> None:
+        if self.calibration:
+            self.calibration.record(module, args, kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Recorder, (None,)
+
+
+def _with_state_as_it_is(mirror: Mirror) -> Mirror:
+    """Calibration is about to write to the buffers."""
+    contents = {node: node.read() for node in mutated_buffers(mirror).values() if node.read}
+    return mirror.with_nodes(
+        lambda node: replace(node, read=lambda: contents[node]) if node in contents else node
+    )
