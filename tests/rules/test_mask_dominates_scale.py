@@ -1,10 +1,16 @@
 import pytest
 import torch
 from lowering import (
+    export,
+    named,
+    outputs,
+    quantize,
     quantized,
 )
 from programs import off_by
+from torch import nn
 
+import graphlint
 from graphlint.testing import assert_rule
 
 HIDDEN = torch.tensor([[False, False, True, False]])
@@ -37,3 +43,20 @@ def test_the_harness():
         for fill in (-1e4, -16.0)
     )
     assert_rule("mask-dominates-scale", fires=fires, quiet=quiet)
+
+
+ATTENTIONS = {
+    "boolean": lambda m, x, _: nn.functional.scaled_dot_product_attention(x, x * 0.5, x, ~m.mask),
+    "lowest float": lambda m, x, _: (x @ x.mT + m.hidden * torch.finfo(x.dtype).min).softmax(-1),
+    "passed in": lambda m, x, mask: (x @ x.mT + mask).softmax(-1),
+}
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_a_mask_is_repaired_whoever_wrote_it(name):
+    parts = {"hidden": HIDDEN.float(), "mask": HIDDEN}
+    program = export(ATTENTIONS[name], torch.randn(1, 2, 4, 8) * 0.4, HIDDEN * -1e4, **parts)
+    with graphlint.guard(fix=True) as report:
+        fixed = quantize(program)
+    assert named(report, "mask-dominates-scale")[0].fixed, report
+    assert (outputs(fixed)[0] - outputs(program)[0]).norm() < 0.06 * outputs(program)[0].norm()
