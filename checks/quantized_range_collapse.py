@@ -6,7 +6,8 @@ The parts of a concatenation get one scale. Next to box coordinates in pixels, e
     torch.cat([boxes * 640, scores.sigmoid()], 1)
 
 Return the parts as separate outputs, or bring them to one range first and scale afterwards.
-It is an error where fewer than 2 levels are left, and a warning below 8.
+It is an error where fewer than 2 levels are left, and a warning below 8. Where quantization runs
+under graphlint, with unsafe fixes or with `min-sqnr`, the fix gives the shared scale int16.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from graphlint.analysis.ranges import ranges, spread_of_weighted, unquantized
 from graphlint.analysis.state import constants
 from graphlint.ir.operators import DATA_MOVEMENT
 from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules import Event
 
 _ERROR_LEVELS, _WARNING_LEVELS = 2, 8
 #: Weights are read only to judge a step that is coarser than this.
@@ -25,8 +27,15 @@ _SUSPICIOUS_STEP = 0.25
 _MOVES = DATA_MOVEMENT - {"cat", "stack"}
 
 
-@rule("quantized-range-collapse", ("export", "edge"), nested=True)
+@rule("quantized-range-collapse", ("export", "edge"), nested=True, events=[Event.QUANTIZED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    settings = context.settings
+    # Without a fix on offer, the exported program is soon enough to tell.
+    may_fix = (
+        context.may_requantize and settings.fix and (settings.unsafe_fixes or settings.min_sqnr)
+    )
+    if context.event is Event.QUANTIZED and not may_fix:
+        return
     for node in graph.nodes:
         grid = output_grid(graph, node) if node.op in ("cat", "stack") else None
         if not grid or grid.scale <= 0 or (grid.scale, grid.zero_point) == (1, 0):
@@ -45,4 +54,6 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                     [node, producer],
                     "error" if levels < _ERROR_LEVELS else "warning",
                     {"help": "return the parts separately, or bring them to one range first"},
+                    fix="give the shared scale int16" if may_fix and grid.dtype == "int8" else None,
+                    unsafe=settings.min_sqnr is None,
                 )

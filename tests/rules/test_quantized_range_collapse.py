@@ -54,3 +54,13 @@ def test_the_harness():
         for gain in (640, 2)
     )
     assert_rule("quantized-range-collapse", fires=fires, quiet=quiet)
+
+
+def test_int16_brings_the_scores_back():
+    def function(m, a, b):
+        return torch.cat([a * 640, b.sigmoid()], 1)
+
+    with graphlint.guard(fix=True, unsafe_fixes=True) as report:
+        program = quantized(function, (1, 4), (1, 4))
+    assert [finding.fixed for finding in report.findings] == [True]
+    assert off_by(function, program) < 0.03
