@@ -1,0 +1,35 @@
+"""Quantization-aware training will not train a parameter.
+
+Arm's quantizer folds whatever depends on parameters alone into a constant, before training starts.
+
+    self.conv(x) * self.gain.view(1, -1, 1, 1)
+
+Store the parameter in the shape in which it is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules import Event
+
+
+@rule("untrained-parameter", ("export",), events=[Event.PREPARED])
+def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    before = context.before
+    if before is None or context.event is not Event.PREPARED:
+        return
+    kept = _trained(graph)
+    for name in (name for name in _trained(before) if name not in kept):
+        yield Fault(
+            f"{name} has been folded into a constant, and will not be trained",
+            before.users(before.by_target[name]),
+            notes={"help": "store the parameter in the shape in which it is used"},
+            kind=name,
+        )
+
+
+def _trained(graph: Mirror) -> dict[str, None]:
+    specs = (spec for spec in graph.input_specs if spec.role == "parameter")
+    return {spec.target or "": None for spec in specs if graph.users(graph[spec.name or ""])}

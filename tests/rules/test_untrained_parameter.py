@@ -1,0 +1,34 @@
+import torch
+from executorch.backends.arm.ethosu import EthosUCompileSpec
+from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
+from lowering import U85
+from torch import nn
+from torchao.quantization.pt2e.quantize_pt2e import prepare_qat_pt2e
+
+from graphlint.testing import assert_rule
+
+
+class Gained(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.conv, self.gain = nn.Conv2d(3, 4, 1), nn.Parameter(torch.ones(shape))
+
+    def forward(self, x):
+        return self.conv(x) * (self.gain.view(1, -1, 1, 1) if self.gain.dim() == 1 else self.gain)
+
+
+def is_trained(shape):
+    quantizer, x = EthosUQuantizer(EthosUCompileSpec(U85)), torch.randn(1, 3, 4, 4)
+    quantizer.set_global(get_symmetric_quantization_config(is_qat=True))
+    prepared = prepare_qat_pt2e(
+        torch.export.export(Gained(shape), (x,)).module(check_guards=False), quantizer
+    )
+    prepared(x).sum().backward()
+    return any("gain" in name and p.grad is not None for name, p in prepared.named_parameters())
+
+
+def test_it_is_told_exactly_where_no_gradient_arrives():
+    assert not assert_rule(
+        "untrained-parameter", fires=lambda: is_trained(4), quiet=lambda: is_trained((1, 4, 1, 1))
+    )
+    assert is_trained((1, 4, 1, 1))
