@@ -40,6 +40,8 @@ class Settings:
     flash_budget: int | None = None
     kernels: tuple[str, ...] | None = None
 
+    min_sqnr: float | None = None
+
     baseline: Path | None = None
     cycles_margin: float = 0.02
     sram_margin: float = 0.02

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from ..errors import GraphlintError, first_line
+from .accuracy import accuracy
 from .check import check
 from .console import complain
 from .lowering import lower, run, verify
@@ -61,7 +62,7 @@ class _Commands(click.Group):
 @click.group(
     "graphlint",
     cls=_Commands,
-    commands=[check, lower, run, simulate, verify, reduce, inspect, diff, explain, rules],
+    commands=[check, lower, run, simulate, verify, accuracy, reduce, inspect, diff, explain, rules],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="graphlint-executorch", prog_name="graphlint")

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn
 
 import click
 
@@ -14,6 +15,7 @@ from .. import reports
 from ..reports import text
 from ..reports.plain import printable
 from ..reports.report import Report
+from ..settings import Settings
 
 #: Work shows its progress once it has taken this long.
 _PATIENCE_SECONDS = 0.5
@@ -28,6 +30,11 @@ def show(found: Sequence[Report], output_format: str, fail_on: str = "error") ->
         click.echo(text.render(found, colour="NO_COLOR" not in os.environ), nl=False)
     else:
         click.echo(reports.render(found, output_format, fail_on).encode(errors="replace"), nl=False)
+
+
+def finish(report: Report, settings: Settings, output_format: str, status: int = 0) -> NoReturn:
+    show([report], output_format, settings.fail_on)
+    raise click.exceptions.Exit(status or int(bool(report.failing(settings.fail_on))))
 
 
 @contextlib.contextmanager

@@ -15,20 +15,15 @@ import click
 
 from .. import api, atomic, extra
 from ..commands import tasks
+from ..commands.accuracy import calibration_calls, load_one, require_float
 from ..commands.baseline import Baseline
 from ..engine.find import explains
 from ..errors import GraphlintError
 from ..reports.plain import in_bytes
 from ..reports.report import LintError, Report
 from ..rules.failures import Mismatch
-from ..settings import Settings
 from . import options
-from .console import show, working
-
-
-def _finish(report: Report, settings: Settings, output_format: str, status: int = 0) -> None:
-    show([report], output_format, settings.fail_on)
-    raise click.exceptions.Exit(status or int(bool(report.failing(settings.fail_on))))
+from .console import finish, working
 
 
 @click.command()
@@ -36,6 +31,14 @@ def _finish(report: Report, settings: Settings, output_format: str, status: int 
 @click.option(
     "-o", "--output", type=options.FILE, help="The .pte to write. [default: beside the model]"
 )
+@click.option(
+    "--calibrate",
+    type=options.FILE,
+    multiple=True,
+    metavar="FILE_OR_FOLDER",
+    help="Quantize a float model first, on the inputs in these .npz, .npy or .pt files.",
+)
+@options.min_sqnr
 @options.fixing
 @options.target
 @options.selection
@@ -44,9 +47,14 @@ def _finish(report: Report, settings: Settings, output_format: str, status: int 
 @options.budgets
 @options.verbose
 def lower(
-    model: Path, output: Path | None, output_format: str, verbose: bool, **given: Any
+    model: Path,
+    output: Path | None,
+    calibrate: tuple[Path, ...],
+    output_format: str,
+    verbose: bool,
+    **given: Any,
 ) -> None:
-    """Lower a quantized .pt2 for Ethos-U, and write the .pte if no error is left."""
+    """Lower a .pt2 for Ethos-U, and write the .pte if no error is left."""
     settings = options.settings_from(
         model, given | {"drawings": output_format == "html"}, needs_target=True
     )
@@ -56,27 +64,29 @@ def lower(
     baseline = Baseline(settings.baseline) if settings.baseline else None
     report = Report(path=str(model))
     with working(verbose) as progress:
-        programs = tasks.load(model, progress, extra.ETHOS_U)
+        calls = None
+        if calibrate:
+            require_float(model, "lower it without --calibrate")
+            programs = {"forward": load_one(model, progress, extra.ETHOS_U)}
+            calls = calibration_calls(calibrate, programs["forward"], progress)
+        else:
+            programs = tasks.load(model, progress, extra.ETHOS_U)
         accepted = baseline.accepts if baseline else lambda _: False
-        program = tasks.lower(programs, settings, report, progress, tolerated=accepted)
+        program = tasks.lower(
+            programs, settings, report, progress, tolerated=accepted, calibration=calls
+        )
     if baseline:
         baseline.apply(report, settings)
     if program is None or report.errors:
-        _finish(report, settings, output_format, status=1)
-        return
+        finish(report, settings, output_format, status=1)
     atomic.write(output, program)
     report.remarks.append(f"Wrote {output} ({in_bytes(len(program))}).")
-    _finish(report, settings, output_format)
+    finish(report, settings, output_format)
 
 
 @click.command()
 @click.argument("model", type=options.FILE)
-@click.option(
-    "--inputs",
-    type=options.FILE,
-    multiple=True,
-    help="An .npz, .npy or .pt with one call's inputs; repeat for more calls.",
-)
+@options.inputs
 @options.fixing
 @options.target
 @options.selection
@@ -90,26 +100,26 @@ def verify(
     report = Report(path=str(model))
     with working(verbose) as progress:
         programs = tasks.load(model, progress, extra.ETHOS_U)
-        from ..toolchain.fx.files import load_inputs
+        from ..toolchain.samples import calls_in
 
-        calls = [
-            load_inputs(path, program) for path in inputs for program in list(programs.values())[:1]
-        ]
+        tensors = calls_in(inputs, next(iter(programs.values())))
+        calls = [{f"input {i}": value for i, value in enumerate(call)} for call in tensors]
         tasks.lower(programs, settings, report, progress, keep_going=True, inputs=calls or None)
     # Costs are `check`'s business.
     report.findings[:] = [
         finding for finding in report.findings if finding.severity == "error" or finding.fixed
     ]
     if "verify" in report.unchecked:
-        _finish(report, settings, output_format, status=1 if report.errors else 2)
+        finish(report, settings, output_format, status=1 if report.errors else 2)
     if not any(explains(finding.rule, Mismatch) for finding in report.findings):
         report.remarks.append("The lowered program agrees with the quantized one, within rounding.")
-    _finish(report, settings, output_format)
+    finish(report, settings, output_format)
 
 
 @click.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
 @options.fixing
 @options.switch("--verify", "Run each lowered program beside its source.")
+@options.min_sqnr
 @options.verify_each
 @options.selection
 @options.output_format
@@ -151,7 +161,7 @@ def run(
         status = 1
     if not session.report.stages:
         session.report.remarks.append("The script lowered nothing, so nothing was checked.")
-    _finish(session.report, settings, output_format, status)
+    finish(session.report, settings, output_format, status)
 
 
 def _require_module(name: str) -> None:

@@ -54,6 +54,15 @@ verbose = click.option("-v", "--verbose", is_flag=True, help="Show what the tool
 output_format = click.option("--output-format", type=click.Choice(FORMATS), default="text")
 text_or_json = click.option("--output-format", type=click.Choice(("text", "json")), default="text")
 verify_each = switch("--verify-each", "Check the graph after every backend pass.")
+inputs = click.option(
+    "--inputs",
+    type=FILE,
+    multiple=True,
+    help="An .npz, .npy or .pt with the inputs of some calls, or a folder of them.",
+)
+min_sqnr = click.option(
+    "--min-sqnr", metavar="DB", help="The least signal-to-noise ratio against the float model."
+)
 fixing = _together(
     switch("--fix", "Make the fixes that keep the results and the calling convention."),
     switch("--unsafe-fixes", "Make the other fixes too. Implies --fix."),

@@ -210,6 +210,13 @@ def _share(value: Any) -> float:
     return float(found[1]) / 100
 
 
+def _decibels(value: Any) -> float:
+    found = re.fullmatch(r"(-?\d+(?:\.\d+)?) *(?:db)?", str(value).strip().lower())
+    if not found:
+        raise GraphlintError(f"expected decibels such as 20 or '20 dB', not {value!r}")
+    return float(found[1])
+
+
 def _severities(value: Any) -> dict[str, str]:
     pairs = _expect(value, dict, "a table from rule to severity").items()
     return {find_rule(rule.lower()).name: _one_of(SEVERITIES)(level) for rule, level in pairs}
@@ -260,6 +267,6 @@ _KEYS: dict[str, Any] = {
     "severity": _severities, "suppress": _suppressions, "fail-on": _one_of(SEVERITIES),
     "exclude": _strings, "arena-budget": size, "scratch-budget": size, "flash-budget": size,
     "kernels": _kernels, "baseline": _path, "cycles-margin": _share, "sram-margin": _share,
-    "unsafe-fixes": _switch,
+    "unsafe-fixes": _switch, "min-sqnr": _decibels,
 }  # fmt: skip
 _SWITCHES = dict.fromkeys(("fix", "verify", "verify-each", "drawings"), _switch)

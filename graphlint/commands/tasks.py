@@ -100,6 +100,7 @@ def check_lowering(
 def lower(
     programs: Mapping[str, Any], settings: Settings, report: Report, progress: Progress = silent,
     keep_going: bool = False, tolerated: Callable[[Finding], bool] = lambda _: False, inputs: Any = None,
+    calibration: Iterable[Any] | None = None,
 ) -> bytes | None:  # fmt: skip
     """The `.pte`, or None if an error stopped the lowering."""
     extra.require("lowering", extra.ETHOS_U)
@@ -108,7 +109,7 @@ def lower(
 
     session = Session(settings, report, keep_going, progress, tolerated)
     session.inputs = inputs
-    program = lowering.lower(programs, session)
+    program = lowering.lower(programs, session, calibration)
     note_unchecked(
         report, "the lowering stopped before them" if program is None else "nothing was delegated"
     )

@@ -10,8 +10,9 @@ from typing import Any
 
 from ..findings import Finding, Results
 from .plain import in_bytes, printable
+from .plot import plot
 from .svg import draw
-from .text import notes, place, summary
+from .text import agreement, notes, place, summary
 
 #: Beyond these the page would be long without telling more.
 MAX_DRAWN, MAX_MODULES, MAX_OPEN = 60, 16, 3
@@ -49,6 +50,9 @@ def _report(report: Results) -> Iterator[str]:
             yield f"<div><dt>{'SRAM' if name == 'sram' else name}</dt><dd>{change}{show(new)}</dd></div>"
         yield '</dl><p class="aside">Vela\'s estimates, not measurements on a board.</p>'
         yield from _cycles(report._drawings.get("cycles", {}), report.before != report.after)
+    if report.accuracy and (layers := report._drawings.get("accuracy")):
+        yield f"<h3>Signal-to-noise ratio along the layers</h3><p>{_text(agreement(report.accuracy))}</p>"
+        yield plot(layers, "Signal-to-noise ratio by layer", "{:.0f} dB".format)
     yield f"<h3>Findings</h3>{'' if report.findings else '<p>None.</p>'}"
     ranked = sorted(report.findings, key=lambda f: (f.severity != "error", -(f.cycles or 0)))
     for rank, finding in enumerate(ranked):

@@ -19,6 +19,7 @@ def document(reports: Sequence[Results]) -> dict[str, Any]:
             "stages": report.stages,
             "unchecked": report.unchecked,
             "remarks": report.remarks,
+            "accuracy": report.accuracy and asdict(report.accuracy),
             "before": report.before and asdict(report.before),
             "after": report.after and asdict(report.after),
         }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ..findings import Estimate, Finding, Results
+from ..findings import Estimate, Finding, Quality, Results
 from .locations import in_repository
 from .plain import counted, in_bytes, printable
 
@@ -21,6 +21,7 @@ def render(reports: Sequence[Results], colour: bool = False) -> str:
     lines = [*summary(reports)]
     for report in reports:
         name = f"{printable(report.path)}: " if len(reports) > 1 else ""
+        lines += [f"{name}{agreement(report.accuracy)}"] if report.accuracy else []
         lines += [f"{name}{printable(remark)}" for remark in report.remarks]
         if report.before and report.after:
             lines += estimates(name, report.before, report.after)
@@ -109,6 +110,10 @@ def _on_offer(left: Sequence[Finding]) -> str:
         return f" {fixable} can be fixed." * bool(fixable)
     some = f", {unsafe} of them" if unsafe < fixable else ""
     return f" {fixable} can be fixed{some} with --unsafe-fixes."
+
+
+def agreement(quality: Quality) -> str:
+    return f"Against the float model: {quality} over {counted(quality.calls, 'call')}."
 
 
 def estimates(name: str, before: Estimate, after: Estimate) -> list[str]:
