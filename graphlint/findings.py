@@ -33,6 +33,8 @@ class Finding:
     #: Every (module, operator) that the finding covers, and pictures for the HTML report.
     _sites: list[tuple[str, str]] = field(default_factory=list, repr=False, compare=False)
     _drawings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    #: What tells it from the rule's other findings on the same line, at any stage.
+    _topic: str = field(default="", repr=False, compare=False)
     #: A small TOSA file that shows the fault, and Vela's flags for it.
     _evidence: tuple[bytes, list[str]] | None = field(default=None, repr=False, compare=False)
 

@@ -32,7 +32,7 @@ class Hit:
     def place(self) -> Any:
         """Hits in one place are one finding."""
         line = self.source and self.source.file and (self.source.file, self.source.line)
-        return self.rule, self.fault.kind, line or self.fault.message
+        return self.rule, self.fault.kind or self.fault.topic, line or self.fault.message
 
 
 def active_rules(mirror: Mirror, context: Context, costs: bool = True) -> list[Rule]:
@@ -141,6 +141,7 @@ def to_finding(hits: Sequence[Hit], mirror: Mirror, context: Context) -> Finding
         cycles=sum(priced) if priced else None,
         notes=notes,
         _sites=[(hit.source.module if hit.source else "", _operator(hit)) for hit in hits],
+        _topic=fault.topic,
         _evidence=context.oracle.case(fault.evidence)
         if fault.evidence and context.oracle
         else None,

@@ -43,6 +43,11 @@ class Ledger:
                 ]
                 fresh[key] = finding
         self._told |= fresh
+        outdone = {(name, *key[1:3]) for key in fresh for name in _yielding_to(key[0])}
+        if any(key[:3] in outdone for key in self._told):
+            self.withdraw(
+                lambda f: _key(f)[:3] in outdone and f.severity == "warning" and not f.fixed
+            )
 
     def snapshot(self) -> Callable[[], None]:
         """Gives a function that puts the report back as it is now."""
@@ -64,10 +69,14 @@ class Ledger:
         self._told = {key: f for key, f in self._told.items() if not outdated(f)}
 
 
+def _yielding_to(rule: str) -> list[str]:
+    return [name for name, other in all_rules().items() if rule in other.yields_to]
+
+
 def _key(finding: Finding) -> Any:
     source = finding.source
     place = (source.file, source.line) if source and source.file else finding.message
-    return finding.rule, finding.method.partition("/")[0], place
+    return finding.rule, finding.method.partition("/")[0], place, finding._topic
 
 
 def _is_alike(later: Finding, earlier: Finding) -> bool:

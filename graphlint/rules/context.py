@@ -13,6 +13,7 @@ from ..ir.mirror import Mirror
 from ..settings import Settings
 from .accuracy import Accuracy
 from .failures import Failure
+from .support import Support
 
 if TYPE_CHECKING:
     from ..vela.oracle import Oracle
@@ -69,6 +70,8 @@ class Context:
     accuracy: Callable[[Mirror], Accuracy] | None = None
     #: The quantizer's settings for single modules that apply to no operator, with the known paths.
     idle_overrides: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: Asks Arm's backend what it takes. It is there where a fix may rewrite operators for Ethos-U.
+    support: Support | None = None
     #: Asks Vela. It is there in a lowering for Ethos-U.
     oracle: Oracle | None = None
     #: What went wrong outside the graph. Only the rules that may explain it run then.

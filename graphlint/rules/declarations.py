@@ -48,6 +48,8 @@ class Fault(Generic[Plan]):
     cycles: int | None = None
     kind: str = ""
     operator: str | None = None
+    #: Like `kind`, but it also keeps findings from different stages apart.
+    topic: str = ""
     #: A small TOSA graph that shows the fault, for a bug report.
     evidence: Mirror | None = None
 
@@ -95,6 +97,7 @@ class Rule:
     events: Collection[Event] = ()
     revised_at: Collection[Event] = ()
     explains: tuple[type, ...] = ()
+    yields_to: Collection[str] = ()
     #: The entry point that a third party's rule came from.
     plugin: str | None = None
 
@@ -122,6 +125,7 @@ def rule(
     name: str, stages: Sequence[str], *, cost: bool = False, nested: bool = False,
     reads_malformed: bool = False, events: Collection[Event] = (),
     revised_at: Collection[Event] = (), explains: tuple[type, ...] = (),
+    yields_to: Collection[str] = (),
 ) -> Callable[[Check], Rule]:  # fmt: skip
     """Declare a rule. Its module's docstring is its documentation.
 
@@ -129,6 +133,7 @@ def rule(
     and one that `reads_malformed` graphs also where names do not resolve. `events` are further
     moments at which it runs. At those in `revised_at`, its earlier warnings are withdrawn first.
     After a failure of a type that it `explains`, it runs again, and may then confirm its fault.
+    Its warnings go where a rule that it `yields_to` tells the same line.
     """
     if not isinstance(name, str):
         raise Mistake("`@rule` needs a name and stages: `@rule('my-rule', ['export'])`")
@@ -139,7 +144,7 @@ def rule(
 
     def declare(check: Check) -> Rule:
         text = inspect.getdoc(sys.modules[check.__module__]) or name
-        when = reads_malformed, events, revised_at, explains
+        when = reads_malformed, events, revised_at, explains, yields_to
         return Rule(name, known, check, text, cost, nested, *when)
 
     return declare

@@ -29,6 +29,13 @@ def vela_flags(specs: dict[str, str]) -> list[str] | None:
     return specs["compile_flags"].split() if specs.get("output_format") == "vela" else None
 
 
+def spec_behind(partitioner: Any) -> Any:
+    """The compile spec that an Ethos-U partitioner was made from, as far as support depends on it."""
+    from executorch.backends.arm.ethosu import EthosUCompileSpec
+
+    return EthosUCompileSpec(specs_of(partitioner)["target"])
+
+
 def flags_of(spec: Any) -> list[str] | None:
     """Vela's flags, if this is a compile spec for Ethos-U."""
     is_for_npu = type(spec).__name__ == "EthosUCompileSpec"
@@ -64,12 +71,12 @@ def _type_name(kind: Any) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
-def quantized(program: Any, calls: Iterable[Any], settings: Settings) -> Any:
+def quantized(program: Any, calls: Iterable[Any], spec: Any) -> Any:
     """A float program through Arm's quantizer, in symmetric int8. Calls hold flat inputs."""
     from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    quantizer = EthosUQuantizer(compile_spec(settings))
+    quantizer = EthosUQuantizer(spec)
     quantizer.set_global(get_symmetric_quantization_config())
     prepared = prepare_pt2e(program.module(check_guards=False), quantizer)
     changing = mutated(mirror_of(program))

@@ -28,7 +28,7 @@ def lower(
     with contextlib.suppress(LintError), guarding(session):
         if calibration is not None:
             programs = {
-                name: arm.quantized(p, calibration, session.settings)
+                name: arm.quantized(p, calibration, arm.compile_spec(session.settings))
                 for name, p in programs.items()
             }
         edge = to_edge_transform_and_lower(

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import fx
 
 from ..formats.tosa import read_tosa
 from ..ir.mirror import Node
+from ..rules.support import Trial
 from ..vela.oracle import Oracle
 from .fx.reader import mirror_of
 from .patching import unhooked
 
 _NO_WORK = ("input", "quantize", "dequantize", "getitem", "delegate")
-
-
-class Trial(NamedTuple):
-    on_cpu: int
-    cycles: int | None
 
 
 def flat_inputs(module: fx.GraphModule, args: Any, kwargs: Any) -> list[Any]:
@@ -50,14 +46,12 @@ def _partitioner(compile_spec: Any) -> Any:
     return TOSAPartitioner(TosaCompileSpec(compile_spec.tosa_spec))
 
 
-def estimate(
-    module: fx.GraphModule, call: Sequence[Any], compile_spec: Any, oracle: Oracle | None
-) -> Trial:
+def lowered(program: Any, compile_spec: Any, oracle: Oracle | None) -> Trial:
     from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
     with unhooked():
         edge = to_edge_transform_and_lower(
-            exported(module, call), partitioner=[_partitioner(compile_spec)],
+            program, partitioner=[_partitioner(compile_spec)],
             compile_config=EdgeCompileConfig(_check_ir_validity=False),
         ).exported_program()  # fmt: skip
     graphs = [

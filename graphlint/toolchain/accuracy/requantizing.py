@@ -238,7 +238,9 @@ class Calibration:
     def _cost(self, before: Mirror, after: Mirror) -> str:
         self.progress("lowering with and without int16, for Vela's estimates")
         old, new = (
-            trials.estimate(m.origin, self.calls[0], self.quantizer.compile_spec, self.oracle)
+            trials.lowered(
+                trials.exported(m.origin, self.calls[0]), self.quantizer.compile_spec, self.oracle
+            )
             for m in (before, after)
         )
         if new.on_cpu > old.on_cpu or (old.cycles and not new.cycles):

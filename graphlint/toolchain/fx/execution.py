@@ -114,6 +114,18 @@ def _hint(size: Any) -> Any:
     )
 
 
+def stored_values(mirror: Mirror, weights_of: Any = None) -> dict[str, Any]:
+    """The parameters, buffers and constants of a graph, by their nodes' names."""
+    program, module = weights_of or mirror.origin, graph_module(mirror)
+    stored = (
+        {**program.state_dict, **program.constants} if isinstance(program, ExportedProgram) else {}
+    )
+    values = {s.name: stored[s.target] for s in mirror.input_specs if s.name and s.target in stored}
+    return values | {
+        n.name: attribute(module, n.target) for n in module.graph.find_nodes(op="get_attr")
+    }
+
+
 class Runner(fx.Interpreter):
     """`watched` values are kept in `seen`, and mutations in `state`. The program is not touched."""
 
@@ -125,12 +137,7 @@ class Runner(fx.Interpreter):
         self.extra_traceback = False
         self.mirror, self.watched, self.override = mirror, watched, override
         self.seen: dict[str, Any] = {}
-        program, stored = weights_of or mirror.origin, {}
-        if isinstance(program, ExportedProgram):
-            stored = {**program.state_dict, **program.constants}
-        self.values = {s.name: stored[s.target] for s in mirror.input_specs if s.target in stored}
-        for node in self.graph.find_nodes(op="get_attr"):
-            self.values[node.name] = attribute(self.module, node.target)
+        self.values = stored_values(mirror, weights_of)
         self.changing = {target: node.name for target, node in mutated(mirror).items()}
         own = {s.name for s in mirror.input_specs if s.role == "buffer" and s.name in self.values}
         own |= set(self.changing.values()) & self.values.keys()

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import fx
 from torch.export import ExportedProgram, ExportGraphSignature
+from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 
 from ...errors import Declined
 from ...ir.mirror import Conversion, Mirror
-from .writer import module_for
+from .writer import module_for, new_constants
 
 
 def rebuilt(mirror: Mirror) -> Any:
@@ -24,6 +25,10 @@ def rebuilt(mirror: Mirror) -> Any:
     program._graph_module = module_for(mirror, original.graph_module)
     returned = program.graph.output_node().args[0]
     program._graph_signature = _signature(original.graph_signature, mirror, returned)
+    if added := new_constants(mirror):
+        program._state_dict = {**original.state_dict, **added}
+        specs = [InputSpec(InputKind.BUFFER, TensorArgument(name), name, True) for name in added]
+        program.graph_signature.input_specs[:0] = specs
     program._module_call_graph = _call_graph(original.module_call_graph, mirror)
     if original.example_inputs and any(node.marks.conversion for node in mirror.user_inputs):
         program._example_inputs = _adapted_examples(original.example_inputs, mirror)

@@ -28,6 +28,17 @@ def module_for(mirror: Mirror, original: fx.GraphModule) -> fx.GraphModule:
     return _Writer(mirror, original).module()
 
 
+def new_constants(mirror: Mirror) -> dict[str, torch.Tensor]:
+    """The tensors that fixers have added. An exported program takes them before its other inputs."""
+    values = {node.name: node.args["value"] for node in mirror.nodes if node.op == "const"}
+    return {
+        name: torch.frombuffer(bytearray(value.data), dtype=getattr(torch, value.dtype)).reshape(
+            value.shape
+        )
+        for name, value in values.items()
+    }
+
+
 def write_marks(node: fx.Node, mirrored: Node) -> None:
     if mirrored.marks.keeps_initial:
         node.meta["et_init_buffer"] = True
@@ -43,6 +54,7 @@ class _Writer:
         self.graph = fx.Graph()
         self.made: dict[str, fx.Node] = {}
         self.attributes: dict[str, Any] = {}
+        self.added: dict[str, torch.Tensor] = {}
         self.restrided: set[fx.Node] = set()
         self.sizes: dict[Any, Any] = {}
         values = [node.meta.get("val") for node in original.graph.nodes]
@@ -54,8 +66,13 @@ class _Writer:
         }
 
     def module(self) -> fx.GraphModule:
+        added, is_lifted = new_constants(self.mirror), self.mirror.origin is not self.original
+        if is_lifted:
+            self.constants(added, "placeholder")
         for old in self.original.graph.find_nodes(op="placeholder"):
             self.placeholder(old)
+        if not is_lifted:
+            self.constants(added, "get_attr")
         for node in self.mirror.nodes:
             if node.name not in self.made:
                 self.made[node.name] = self.node(node)
@@ -65,13 +82,20 @@ class _Writer:
         self.graph.set_codegen(copy.deepcopy(self.original.graph._codegen))
         root = copy.copy(self.original)
         root._modules = {**root._modules, **self.attributes}
+        root._buffers = {**root._buffers, **added}
         module = fx.GraphModule(root, self.graph)
         module.meta.update(self.original.meta)
         return module
 
+    def constants(self, tensors: dict[str, torch.Tensor], kind: str) -> None:
+        self.added = tensors
+        for name, tensor in tensors.items():
+            self.made[name] = self.graph.create_node(kind, name, name=name)
+            self.set_value(self.made[name], self.mode().from_tensor(tensor, static_shapes=True))
+
     def mark_for_arm(self, new: fx.Node, node: Node) -> None:
         """New operators in a quantized graph are quantized, which Arm's partitioner has to be told."""
-        is_new = node.origin is None and node.op not in ("quantize", "dequantize")
+        is_new = node.origin is None and node.op not in ("quantize", "dequantize", "const")
         if self.arm_mark is not None and (is_new or node.marks.arm):
             new.meta["custom"] = {**new.meta.get("custom", {}), ARM_MARK: self.arm_mark}
 
@@ -268,7 +292,7 @@ class _Writer:
             return node.target(*args, **kwargs)
 
     def value_of(self, node: fx.Node) -> Any:
-        if node.op != "get_attr":
+        if node.op != "get_attr" or node.name in self.added:
             return node.meta["val"]
         value = self.attributes.get(str(node.target)) or attribute(self.original, node.target)
         return (

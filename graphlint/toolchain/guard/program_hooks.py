@@ -18,6 +18,7 @@ from ..fx.programs import with_programs
 from ..fx.reader import mirror_of
 from ..patching import bound
 from ..session import Session
+from ..support import ArmSupport
 from ..verify import verification
 from ..verify.expectation import expectation
 from ..verify.relowering import Lowered
@@ -70,9 +71,20 @@ class ProgramHooks:
         oracle = session.oracle(arm.vela_flags(arm.specs_of(for_arm[0]))) if for_arm else None
         if oracle:
             session.npu_methods.add(name)
+        support = (
+            ArmSupport(arm.spec_behind(for_arm[0]), oracle)
+            if oracle and session.settings.fix
+            else None
+        )
         # Arm's passes remove many costs anyway; what they leave is priced at the `tosa` stage.
         return session.examine_program(
-            program, "export", name, not for_arm, for_npu=bool(oracle), oracle=oracle
+            program,
+            "export",
+            name,
+            not for_arm,
+            for_npu=bool(oracle),
+            oracle=oracle,
+            support=support,
         )
 
     def examine_edge(self, manager: Any) -> Any:

@@ -19,6 +19,7 @@ from ..accuracy.requantizing import Calibration
 from ..fx import proof
 from ..fx.reader import mirror_of
 from ..session import Session
+from ..support import ArmSupport
 
 Original = Callable[..., Any]
 
@@ -42,14 +43,19 @@ class QuantizerHooks:
         if not isinstance(model, fx.GraphModule):
             return original(model, quantizer)
         session, spec = self.session, getattr(quantizer, "compile_spec", None)
-        context = session.context(event=event, idle_overrides=arm.idle_overrides(quantizer, model))
+        oracle = session.oracle(arm.flags_of(spec))
+        support = ArmSupport(spec, oracle) if oracle and session.settings.fix else None
+        idle = arm.idle_overrides(quantizer, model)
+        context = session.context(event=event, idle_overrides=idle, support=support)
         mirror = session.examine(mirror_of(model, "export"), context, proof.prove).mirror
         if mirror.origin is not model:
+            for name, buffer in mirror.origin.named_buffers(recurse=False):
+                if not hasattr(model, name):
+                    model.register_buffer(name, buffer)
             model.graph = mirror.origin.graph
         record = _Prepared(_with_state_as_it_is(mirror_of(model, "export")))
         # Training moves the weights, so that the float model is no measure of the result.
         if event is Event.QUANTIZING and not mirror.nested:
-            oracle = session.oracle(arm.flags_of(spec))
             record.calibration = Calibration(model, quantizer, oracle, session.progress)
         session.progress("preparing the model for quantization")
         prepared = original(model, quantizer)

@@ -1,0 +1,103 @@
+"""Asking Arm's quantizer and partitioner about single operators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from ..analysis.state import constants
+from ..errors import Declined, GraphlintError
+from ..ir.mirror import Mirror, Node
+from ..rules.support import Trial
+from ..tosa.windows import structure
+from ..vela.oracle import Oracle
+from . import arm, trials
+from .fx.execution import seeded_inputs, stored_values
+from .fx.reader import mirror_of
+from .fx.rebuilding import rebuilt
+from .patching import unhooked
+
+_REFUSED = Trial(1, None)
+
+
+class ArmSupport:
+    def __init__(self, compile_spec: Any, oracle: Oracle) -> None:
+        self.compile_spec, self.oracle = compile_spec, oracle
+
+    def constant(self, graph: Mirror, node: Node) -> Any:
+        value = self._value(graph, node.origin)
+        if value is None:
+            raise Declined(f"{node.name} is not a constant")
+        return value.detach().numpy()
+
+    def _value(self, graph: Mirror, node: fx.Node | None) -> Any:
+        if node is None or node.name not in constants(graph):
+            return None
+        if node.op in ("placeholder", "get_attr"):
+            return graph.analysis(stored_values).get(node.name)
+        args, kwargs = fx.map_arg((node.args, node.kwargs), lambda n: self._value(graph, n))
+        return node.target(*args, **kwargs)
+
+    def apply(self, graph: Mirror, node: Node, values: Any) -> Any:
+        rest = node.origin.args[1:]
+        if any(name not in constants(graph) for name in node.inputs[1:]):
+            raise Declined("its other operands are not constants")
+        args, kwargs = fx.map_arg((rest, node.origin.kwargs), lambda n: self._value(graph, n))
+        return node.origin.target(torch.tensor(values), *args, **kwargs).numpy()
+
+    def alone(self, graph: Mirror, nodes: Sequence[Node]) -> Mirror:
+        """A table stands before and after them, since a move is quantized only beside arithmetic."""
+        small, root, made = fx.Graph(), torch.nn.Module(), {}
+        read = [source for node in nodes for source in graph.operands(node) if source not in nodes]
+        for source in sorted(
+            dict.fromkeys(read), key=lambda source: source.name in constants(graph)
+        ):
+            if (value := self._value(graph, source.origin)) is not None:
+                root.register_buffer(f"stored_{source.name}", value.detach().clone())
+                made[source.origin] = small.get_attr(f"stored_{source.name}")
+            else:
+                made[source.origin] = small.placeholder(f"given_{source.name}")
+            made[source.origin].meta["val"] = source.origin.meta.get("val")
+
+        def table(value: fx.Node) -> fx.Node:
+            result = small.create_node(
+                "call_function", torch.ops.aten.tanh.default, (value,), name="beside"
+            )
+            result.meta["val"] = value.meta["val"]
+            return result
+
+        made |= {
+            old: table(new)
+            for old, new in made.items()
+            if new.op == "placeholder" and new.meta["val"].is_floating_point()
+        }
+        last = nodes[-1]
+        for node in (*nodes, *(graph.users(last)[:1] if last.shape is None else ())):
+            made[node.origin] = newest = small.node_copy(node.origin, made.__getitem__)
+            newest.meta = {"val": node.origin.meta["val"]}
+        small.output((table(newest),))
+        return mirror_of(fx.GraphModule(root, small), "export")
+
+    def trial(self, small: Mirror, priced: bool) -> Trial:
+        key = "trial", structure(small), priced
+        if key not in self.oracle.memory:
+            try:
+                self.oracle.memory[key] = self._lowered(small, priced)
+            except GraphlintError:
+                raise
+            except Exception:
+                self.oracle.memory[key] = _REFUSED
+        known: Trial = self.oracle.memory[key]
+        return known
+
+    def _lowered(self, small: Mirror, priced: bool) -> Trial:
+        module = rebuilt(small) if small.edit else small.origin
+        call = list(seeded_inputs(mirror_of(module), "normal").values())
+        with unhooked():
+            program = arm.quantized(
+                torch.export.export(module, tuple(call)), [call], self.compile_spec
+            )
+        return trials.lowered(program, self.compile_spec, self.oracle if priced else None)
