@@ -1,0 +1,49 @@
+"""Making cheap what has to stay on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ..ir.mirror import Mirror, Node
+from ..ir.operators import DATA_MOVEMENT, SHAPE_READERS
+from ..rewrite import build
+from ..rewrite.editor import Editor
+
+#: These give the same bits on the CPU as on the NPU.
+_EXACT = DATA_MOVEMENT | SHAPE_READERS | {
+    "quantize", "dequantize", "where", "full", "scalar_tensor", "arange", "index", "gather",
+    "_to_dim_order_copy", "_to_copy", "eq", "ne", "lt", "le", "gt", "ge", "any", "all",
+}  # fmt: skip
+
+
+def rows_first(graph: Mirror, node: Node) -> Editor:
+    editor, table = Editor(graph), graph.operand(node)
+    integers = graph.operand(table)
+    args = {"weight": integers, "indices": graph.operands(node)[1]}
+    rows = build.call(editor, "aten.embedding.default", args, node.shape, node, integers.dtype)
+    editor.replace(node, editor.copy(table, [rows], node.shape))
+    return editor
+
+
+def side_partitions(graph: Mirror) -> Iterator[list[Node]]:
+    """Partitions without float arithmetic that lie wholly before or wholly after the main one."""
+    parts: dict[str, list[Node]] = {}
+    for node in graph.nodes:
+        if node.partition:
+            parts.setdefault(node.partition, []).append(node)
+    light = [tag for tag, nodes in parts.items() if all(_is_exact(graph, node) for node in nodes)]
+    if len(parts) - len(light) != 1 or graph.has_stale_tags:
+        return
+    yield from (parts[tag] for tag in light)
+
+
+def _is_exact(graph: Mirror, node: Node) -> bool:
+    return node.op in _EXACT or not any(value.is_float for value in (node, *graph.operands(node)))
+
+
+def untagged(graph: Mirror, nodes: Sequence[Node]) -> Editor:
+    editor = Editor(graph)
+    for node in graph.nodes:
+        if node.marks.tag == nodes[0].partition:
+            editor.mark(node, tag=None)
+    return editor
