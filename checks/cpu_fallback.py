@@ -1,20 +1,29 @@
 """An operator runs on the CPU although the model is lowered for the NPU.
 
 Each one cuts the delegate, moves its tensors across, and needs a kernel in the firmware. Vela
-never sees it, and still prints "CPU operators = 0". In a lowering the finding gives the
-partitioner's own reason.
+never sees it, and still prints "CPU operators = 0". There is one finding for each operator that you
+wrote, with the partitioner's own reason and a rewrite that stays on the NPU.
 
-Respell the operator with ones that the target supports, or move it out of the model.
+The fix asks Arm's backend which operators it would refuse, and gives those another form: smaller
+strides, 2-D pools, slices for fixed indices, matrices for resizes. It is safe where the quantized
+program keeps its bits. It is unsafe where something that ran in float is quantized; where
+quantization runs under graphlint, that is done before calibration. What has to stay on the CPU is made
+cheap: an embedding gathers int8 rows, and small delegates that only move the inputs or outputs go.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
+from graphlint.analysis.advice import advice_for, has_a_rewrite, written_as
+from graphlint.analysis.quantization import grid_of, is_quantized
 from graphlint.analysis.state import constants
-from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.plugin import Context, Editor, Fault, Mirror, Node, rule
 from graphlint.rules import Event
+from graphlint.rules.support import Support
 
+Plan = Callable[[], Editor]
 _PLUMBING = (
     "input",
     "stored",
@@ -26,48 +35,117 @@ _PLUMBING = (
     "copy_",
     "sym_size",
 )
-_ADVICE = {
-    "upsample_bilinear2d": "Ethos-U55 resizes by nearest neighbour only: use `mode='nearest'`, or an Ethos-U85",
-    "argmax": "return the scores and take the argmax in the firmware",
-    "topk": "return the scores and sort them in the firmware",
-    "sort": "return the scores and sort them in the firmware",
-    "embedding": "look the embedding up in the firmware, and pass its rows in",
-    "where": "Ethos-U55 has no select: multiply by a mask of zeros and ones",
-}
 _BY_REASON = {
     "int64": "use int32 for indices and masks",
-    "quantized": "have the quantizer annotate it, or respell it with operators that it knows",
+    "quantized": "have the quantizer annotate it, or rewrite it with operators that it knows",
     "dynamic": "export with static shapes",
     "symbolic": "export with static shapes",
 }
+_GENERAL_ADVICE = "rewrite it with operators that the target supports, or move it out of the model"
 
 
-@rule("cpu-fallback", ("edge", "runtime"), revised_at=[Event.DELEGATED])
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    on_npu = any(node.blob for node in graph.nodes)
-    if not on_npu or (context.lowering and context.event is not Event.DELEGATED):
-        return
+@rule(
+    "cpu-fallback", ("export", "edge", "partition", "runtime"), events=[Event.QUANTIZING],
+    revised_at=[Event.DELEGATED],
+)  # fmt: skip
+def check(graph: Mirror, context: Context) -> Iterator[Fault[Plan]]:
+    if graph.stage == "export":
+        yield from _foreseen(graph, context, context.support) if context.support else ()
+    elif graph.stage == "partition":
+        yield from _side_delegates(graph) if context.for_npu and context.settings.fix else ()
+    elif any(node.blob for node in graph.nodes) and (
+        not context.lowering or context.event is Event.DELEGATED
+    ):
+        yield from _left_behind(graph, context)
+
+
+def _left_behind(graph: Mirror, context: Context) -> Iterator[Fault[Plan]]:
     updates = {node for _, spec, node in graph.slots if spec.is_mutation and node.op == "identity"}
+    calls: dict[object, list[Node]] = {}
     for node in graph.nodes:
-        if (
+        is_work = not (
             node.op in _PLUMBING
-            or node in updates
             or "assert" in node.op
             or node.op.startswith(("executorch_prim", "memory."))
-        ):
-            continue
-        if graph.stage == "edge" and node.name in constants(graph) and not node.marks.rejected:
-            continue
-        reason = node.marks.rejected
-        notes = {"reason": reason} if reason else {}
-        notes["traffic"] = (
-            f"reads {sum(o.bytes for o in graph.operands(node)):,} bytes and writes {node.bytes:,}"
         )
-        notes["help"] = _advice(node, (reason or "").lower())
-        yield Fault(f"{node.op} runs on the CPU", [node], notes=notes, kind=node.op)
+        is_folded = (
+            graph.stage == "edge" and node.name in constants(graph) and not node.marks.rejected
+        )
+        if is_work and not is_folded and node not in updates:
+            calls.setdefault((node.marks.call or node.name, node.source), []).append(node)
+    for nodes in calls.values():
+        name = written_as(nodes[0])
+        reason = next(filter(None, (node.marks.rejected for node in nodes)), None)
+        by_reason = (
+            advice for word, advice in _BY_REASON.items() if word in (reason or "").lower()
+        )
+        notes = {"reason": reason} if reason else {}
+        notes["traffic"] = _traffic(graph, nodes)
+        notes["help"] = (
+            advice_for(name) or advice_for(nodes[0].op) or next(by_reason, _GENERAL_ADVICE)
+        )
+        if has_a_rewrite(name) and context.lowering and not context.settings.unsafe_fixes:
+            notes["rewrite"] = (
+                "--unsafe-fixes tries that; a new tensor needs the quantization under graphlint too"
+            )
+        parts = f", as {len(nodes)} operators" if len(nodes) > 1 else ""
+        yield Fault(f"{name} runs on the CPU{parts}", nodes, notes=notes, topic=name)
 
 
-def _advice(node: Node, reason: str) -> str:
-    by_reason = next((advice for word, advice in _BY_REASON.items() if word in reason), None)
-    general = "respell it with operators that the target supports, or move it out of the model"
-    return _ADVICE.get(node.op) or by_reason or general
+def _traffic(graph: Mirror, nodes: list[Node]) -> str:
+    read = {source for node in nodes for source in graph.operands(node) if source not in nodes}
+    results = graph.users(nodes[-1]) if nodes[-1].shape is None else nodes[-1:]
+    return f"reads {sum(node.bytes for node in read):,} bytes and writes {sum(node.bytes for node in results):,}"
+
+
+def _foreseen(graph: Mirror, context: Context, support: Support) -> Iterator[Fault[Plan]]:
+    """Before the lowering, the operators that would fall back and have a form that does not."""
+    from graphlint.forms import choice, on_cpu
+
+    is_float, unsafe_too = not is_quantized(graph), context.settings.unsafe_fixes
+    if is_float and not (context.event is Event.QUANTIZING and unsafe_too):
+        return
+
+    def is_allowed(node: Node, form: choice.Form) -> bool:
+        has_scales = form.kind != "function" and graph.operand(node).op == "dequantize"
+        return is_float or (has_scales and (unsafe_too or choice.keeps_bits(graph, node, form)))
+
+    for node in choice.candidates(graph):
+        if form := choice.best_form(graph, node, support, partial(is_allowed, node)):
+            yield _fault(
+                node, f"{node.op} would run on the CPU", form.told,
+                partial(choice.rewritten, graph, node, form, support),
+                unsafe=not choice.keeps_bits(graph, node, form),
+            )  # fmt: skip
+    for node in () if is_float else graph.nodes:
+        table = (
+            graph.operand(node)
+            if node.op == "embedding" and node.name not in constants(graph)
+            else None
+        )
+        if table and grid_of(table) and support.trial(support.alone(graph, [node]), False).on_cpu:
+            message = (
+                f"embedding would dequantize its whole table, {table.bytes:,} bytes, at every call"
+            )
+            yield _fault(
+                node,
+                message,
+                "gathered the int8 rows first",
+                partial(on_cpu.rows_first, graph, node),
+            )
+
+
+def _side_delegates(graph: Mirror) -> Iterator[Fault[Plan]]:
+    from graphlint.forms import on_cpu
+
+    for nodes in on_cpu.side_partitions(graph):
+        yield Fault(
+            "work on the inputs or outputs alone would be a delegate of its own", nodes,
+            fix="moved it to the CPU, where its neighbours are", plan=partial(on_cpu.untagged, graph, nodes),
+            topic="side",
+        )  # fmt: skip
+
+
+def _fault(node: Node, message: str, fix: str, plan: Plan, unsafe: bool = False) -> Fault[Plan]:
+    notes = {"in your source": advice} if (advice := advice_for(node.op)) else {}
+    return Fault(message, [node], notes=notes, fix=fix, unsafe=unsafe, plan=plan, topic=node.op)

@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from graphlint.analysis.advice import advice_for
 from graphlint.analysis.islands import (
     float_operators,
     is_float_value,
@@ -29,18 +30,7 @@ from graphlint.ir.operators import DATA_MOVEMENT
 from graphlint.ir.sizes import static
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
 
-_INLINE = "move the block out of `forward`, or call `run_decompositions({})` before quantizing"
-#: Spellings that Arm's quantizer knows, for operators that it does not.
-_ADVICE = {
-    "wrap_with_autocast": _INLINE,
-    "wrap_with_set_grad_enabled": _INLINE,
-    "max_pool1d": "use `max_pool2d` on `x.unsqueeze(2)`",
-    "avg_pool1d": "use `avg_pool2d` on `x.unsqueeze(2)`",
-    "adaptive_avg_pool1d": "use `x.mean(-1, keepdim=True)`, or `avg_pool2d` on `x.unsqueeze(2)`",
-    "instance_norm": "use a `GroupNorm` with one group for each channel",
-    "rms_norm": "spell it out: `x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + eps) * weight`",
-}
-_GENERAL_ADVICE = "have the quantizer annotate it, or respell it with operators that it knows"
+_GENERAL_ADVICE = "have the quantizer annotate it, or rewrite it with operators that it knows"
 #: The backend gives these a result on a scale of their own. It takes a clamp's for its operand's.
 _OPERANDS_OF_RESCALING = dict.fromkeys(("add", "sub", "mul"), 2) | dict.fromkeys(
     ("abs", "atan", "ceil", "cos", "elu", "erf", "exp", "expm1", "floor", "gelu", "hardsigmoid",
@@ -56,7 +46,7 @@ _BLOCKS = {
 }
 
 
-@rule("float-island", ("export",))
+@rule("float-island", ("export",), yields_to=["cpu-fallback"])
 def check(graph: Mirror, context: Context) -> Iterator[Fault[Grid | None]]:
     # Other backends leave operators in float on purpose.
     if not context.for_npu and not any(node.marks.arm is not None for node in graph.nodes):
@@ -87,7 +77,12 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Grid | None]]:
             fix = f"quantize its result to the range {grid.low:.3g} to {grid.high:.3g}"
             yield Fault(message, [node], fix=fix, unsafe=unsafe, plan=grid)
         else:
-            yield Fault(message, [node], notes={"help": _ADVICE.get(node.op, _GENERAL_ADVICE)})
+            yield Fault(
+                message,
+                [node],
+                notes={"help": advice_for(node.op) or _GENERAL_ADVICE},
+                topic=node.op,
+            )
 
 
 def _result_grid(graph: Mirror, node: Node, grids: set[Grid | None]) -> tuple[Grid | None, bool]:
