@@ -179,6 +179,27 @@ def _mirrored(mirror: Mirror, node: Node) -> Editor | None:
     return _replacing(mirror, node, make)
 
 
+def _wrapped_first(mirror: Mirror, node: Node) -> Editor | None:
+    """A narrowing cast drops the high bits. Once they are gone, it may as well saturate."""
+    bits = {"int8": 8, "int16": 16}.get(node.dtype or "")
+    if node.op != "cast" or not bits or mirror.operand(node).dtype not in ("int16", "int32"):
+        return None
+
+    def make(editor: Editor) -> Node:
+        def with_scalar(kind: str, value: Node, scalar: int, **args: bool) -> Node:
+            other = ops.constant(np.full([1] * len(ops.dims(node)), scalar), "int32")
+            operands = [value, ops.const_node(editor, other, node)]
+            return ops.operator(editor, kind, operands, ops.dims(node), **args)
+
+        wide = mirror.operand(node)
+        wide = wide if wide.dtype == "int32" else ops.convert(editor, wide, "int32")
+        high = with_scalar("ARITHMETIC_RIGHT_SHIFT", wide, bits, round=True)
+        high = with_scalar("LOGICAL_LEFT_SHIFT", high, bits)
+        return editor.copy(node, [ops.operator(editor, "SUB", [wide, high], ops.dims(node))])
+
+    return _replacing(mirror, node, make)
+
+
 def _image_by_image(mirror: Mirror, node: Node) -> Editor | None:
     count, *rest = ops.dims(node) or (1,)
     works_by_batch = node.op in (*_ON_IMAGES, "matmul") or node.op in ELEMENTWISE
@@ -221,4 +242,10 @@ def _in_shallower_parts(mirror: Mirror, node: Node) -> Editor | None:
 
 
 _COPIES = ops.solid_copy, _pooled
-GENERAL_FORMS: list[Form] = [_on_one_image, _mirrored, _image_by_image, _in_shallower_parts]
+GENERAL_FORMS: list[Form] = [
+    _on_one_image,
+    _mirrored,
+    _wrapped_first,
+    _image_by_image,
+    _in_shallower_parts,
+]
