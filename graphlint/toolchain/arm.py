@@ -50,10 +50,7 @@ def idle_overrides(quantizer: Any, model: Any) -> dict[str, list[str]]:
         *getattr(inner, "module_name_config", ()),
         *(n for f in finders for n in getattr(f, "module_names", ())),
     ]
-    types = [
-        *getattr(inner, "module_type_config", ()),
-        *(t for f in finders for t in getattr(f, "module_types", ())),
-    ]
+    types = getattr(inner, "module_type_config", ())
     stacks = [
         entry
         for node in model.graph.nodes
@@ -64,6 +61,9 @@ def idle_overrides(quantizer: Any, model: Any) -> dict[str, list[str]]:
         dict.fromkeys(kind if isinstance(kind, str) else _type_name(kind) for _, kind in stacks)
     )
     idle = {name: paths for name in names if name not in paths}
+    short = [kind.rpartition(".")[2] for kind in kinds]
+    bare = (name for f in finders for name in getattr(f, "module_type_names", ()))
+    idle |= {name: short for name in bare if name not in short}
     return idle | {name: kinds for name in map(_type_name, types) if name not in kinds}
 
 
