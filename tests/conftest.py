@@ -32,6 +32,11 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("GRAPHLINT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
 def _same_weights_every_run():
     if importlib.util.find_spec("torch"):
         import torch

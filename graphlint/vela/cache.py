@@ -1,0 +1,73 @@
+"""Vela's answers on disk. An entry that is missing, damaged or cannot be written costs only time."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+from collections.abc import Sequence
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import atomic
+from ..errors import GraphlintError
+
+VERSION = 1
+MAX_BYTES = 512 * 2**20
+
+
+def folder() -> Path:
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("GRAPHLINT_CACHE_DIR") or shared / "graphlint") / "prices"
+
+
+class PriceCache:
+    """Keyed on the graph, the flags, the text of the configuration files and Vela's build."""
+
+    def __init__(self) -> None:
+        self.folder, self.vela = folder(), distribution("ethos-u-vela")
+        self.build = f"{VERSION} {self.vela.version} {self.vela.read_text('RECORD')}"
+        #: Pruning lists the whole folder, so it waits until this many more bytes are written.
+        self.until_pruning = 0
+
+    def entry(self, tosa: bytes, flags: Sequence[str], by_layer: bool) -> Path:
+        key = hashlib.sha256(json.dumps([self.build, flags, by_layer]).encode())
+        for name in re.findall(r"--config[= ](\S+)", " ".join(flags)):
+            for file in (Path(name), Path(str(self.vela.locate_file("ethosu/config_files")), name)):
+                key.update(hashlib.sha256(file.read_bytes() if file.is_file() else b"").digest())
+        key.update(tosa)
+        return self.folder / f"{key.hexdigest()}.npz"
+
+    def read(self, entry: Path) -> tuple[Any, ...] | None:
+        # Damage shows as any error of zipfile, NumPy or json.
+        with contextlib.suppress(Exception), np.load(entry) as stored:
+            arrays = dict(stored)
+            name, names, summary, *tables = json.loads(arrays.pop("tables").tobytes())
+            if (name, names) == (entry.name, sorted(arrays)):
+                os.utime(entry)
+                return summary, arrays, *tables
+        return None
+
+    def write(self, entry: Path, answer: tuple[Any, ...]) -> None:
+        summary, arrays, *tables = answer
+        text = json.dumps([entry.name, sorted(arrays), summary, *tables]).encode()
+        with contextlib.suppress(OSError, GraphlintError):
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            with atomic.replacing(entry) as file:
+                np.savez(file, tables=np.frombuffer(text, np.uint8), **arrays)
+            self.until_pruning -= entry.stat().st_size
+            if self.until_pruning < 0:
+                self.until_pruning = MAX_BYTES // 8
+                self.prune(MAX_BYTES - self.until_pruning)
+
+    def prune(self, room: int) -> None:
+        entries = [(path.stat(), path) for path in self.folder.glob("*.npz")]
+        for status, path in sorted(entries, key=lambda pair: -pair[0].st_mtime):
+            room -= status.st_size
+            if room < 0:
+                path.unlink(missing_ok=True)
