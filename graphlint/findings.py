@@ -59,6 +59,26 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Memory:
+    """What a compiled method needs, in bytes. `in_sram` names the parts that lie in SRAM.
+
+    `file` is the `.pte` with what it takes from `.ptd` files, and holds the `weights`.
+    """
+
+    arena: int
+    scratch: int
+    fast_scratch: int
+    state: int
+    weights: int
+    file: int
+    in_sram: tuple[str, ...]
+
+    @property
+    def sram(self) -> int:
+        return sum(getattr(self, part) for part in self.in_sram)
+
+
+@dataclass(frozen=True)
 class Quality:
     """The worst output's agreement with the float model, over some calls. `sqnr` is in dB."""
 
@@ -90,6 +110,8 @@ class Results:
     #: Remarks that are not about the program, such as stale baseline entries.
     remarks: list[str] = field(default_factory=list)
     accuracy: Quality | None = None
+    #: After a lowering: the needs of the method that takes the most SRAM.
+    memory: Memory | None = None
 
     _drawings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 

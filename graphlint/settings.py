@@ -38,6 +38,9 @@ class Settings:
     arena_budget: int | None = None
     scratch_budget: int | None = None
     flash_budget: int | None = None
+    sram_budget: int | None = None
+    optimize: str | None = None
+    no_cache: bool = False
     kernels: tuple[str, ...] | None = None
 
     min_sqnr: float | None = None

@@ -24,3 +24,11 @@ def flag_value(flags: Sequence[str], name: str) -> str | None:
     words = " ".join(flags).replace("=", " ").split()
     values = [value for option, value in itertools.pairwise(words) if option == name]
     return values[-1] if values else None
+
+
+def memory_mode(flags: Sequence[str]) -> str:
+    return (flag_value(flags, "--memory-mode") or "").lower()
+
+
+def weights_lie_in_sram(flags: Sequence[str]) -> bool:
+    return memory_mode(flags).startswith("sram_only")

@@ -24,6 +24,8 @@ class Counts:
     constant_bytes: int = 0
     #: Elements that pass through the output stage or a pool's window.
     elements: int = 0
+    #: The same work in whole blocks of channels, which is how the NPU takes it.
+    lanes: int = 0
 
     def require_bounded(self) -> None:
         if self.macs > MAX_MACS or self.bytes_moved + self.elements > MAX_BYTES:
@@ -46,4 +48,11 @@ def count(stream: Stream) -> Counts:
             math.prod(k.shape) * (math.prod(k.window.taps) if k.kind == "pool" else 1)
             for k in kernels
         ),
+        sum(map(_lanes, kernels)),
     )
+
+
+def _lanes(kernel: Kernel) -> int:
+    rows, columns, depth = kernel.shape
+    inner = -(-kernel.inputs[0].shape[2] // 8) if kernel.kind == "conv" else 1
+    return rows * columns * -(-depth // 16) * math.prod(kernel.window.taps) * inner

@@ -54,7 +54,9 @@ class _MethodReader:
         outputs = tuple(self.argument(index) for index in self.plan.numbers(4, "i"))
         kernels = [f"{name}.{overload}".rstrip(".") for name, overload in self.operators]
         arena = sum(self.plan.numbers(8, "q")[1:])
-        plan = MethodPlan(arena, len(self.file.buffer.data), kernels, self.delegates)
+        plan = MethodPlan(
+            arena, len(self.file.buffer.data), kernels, self.delegates, self.file.external
+        )
         specs = plain_specs(inputs), plain_specs(outputs)
         name = self.plan.text(0)
         return Mirror("runtime", "runtime", self.nodes, outputs, *specs, name, plan=plan)
@@ -119,6 +121,8 @@ class _MethodReader:
     def write(self, index: int, target: str, **fields: Any) -> Node:
         if self.values[index].number(0, "B") == TENSOR:
             tensor = self.values[index].required(1)
+            if (extra := tensor.table(9)) and extra.number(2, "b"):
+                self.file.named(extra.text(1))
             shape, order = tensor.numbers(2, "i"), tensor.numbers(3, "B")
             limits.require(len(shape), limits.MAX_RANK, "the rank of a tensor")
             fields |= {

@@ -136,6 +136,8 @@ class Edit:
     #: The backend pass without which the delegate is to be lowered again.
     without_pass: str | None = None
     requantization: Requantization | None = None
+    #: Further options for Vela. Once they are chosen, even as none, memory is settled.
+    vela_options: tuple[str, ...] | None = None
 
     @property
     def is_deferred(self) -> bool:
@@ -151,6 +153,12 @@ class MethodPlan:
     file_size: int
     kernels: list[str]
     delegates: list[Delegate]
+    #: The size of each piece of data that lies in a `.ptd` beside the file.
+    external: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def stored(self) -> int:
+        return self.file_size + sum(self.external.values())
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -276,6 +284,10 @@ class Mirror:
 
     def __getitem__(self, name: str) -> Node:
         return self.by_name[name]
+
+    @property
+    def vela_options(self) -> tuple[str, ...]:
+        return (self.edit.vela_options if self.edit else None) or ()
 
     @cached_property
     def by_name(self) -> dict[str, Node]:

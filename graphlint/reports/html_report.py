@@ -12,7 +12,7 @@ from ..findings import Finding, Results
 from .plain import in_bytes, printable
 from .plot import plot
 from .svg import draw
-from .text import agreement, notes, place, summary
+from .text import agreement, memory_lines, notes, place, summary
 
 #: Beyond these the page would be long without telling more.
 MAX_DRAWN, MAX_MODULES, MAX_OPEN = 60, 16, 3
@@ -50,6 +50,11 @@ def _report(report: Results) -> Iterator[str]:
             yield f"<div><dt>{'SRAM' if name == 'sram' else name}</dt><dd>{change}{show(new)}</dd></div>"
         yield '</dl><p class="aside">Vela\'s estimates, not measurements on a board.</p>'
         yield from _cycles(report._drawings.get("cycles", {}), report.before != report.after)
+    if timeline := report._drawings.get("sram"):
+        yield f"<h3>The NPU's SRAM over time</h3><p>The peak: {_text(report._drawings['peak'])}.</p>"
+        yield plot(timeline, "SRAM in use by layer", lambda size: in_bytes(round(size)))
+    if report.memory:
+        yield from (f"<p>{_text(line)}</p>" for line in memory_lines(report.memory))
     if report.accuracy and (layers := report._drawings.get("accuracy")):
         yield f"<h3>Signal-to-noise ratio along the layers</h3><p>{_text(agreement(report.accuracy))}</p>"
         yield plot(layers, "Signal-to-noise ratio by layer", "{:.0f} dB".format)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ..findings import Estimate, Finding, Quality, Results
+from ..findings import Estimate, Finding, Memory, Quality, Results
 from .locations import in_repository
 from .plain import counted, in_bytes, printable
 
@@ -25,6 +25,7 @@ def render(reports: Sequence[Results], colour: bool = False) -> str:
         lines += [f"{name}{printable(remark)}" for remark in report.remarks]
         if report.before and report.after:
             lines += estimates(name, report.before, report.after)
+        lines += [f"{name}{line}" for line in memory_lines(report.memory)] if report.memory else []
     return render_findings(findings, colour) + "\n".join(lines) + "\n"
 
 
@@ -114,6 +115,20 @@ def _on_offer(left: Sequence[Finding]) -> str:
 
 def agreement(quality: Quality) -> str:
     return f"Against the float model: {quality} over {counted(quality.calls, 'call')}."
+
+
+def memory_lines(memory: Memory) -> list[str]:
+    def listed(parts: Iterable[str]) -> str:
+        sizes = ((part.replace("_", " "), getattr(memory, part)) for part in parts)
+        return ", ".join(f"{part} {in_bytes(size)}" for part, size in sizes if size)
+
+    inside = listed(memory.in_sram)
+    outside = listed(part for part in ("arena", "scratch", "state") if part not in memory.in_sram)
+    return [
+        f"In SRAM: {in_bytes(memory.sram)}{f' ({inside})' if inside else ''}.",
+        *([f"In external RAM: {outside}."] if outside else []),
+        f"In flash: {in_bytes(memory.file)} (weights {in_bytes(memory.weights)}).",
+    ]
 
 
 def estimates(name: str, before: Estimate, after: Estimate) -> list[str]:

@@ -151,6 +151,9 @@ class Editor:
     def lower_without(self, backend_pass: str) -> None:
         self._outside = replace(self._outside, without_pass=backend_pass)
 
+    def compile_with(self, options: Sequence[str]) -> None:
+        self._outside = replace(self._outside, vela_options=tuple(options))
+
     def _slots(self) -> list[tuple[Spec, Any]]:
         if self.slots is None:
             self.slots = list(zip(self.mirror.output_specs, self.mirror.outputs))
@@ -300,6 +303,7 @@ def _together(first: Edit, second: Edit) -> Edit:
         stale_tags=first.stale_tags or second.stale_tags,
         without_pass=first.without_pass or second.without_pass,
         requantization=first.requantization or second.requantization,
+        vela_options=first.vela_options if second.vela_options is None else second.vela_options,
     )
 
 

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import TYPE_CHECKING
 
 from ..analysis.history import Steps
+from ..analysis.surroundings import Surroundings
 from ..findings import Estimate
 from ..ir.mirror import Mirror
 from ..settings import Settings
@@ -74,6 +75,8 @@ class Context:
     support: Support | None = None
     #: Asks Vela. It is there in a lowering for Ethos-U.
     oracle: Oracle | None = None
+    #: At the `tosa` stage: the memory that the rest of the method will take.
+    surroundings: Surroundings = field(default_factory=Surroundings)
     #: What went wrong outside the graph. Only the rules that may explain it run then.
     failure: Failure | None = None
     #: At the `partition` stage: whether a fix may change more than tags.

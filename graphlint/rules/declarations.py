@@ -52,6 +52,8 @@ class Fault(Generic[Plan]):
     topic: str = ""
     #: A small TOSA graph that shows the fault, for a bug report.
     evidence: Mirror | None = None
+    #: A mere chance, which is told only if the fixer makes something of it.
+    only_if_fixed: bool = False
 
     def __post_init__(self) -> None:
         self.severity = _one_of(SEVERITIES, self.severity, "severity")
@@ -83,6 +85,8 @@ class Phase(IntEnum):
     PLACEMENT = 80
     #: The transposes that all other fixes have left get their layout and their spelling.
     SPELLING = 90
+    #: After every cost fix, since any later edit would change Vela's schedule.
+    MEMORY = 1000
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,14 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ..analysis.shuffle import Step
 from ..errors import GraphlintError, TimedOut, ToolFailed
+from ..ethosu.counts import Counts, count
+from ..ethosu.decoder import decode
+from ..ethosu.isa import BadStream, NotModelled
 from ..findings import Estimate
 from ..formats.tosa import result_names
 from ..formats.tosa_writer import tosa_bytes
@@ -19,17 +23,14 @@ from ..ir.delegate import Blob, BlobTensor
 from ..ir.mirror import Mirror, Node
 from ..native.worker import TIMEOUT_SECONDS, Worker
 from ..rewrite import build
-from ..target import family, flag_value
+from ..target import family, flag_value, weights_lie_in_sram
 from ..tosa.ops import solid_copy
 from ..tosa.windows import scratch_graph
+from .cache import PriceCache
 
 PRICING_TIMEOUT_SECONDS = 120.0
 _MOVING = ("Transpose", "MemoryCopy", "Concat", "Slice", "Pad", "Reshape", "Tile", "Reverse")
-_WEIGHT_AREAS = {
-    "DRAM": "dram",
-    "On-chip Flash": "on_chip_flash",
-    "Off-chip Flash": "off_chip_flash",
-}
+
 
 Row = dict[str, str]
 
@@ -42,6 +43,25 @@ class Price:
     by_node: Mapping[str, int]
     cpu_operators: int
     blob: Blob
+    #: The SRAM in use at each layer, in the order in which they run.
+    timeline: Sequence[tuple[str, int]] = ()
+    hertz: float = 0.0
+    #: Otherwise the scratch lies in external memory, and Vela's SRAM is a cache.
+    scratch_in_sram: bool = True
+    weights_in_sram: bool = False
+
+    @property
+    def sram(self) -> int:
+        """All of the delegate that lies in SRAM."""
+        state = self.blob.persistent * self.scratch_in_sram
+        return self.estimate.sram + state + len(self.blob.weights) * self.weights_in_sram
+
+    @cached_property
+    def counts(self) -> Counts | None:
+        try:
+            return count(decode(self.blob.commands))
+        except (BadStream, NotModelled):
+            return None
 
     @property
     def inputs(self) -> list[int]:
@@ -56,7 +76,7 @@ class Price:
 
 
 class Oracle:
-    def __init__(self, flags: Sequence[str], worker: Worker) -> None:
+    def __init__(self, flags: Sequence[str], worker: Worker, cached: bool = False) -> None:
         words = " ".join(flags).split()
         self.flags = [word for word in words if not word.startswith("--verbose")]
         self.target = flag_value(flags, "--accelerator-config") or ""
@@ -64,15 +84,24 @@ class Oracle:
         self.worker = worker
         #: What searches have learned about this NPU, under keys of their own.
         self.memory: dict[Any, Any] = {}
-        self._answers: dict[tuple[bytes, bool], Price | ToolFailed] = {}
+        self._answers: dict[Any, Price | ToolFailed] = {}
+        self._disk = PriceCache() if cached else None
+
+    def flags_for(self, mirror: Mirror) -> list[str]:
+        return [*self.flags, *mirror.vela_options]
+
+    def user_gave(self, option: str) -> bool:
+        """Vela takes any unambiguous start of an option's name."""
+        names = (word.partition("=")[0] for word in self.flags if word.startswith("--"))
+        return any(option.startswith(name) for name in names)
 
     def price(self, mirror: Mirror, by_layer: bool = True) -> Price:
         """Vela's estimate for a graph. Raises ToolFailed if Vela cannot compile it."""
         tosa = tosa_bytes(mirror)
-        key = hashlib.sha256(tosa).digest(), by_layer
+        key = hashlib.sha256(tosa).digest(), by_layer, mirror.vela_options
         if key not in self._answers:
             try:
-                self._answers[key] = _price(mirror, *self._estimate(mirror, by_layer))
+                self._answers[key] = _price(mirror, self.flags, *self._remembered(mirror, by_layer))
             except ToolFailed as failure:
                 if isinstance(failure, TimedOut) and _is_the_users(mirror):
                     raise GraphlintError(f"Vela {failure}") from failure
@@ -83,9 +112,17 @@ class Oracle:
             raise known
         return known
 
+    def _remembered(self, mirror: Mirror, by_layer: bool) -> tuple[Any, ...]:
+        if not self._disk:
+            return self._estimate(mirror, by_layer)
+        entry = self._disk.entry(tosa_bytes(mirror), self.flags_for(mirror), by_layer)
+        if (answer := self._disk.read(entry)) is None:
+            self._disk.write(entry, answer := self._estimate(mirror, by_layer))
+        return answer
+
     def _estimate(self, mirror: Mirror, by_layer: bool) -> tuple[Any, ...]:
         patience = TIMEOUT_SECONDS if _is_the_users(mirror) else PRICING_TIMEOUT_SECONDS
-        job = "estimate", tosa_bytes(mirror), self.flags, os.getcwd(), by_layer
+        job = "estimate", tosa_bytes(mirror), self.flags_for(mirror), os.getcwd(), by_layer
         # Made here, so that a crash of the worker leaves no copy of the model behind.
         with tempfile.TemporaryDirectory() as output:
             answer: tuple[Any, ...] = self.worker.call(*job, output, timeout=patience)[0]
@@ -120,7 +157,7 @@ class Oracle:
 
     def case(self, mirror: Mirror) -> tuple[bytes, list[str]]:
         """What Vela needs to compile a graph as it does here."""
-        return tosa_bytes(mirror), self.flags
+        return tosa_bytes(mirror), self.flags_for(mirror)
 
     def price_boundary(self, shape: tuple[int, ...], leaving: bool) -> int:
         """The cycles of the transpose that an NCHW input or output needs."""
@@ -140,24 +177,34 @@ def _is_the_users(mirror: Mirror) -> bool:
 
 
 def _price(
-    mirror: Mirror, summary: Row, compiled: Any, layers: list[Row], operators: list[Row]
+    mirror: Mirror,
+    flags: Sequence[str],
+    summary: Row,
+    compiled: Any,
+    layers: list[Row],
+    operators: list[Row],
 ) -> Price:
     names = result_names(tosa_bytes(mirror)) if layers else []
     origins = {row["id"]: row for row in operators}
     by_node: Counter[str] = Counter()
-    moving = 0
+    moving, timeline = 0, []
     for layer in layers:
         origin, cycles = origins.get(layer["source_id"], {}), _whole(layer["op_cycles"])
         index = int(origin.get("ext_key", -1))
         name = names[index] if 0 <= index < len(names) else layer["name"]
         by_node[name] += cycles
+        timeline.append((name, _whole(layer.get("staging_usage") or "0")))
         copies = name in mirror.by_name and mirror[name].marks.only_moves
         moving += cycles if copies or origin.get("operator") in _MOVING else 0
-    weights = _WEIGHT_AREAS.get(summary["weights_storage_area"])
-    flash = _used(summary, weights) if weights else _whole(summary["total_npu_encoded_weights"])
+    blob = _blob(compiled)
+    flash = len(blob.weights) + len(blob.commands)
     estimate = Estimate(_whole(summary["cycles_total"]), _used(summary, "sram"), flash, moving)
     on_cpu = sum(layer["operator"] == "Passthrough" for layer in layers)
-    return Price(estimate, by_node, on_cpu, _blob(compiled))
+    return Price(
+        estimate, by_node, on_cpu, blob, timeline, float(summary["core_clock"]),
+        summary["feature_map_storage_area"] == "SRAM",
+        summary["weights_storage_area"] == "SRAM" or weights_lie_in_sram(flags),
+    )  # fmt: skip
 
 
 def _blob(compiled: Mapping[str, Any]) -> Blob:

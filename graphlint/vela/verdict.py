@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
 
 def judge(mirror: Mirror, oracle: Oracle, like: Mirror | None = None) -> Verdict:
     """Hold a graph's stream to the reference model's bits for it, or for a graph `like` it."""
-    key = "verdict", hashlib.sha256(tosa_bytes(mirror)).digest()
+    key = "verdict", hashlib.sha256(tosa_bytes(mirror)).digest(), mirror.vela_options
     if key not in oracle.memory:
         price = oracle.try_price(mirror)
         try:
