@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..findings import Finding
 from ..ir.mirror import Mirror
-from ..rules import Context, Rule
+from ..rules import Context, Phase, Rule, all_fixers
 from ..rules.failures import BrokenRule
 from .drawing import draw_finding
 from .find import Hit, active_rules, by_place, cycles_of, explains, find, to_finding
@@ -33,12 +33,32 @@ def examine(
     mirror: Mirror, context: Context, prover: Prover | None = None, costs: bool = True,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Outcome:  # fmt: skip
+    """On the way to Vela, faults come first, then costs, and memory last."""
     rules = active_rules(mirror, context, costs)
-    is_priced = mirror.dialect == "tosa" and context.oracle is not None
-    priced = [rule for rule in rules if rule.cost and is_priced]
-    rules = [rule for rule in rules if rule not in priced]
     prover = prover if context.settings.fix else None
+    if mirror.dialect != "tosa" or context.oracle is None:
+        findings, sound = _examine_faults(mirror, context, rules, prover, progress)
+        return Outcome(findings, sound, sound)
+    from .priced import on_the_stream
 
+    fixers = all_fixers()
+    last = [r for r in rules if r.name in fixers and fixers[r.name].order == Phase.MEMORY]
+    priced = [rule for rule in rules if rule.cost and rule not in last]
+    first = [rule for rule in rules if rule not in (*priced, *last)]
+    findings, sound = _examine_faults(mirror, context, first, prover, progress)
+    cost_findings, fastest = _examine_costs(sound, context, priced, prover, progress)
+    prover = on_the_stream(prover, context) if prover else None
+    # What the first rules could not check still stands.
+    memory_findings, fitted = _examine_faults(
+        fastest, replace(context, unchecked={}), last, prover, progress
+    )
+    return Outcome(findings + cost_findings + memory_findings, sound, fitted)
+
+
+def _examine_faults(
+    mirror: Mirror, context: Context, rules: Sequence[Rule], prover: Prover | None,
+    progress: Callable[[str], None],
+) -> tuple[list[Finding], Mirror]:  # fmt: skip
     hits = find(mirror, context, rules)
     result = Repair(mirror)
     if prover and any(can_fix(hit, context) for hit in hits):
@@ -53,11 +73,7 @@ def examine(
     cured = [hit for hit in hits if hit.fault.severity == "error" and not crashed]
     applied = {hit.place for hit in result.applied}
     result.applied += [hit for hit in cured if hit.place not in applied]
-    findings = _told(result, left, mirror, context)
-    if not priced:
-        return Outcome(findings, result.mirror, result.mirror)
-    cost_findings, fastest = _examine_costs(result.mirror, context, priced, prover, progress)
-    return Outcome(findings + cost_findings, result.mirror, fastest)
+    return _told(result, left, mirror, context), result.mirror
 
 
 def _told(result: Repair, left: Sequence[Hit], mirror: Mirror, context: Context) -> list[Finding]:
@@ -69,6 +85,8 @@ def _told(result: Repair, left: Sequence[Hit], mirror: Mirror, context: Context)
             finding.fixed = True
             finding.notes |= result.notes.get(place, {})
     for place, hits in remaining.items():
+        if all(hit.fault.only_if_fixed for hit in hits):
+            continue
         findings.append(finding := _finding(hits, mirror, None, context))
         if place in result.refusals:
             _refuse(finding, result.refusals[place])
@@ -96,7 +114,7 @@ def _examine_costs(
     progress: Callable[[str], None],
 ) -> tuple[list[Finding], Mirror]:  # fmt: skip
     assert context.oracle
-    price = context.oracle.try_price(mirror)
+    price = context.oracle.try_price(mirror) if rules else None
     if price is None:
         return [], mirror
     total = max(price.estimate.cycles, 1)
@@ -106,10 +124,13 @@ def _examine_costs(
         from .priced import repair_costs
 
         result = repair_costs(mirror, context, rules, prover, progress)
-    places = by_place(result.applied) | by_place(hits)
+    applied = by_place(result.applied)
+    places = applied | by_place(
+        [h for h in hits if h.place in applied or not h.fault.only_if_fixed]
+    )
     after = places if result.mirror is mirror else by_place(find(result.mirror, context, rules))
     # One rule's fix can lower another's cost too.
-    fixed = by_place(result.applied).keys() | {
+    fixed = applied.keys() | {
         place
         for place, group in places.items()
         if cycles_of(after.get(place, ())) < cycles_of(group) * (1 - MIN_SHARE)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from ..errors import Declined
 from ..ir.mirror import Mirror
 from ..rules import Context, Fixer, Phase, Rule
-from ..search.descent import objection_to
+from ..search.descent import objection_to, prices_of
+from ..search.objective import second_opinion
 from ..vela.verdict import objection_to_stream
 from .find import Hit, by_place, cycles_of, find
 from .prove import Proof, Prover
@@ -24,6 +25,19 @@ class _Step(NamedTuple):
     mirror: Mirror
 
 
+def on_the_stream(prover: Prover, context: Context) -> Prover:
+    """A prover that also runs what Vela makes of the result."""
+
+    def prove(old: Mirror, new: Mirror, unsafe: bool) -> Proof:
+        proof = prover(old, new, unsafe)
+        assert context.oracle
+        if reason := objection_to_stream(new, old, context.oracle):
+            raise Declined(reason)
+        return proof
+
+    return prove
+
+
 def repair_costs(
     mirror: Mirror, context: Context, rules: Sequence[Rule], prover: Prover,
     progress: Callable[[str], None],
@@ -33,12 +47,7 @@ def repair_costs(
     respells = any(fixer.order >= Phase.SPELLING for _, fixer in fixers)
     context = replace(context, before=mirror, respells=respells)
 
-    def prove(old: Mirror, new: Mirror, unsafe: bool) -> Proof:
-        proof = prover(old, new, unsafe)
-        assert context.oracle
-        if reason := objection_to_stream(new, old, context.oracle):
-            raise Declined(reason)
-        return proof
+    prove = on_the_stream(prover, context)
 
     result = _Pricing(mirror, context, None, progress).run(fixers)
     if result.mirror is not mirror:
@@ -99,6 +108,9 @@ class _Pricing:
                 else:
                     waiting += [places[len(places) // 2 :], places[: len(places) // 2]]
 
+    def doubt(self, edited: Mirror, context: Context) -> str | None:
+        return second_opinion(*prices_of((edited, self.latest), context))
+
     def priced(self, rule: Rule, fixer: Fixer, hits: Sequence[Hit]) -> Mirror | None:
         self.progress(f"pricing fixes for {rule.name}")
         context = replace(
@@ -106,7 +118,7 @@ class _Pricing:
         )
         try:
             edited = apply(fixer, self.latest, hits, context)
-            if reason := objection_to(edited, self.latest, context):
+            if reason := objection_to(edited, self.latest, context) or self.doubt(edited, context):
                 raise Declined(reason)
         except Declined as refusal:
             self.refusals |= dict.fromkeys(by_place(hits), str(refusal))

@@ -17,7 +17,7 @@ from ..rewrite.relayout import Claims
 from ..rules import Context, Fault
 from ..tosa import ops
 from ..tosa.windows import structure, window
-from ..vela.oracle import Oracle
+from ..vela.oracle import Oracle, Price
 from .objective import objection
 from .spelling import best_plans, carry_out
 
@@ -59,9 +59,16 @@ def objection_to(new: Mirror, old: Mirror, context: Context) -> str | None:
     oracle = context.oracle
     assert oracle
     stock = oracle.try_price(context.before) if context.before else None
-    sides = (m.analysis(respelled, oracle) if context.respells else m for m in (new, old))
-    new_price, old_price = map(oracle.try_price, sides)
-    return objection(new_price, old_price, stock, context.settings)
+    new_price, old_price = prices_of((new, old), context)
+    return objection(new_price, old_price, stock, context)
+
+
+def prices_of(mirrors: Iterable[Mirror], context: Context) -> list[Price | None]:
+    oracle = context.oracle
+    assert oracle
+    return [
+        oracle.try_price(m.analysis(respelled, oracle) if context.respells else m) for m in mirrors
+    ]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import combinations, islice
+from typing import Any
 
 import numpy as np
 
@@ -186,7 +187,7 @@ def _wrapped_first(mirror: Mirror, node: Node) -> Editor | None:
         return None
 
     def make(editor: Editor) -> Node:
-        def with_scalar(kind: str, value: Node, scalar: int, **args: bool) -> Node:
+        def with_scalar(kind: str, value: Node, scalar: int, **args: Any) -> Node:
             other = ops.constant(np.full([1] * len(ops.dims(node)), scalar), "int32")
             operands = [value, ops.const_node(editor, other, node)]
             return ops.operator(editor, kind, operands, ops.dims(node), **args)

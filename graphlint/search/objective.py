@@ -1,34 +1,64 @@
-"""What a cost fix may and may not do to Vela's figures."""
+"""What a fix may and may not do to Vela's figures."""
 
 from __future__ import annotations
 
-from ..settings import Settings
+from dataclasses import astuple
+
+from ..rules import Context
 from ..vela.oracle import Price
 
 MAX_SRAM_RISE = 0.05
 
 
 def objection(
-    new: Price | None, old: Price | None, stock: Price | None, settings: Settings
+    new: Price | None, old: Price | None, stock: Price | None, context: Context
 ) -> str | None:
     """Why `new` may not take the place of `old`. Memory is held against `stock`, the unfixed graph."""
     if new is None or old is None:
         return "Vela cannot compile the result" if old else "Vela cannot compile the graph"
+    if reason := harm(new, old, context):
+        return reason
+    if new.estimate.cycles >= old.estimate.cycles:
+        return "Vela estimates no fewer cycles"
+    # A cache is there to be filled, and the memory mode bounds it.
+    if new.scratch_in_sram and new.sram > max((stock or old).sram * (1 + MAX_SRAM_RISE), old.sram):
+        return f"peak SRAM would rise to {new.sram:,} bytes"
+    before = needs(old, context) | needs(stock or old, context)
+    for what, (needed, budget) in needs(new, context).items():
+        if needed > max(budget, before[what][0], needs(old, context)[what][0]):
+            return f"{what} would rise to {needed:,} bytes, and the budget is {budget:,}"
+    return None
+
+
+def harm(new: Price, old: Price, context: Context) -> str | None:
+    """What no gain in cycles or SRAM makes up for."""
     if new.cpu_operators > old.cpu_operators:
         return "an operator would move to the CPU"
     if (new.inputs, new.outputs) != (old.inputs, old.outputs):
         return "Vela would change the delegate's inputs or outputs"
-    if new.estimate.cycles >= old.estimate.cycles:
-        return "Vela estimates no fewer cycles"
-    base = (stock or old).estimate
-    sram_limit = base.sram * (1 + MAX_SRAM_RISE)
-    if settings.scratch_budget is not None:
-        sram_limit = min(sram_limit, max(settings.scratch_budget, base.sram))
-    if new.estimate.sram > max(sram_limit, old.estimate.sram):
-        return f"peak SRAM would rise to {new.estimate.sram:,} bytes"
-    flash_limit = max(settings.flash_budget or new.estimate.flash, old.estimate.flash)
-    return (
-        f"flash would rise to {new.estimate.flash:,} bytes"
-        if new.estimate.flash > flash_limit
-        else None
-    )
+    budget, around = context.settings.flash_budget, context.surroundings
+    # The other delegates' sizes are not all known yet, so one of several may not grow.
+    room = 0 if around.delegates > 1 else (budget or 0) - around.flash
+    if budget is not None and new.estimate.flash > max(old.estimate.flash, room):
+        return f"flash would rise to {new.estimate.flash:,} bytes for this delegate alone"
+    return None
+
+
+def needs(price: Price, context: Context, arena: int | None = None) -> dict[str, tuple[int, int]]:
+    """For each working memory that has a budget, what a delegate needs and what it may have."""
+    settings = context.settings
+    arena = context.surroundings.arena if arena is None else arena
+    all_needs = {
+        "the NPU's scratch memory": (price.blob.scratch, settings.scratch_budget),
+        "all that lies in SRAM": (price.sram + arena * price.scratch_in_sram, settings.sram_budget),
+    }
+    return {what: (n, budget) for what, (n, budget) in all_needs.items() if budget is not None}
+
+
+def second_opinion(new: Price | None, old: Price | None) -> str | None:
+    """Vela prices some streams far apart that do the same. A true gain lowers some count."""
+    if not new or not old or not new.counts or not old.counts:
+        return None
+    if any(after < before for after, before in zip(astuple(new.counts), astuple(old.counts))):
+        return None
+    return "only Vela's estimate falls: the stream has no fewer operations, MACs or bytes moved"

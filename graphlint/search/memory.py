@@ -1,0 +1,183 @@
+"""The search for less working memory: Vela's schedules, and large tensors computed in parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import Declined
+from ..ir.mirror import Mirror
+from ..rewrite.editor import Editor
+from ..rules import Context
+from ..tosa.windows import cut_out, structure
+from ..vela.oracle import Oracle, Price
+from ..vela.verdict import objection_to_stream
+from .objective import harm, needs
+from .parts import Cut, cuts, finest, in_parts, regions
+
+#: The share of the cycles that less SRAM may cost when nothing else is asked for.
+SLACK = 0.02
+#: Less than this is not worth a change.
+MIN_SAVING, MIN_SAVED_BYTES = 0.05, 2048
+_BISECTIONS = 3
+_MAX_STREAMS_RUN = 4
+_SIZE = "--optimise=Size"
+
+
+@dataclass(frozen=True)
+class Point:
+    mirror: Mirror
+    price: Price
+    #: What was done, in words.
+    steps: tuple[str, ...] = ()
+
+    @property
+    def cycles(self) -> int:
+        return self.price.estimate.cycles
+
+
+def within_budget(mirror: Mirror, context: Context) -> tuple[Point | None, Price]:
+    """The fastest point that meets every budget, and the one that comes closest."""
+    search = _Search(mirror, context)
+
+    def excess(point: Point) -> int:
+        return max(needed - budget for needed, budget in needs(point.price, context).values())
+
+    room = search.start.price.estimate.sram - excess(search.start)
+    points = [search.start]
+    for share in (None, 1.0, 0.6, 0.0):
+        if base := search.start if share is None else search.cut_to(int(room * share)):
+            points += [base, *search.scheduled(base, _SIZE)]
+            for size in (room, room * 9 // 10, room * 3 // 4):
+                if size > 0 and excess(base) > 0:
+                    points += (capped := list(search.capped(base, size)))
+                    if any(excess(point) <= 0 for point in capped):
+                        break
+        # Parts can be faster than a tight schedule, so they get a try unless that was free.
+        fitting = [point.cycles for point in points if excess(point) <= 0]
+        if fitting and (share or min(fitting) <= search.start.cycles * (1 + SLACK)):
+            break
+    ranked = sorted((p for p in points if excess(p) <= 0), key=lambda p: (p.cycles, p.price.sram))
+    return search.first_right(ranked), min(points, key=excess).price
+
+
+def smallest(mirror: Mirror, context: Context) -> Point | None:
+    """The least SRAM for the cycles that `optimize` allows, if that is worth having."""
+    search, goal = _Search(mirror, context), context.settings.optimize
+    start = search.start
+    limit = start.cycles * {"cycles": 1.0, "sram": float("inf")}.get(goal or "", 1 + SLACK)
+    cut = search.cut_to(0) if goal == "sram" else search.cut_cheaply(limit - start.cycles)
+    points = list(search.lowest(cut, limit)) if cut and cut.cycles <= limit else []
+    if goal == "sram" or not points or (cut and cut.price.sram > 0.8 * start.price.sram):
+        points += search.lowest(start, limit)
+    least = max(MIN_SAVED_BYTES, MIN_SAVING * start.price.estimate.sram)
+    good = [p for p in points if p.cycles <= limit and p.price.sram <= start.price.sram - least]
+    return search.first_right(sorted(good, key=lambda p: (p.price.sram, p.cycles)))
+
+
+class _Search:
+    def __init__(self, mirror: Mirror, context: Context) -> None:
+        assert context.oracle
+        self.context, self.oracle = context, context.oracle
+        self.start = Point(mirror, self.oracle.price(mirror))
+
+    def priced(self, mirror: Mirror, options: Sequence[str], steps: Sequence[str]) -> Point | None:
+        editor = Editor(mirror)
+        editor.compile_with(options)
+        price = self.oracle.try_price(mirror := editor.finish())
+        if not price or harm(price, self.start.price, self.context):
+            return None
+        return Point(mirror, price, (*steps, *(f"gave Vela {option}" for option in options)))
+
+    def scheduled(self, base: Point, option: str) -> Iterator[Point]:
+        # `--optimise Size` would overrule a cache size too.
+        if not any(map(self.oracle.user_gave, ("--arena-cache-size", option.partition("=")[0]))):
+            yield from filter(None, [self.priced(base.mirror, [option], base.steps)])
+
+    def capped(self, base: Point, size: int) -> Iterator[Point]:
+        """Only ever below what it takes now, since a memory mode's own cache size is a limit."""
+        if size < base.price.estimate.sram:
+            yield from self.scheduled(base, f"--arena-cache-size={size}")
+
+    def lowest(self, base: Point, limit: float) -> Iterator[Point]:
+        yield base
+        low, high = 0, base.price.estimate.sram
+        for tightest in self.scheduled(base, _SIZE):
+            yield tightest
+            low = high if tightest.cycles <= limit else tightest.price.estimate.sram
+        for _ in range(_BISECTIONS):
+            if high - low < max(MIN_SAVED_BYTES, 2 * MIN_SAVING * high):
+                return
+            size = (low + high) // 2
+            for point in self.capped(base, size):
+                yield point
+                if point.cycles <= limit:
+                    high = min(size, point.price.estimate.sram)
+                else:
+                    low = size
+
+    def cut_to(self, room: int) -> Point | None:
+        return self.cut(lambda whole, one: (max(one.estimate.sram, room), one.estimate.cycles))
+
+    def cut_cheaply(self, spare: float) -> Point | None:
+        """Each region may spend its own share of the spare cycles, and twice that if others save."""
+        allowed = 1 + 2 * spare / max(self.start.cycles, 1)
+
+        def rank(whole: Price, one: Price) -> tuple[bool, int]:
+            return one.estimate.cycles > whole.estimate.cycles * allowed, one.estimate.sram
+
+        return self.cut(rank)
+
+    def cut(self, rank: Callable[[Price, Price], Any]) -> Point | None:
+        mirror, steps = self.start.mirror, []
+        peak = self.start.price.estimate.sram
+        crowded = {name for name, used in self.start.price.timeline if used > peak / 2}
+        for region in (r for r in regions(mirror) if not crowded.isdisjoint(r)):
+            ways = self.start.mirror.analysis(_ways, self.oracle, tuple(region))
+            _, cut, parts = min(ways, key=lambda way: rank(ways[0][0], way[0]), default=(0, {}, 1))
+            if parts > 1:
+                mirror = in_parts(mirror, cut, parts)
+                steps.append(parts)
+        if not steps:
+            return None
+        counts = " or ".join(map(str, sorted(set(steps))))
+        return self.priced(mirror, (), [f"computed the largest tensors in {counts} parts"])
+
+    def first_right(self, points: Sequence[Point]) -> Point | None:
+        tried = points[:_MAX_STREAMS_RUN]
+        return next(
+            (p for p in tried if not objection_to_stream(p.mirror, self.start.mirror, self.oracle)),
+            None,
+        )
+
+
+def _ways(mirror: Mirror, oracle: Oracle, region: tuple[str, ...]) -> list[tuple[Price, Cut, int]]:
+    """The region's own price as it is, and then in each way to cut it."""
+    alone = cut_out(mirror, set(region))
+
+    def price(cut: Cut, parts: int) -> Price | None:
+        try:
+            graph = in_parts(alone, cut, parts) if cut else alone
+        except Declined:
+            return None
+        if (key := ("parts", structure(graph))) not in oracle.memory:
+            oracle.memory[key] = oracle.try_price(graph, by_layer=False)
+        known: Price | None = oracle.memory[key]
+        return known
+
+    choices: list[tuple[Cut, int]] = [
+        (cut, parts)
+        for cut in list(cuts(mirror, list(region)))[:2]
+        for parts in sorted({min(parts, finest(mirror, cut)) for parts in (2, 4, 8)} - {1})
+    ]
+    if not choices or not (whole := price({}, 1)):
+        return []
+    return [(whole, {}, 1), *((p, *choice) for choice in choices if (p := price(*choice)))]
+
+
+def outcome(point: Point, start: Price) -> str:
+    scratch = f"SRAM from {start.sram:,} to {point.price.sram:,} bytes"
+    if not start.scratch_in_sram:
+        scratch += f", scratch from {start.blob.scratch:,} to {point.price.blob.scratch:,}"
+    return f"{scratch}, for {point.cycles / max(start.estimate.cycles, 1) - 1:+.1%} cycles (Vela's estimate)"
