@@ -1,31 +1,72 @@
 """The program needs more memory than its budget.
 
-`arena-budget` limits the memory that ExecuTorch plans for tensors, `scratch-budget` the working
-memory of the largest Ethos-U delegate, and `flash-budget` the size of the `.pte`. The rule is
-silent until one is set.
+| Setting | Limits |
+|---|---|
+| `sram-budget` | all that lies in SRAM in the memory mode |
+| `scratch-budget`, and the compile spec's `max_scratch_size` | the largest delegate's scratch |
+| `arena-budget` | the memory that ExecuTorch plans for tensors |
+| `flash-budget` | the `.pte`, with its data in `.ptd` files |
 
-Integer inputs and outputs shrink the arena. Vela's `--optimise Size` shrinks the scratch memory.
+The rule is silent until one is set. For the first two, the fix takes the fastest form that fits,
+with the same bits: other options for Vela, and large tensors computed in parts. It never overrides
+an option that you gave. Integer inputs and outputs shrink the arena.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from graphlint.ethosu.footprint import footprint
 from graphlint.plugin import Context, Fault, Mirror, rule
+from graphlint.rules.peaks import at_the_peak, describe_peak
+from graphlint.search.memory import outcome, within_budget
+from graphlint.search.objective import needs
 
 
-@rule("memory-budget", ("runtime",))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+@rule("memory-budget", ("tosa", "runtime"))
+def check(graph: Mirror, context: Context) -> Iterator[Fault[Mirror | None]]:
     settings, plan = context.settings, graph.plan
-    assert plan
-    scratch = max(
-        (delegate.blob.scratch for delegate in plan.delegates if delegate.blob), default=0
-    )
-    needs = (
-        ("the planned arena", plan.arena, settings.arena_budget),
-        ("the NPU's scratch memory", scratch, settings.scratch_budget),
-        ("the file in flash", plan.file_size, settings.flash_budget),
-    )
-    for what, needed, budget in needs:
+    if not plan:
+        yield from _before_vela(graph, context)
+        return
+    budgets = settings.arena_budget, settings.scratch_budget, settings.flash_budget
+    if all(budget is None for budget in (*budgets, settings.sram_budget)):
+        return
+    memory = footprint(plan)
+    for what, needed, budget in (
+        ("the planned arena", memory.arena, settings.arena_budget),
+        ("the NPU's scratch memory", memory.scratch, settings.scratch_budget),
+        ("all that lies in SRAM", memory.sram, settings.sram_budget),
+        ("the file in flash", memory.file, settings.flash_budget),
+    ):
         if budget is not None and needed > budget:
-            yield Fault(f"{what} takes {needed:,} bytes, and the budget is {budget:,}", [], "error")
+            yield Fault(_message(what, needed, budget), [], "error", topic=what)
+
+
+def _before_vela(graph: Mirror, context: Context) -> Iterator[Fault[Mirror | None]]:
+    if context.settings.scratch_budget is None and context.settings.sram_budget is None:
+        return
+    if not (price := context.oracle.try_price(graph) if context.oracle else None):
+        return
+    over = {what: pair for what, pair in needs(price, context).items() if pair[0] > pair[1]}
+    if not over:
+        return
+    point, closest = within_budget(graph, context)
+    # The arena is not planned yet, but it will hold at least the delegate's inputs and outputs.
+    least_arena = min(sum(price.inputs) + sum(price.outputs), context.surroundings.arena)
+    certain = [what for what, (n, most) in needs(price, context, least_arena).items() if n > most]
+    what = (certain or list(over))[0]
+    notes = {"peak": describe_peak(graph, price)}
+    if point:
+        notes["gives"] = outcome(point, price)
+    else:
+        notes["smallest found"] = f"{needs(closest, context)[what][0]:,} bytes"
+    yield Fault(
+        _message(what, *over[what]), at_the_peak(graph, price)[:1], "error", notes,
+        fix=", and ".join(point.steps) if point else None, plan=point.mirror if point else None,
+        topic=what, only_if_fixed=not certain,
+    )  # fmt: skip
+
+
+def _message(what: str, needed: int, budget: int) -> str:
+    return f"{what} takes {needed:,} bytes, and the budget is {budget:,}"

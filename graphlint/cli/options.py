@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,7 @@ verbose = click.option("-v", "--verbose", is_flag=True, help="Show what the tool
 output_format = click.option("--output-format", type=click.Choice(FORMATS), default="text")
 text_or_json = click.option("--output-format", type=click.Choice(("text", "json")), default="text")
 verify_each = switch("--verify-each", "Check the graph after every backend pass.")
+no_cache = switch("--no-cache", "Neither read nor keep Vela's prices on disk.")
 inputs = click.option(
     "--inputs",
     type=FILE,
@@ -75,25 +77,27 @@ selection = _together(
     ),
     config,
 )
-target = _together(
-    click.option(
-        "--target",
-        metavar="NPU",
-        shell_complete=completing(lambda: TARGETS),
-        help="Such as ethos-u85-256.",
-    ),
+npu = partial(click.option, "--target", metavar="NPU", shell_complete=completing(lambda: TARGETS))
+system = _together(
     click.option("--system-config", metavar="NAME", help="Vela's system configuration."),
     click.option("--memory-mode", metavar="NAME", help="Vela's memory mode, such as Shared_Sram."),
     click.option("--vela-config", metavar="INI", help="The file that defines those two."),
     click.option("--vela-flags", metavar="FLAGS", multiple=True, help="More flags for Vela."),
 )
+target = _together(npu(help="Such as ethos-u85-256."), system)
 budgets = _together(
     *(
         click.option(
             f"--{what}-budget", metavar="SIZE", help=f"The most {what} memory, such as 512KiB."
         )
-        for what in ("arena", "scratch", "flash")
+        for what in ("sram", "arena", "scratch", "flash")
     ),
+    click.option(
+        "--optimize",
+        type=click.Choice(("cycles", "sram"), case_sensitive=False),
+        help="What fixes lower first. [default: SRAM, for at most 2% of the cycles]",
+    ),
+    no_cache,
     click.option(
         "--kernels", metavar="LIST", help="The runner's CPU kernels, or a file that lists them."
     ),

@@ -267,6 +267,7 @@ _KEYS: dict[str, Any] = {
     "severity": _severities, "suppress": _suppressions, "fail-on": _one_of(SEVERITIES),
     "exclude": _strings, "arena-budget": size, "scratch-budget": size, "flash-budget": size,
     "kernels": _kernels, "baseline": _path, "cycles-margin": _share, "sram-margin": _share,
-    "unsafe-fixes": _switch, "min-sqnr": _decibels,
+    "unsafe-fixes": _switch, "min-sqnr": _decibels, "sram-budget": size,
+    "optimize": _one_of(("cycles", "sram")), "no-cache": _switch,
 }  # fmt: skip
 _SWITCHES = dict.fromkeys(("fix", "verify", "verify-each", "drawings"), _switch)

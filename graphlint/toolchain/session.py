@@ -6,18 +6,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ..analysis.surroundings import Surroundings
 from ..engine.blame import blame_by_rule
 from ..engine.examine import Outcome, examine
 from ..engine.find import explains
 from ..engine.ledger import Ledger
-from ..engine.prove import Prover
+from ..engine.prove import Proof, Prover
 from ..findings import Finding
+from ..formats.tosa_writer import tosa_bytes
 from ..ir.mirror import Mirror
 from ..native.worker import shared_worker
 from ..reports.report import LintError, Report
 from ..rules import Context
 from ..rules.failures import Divergence
 from ..settings import Settings
+from ..tosa import reference
 from ..vela.oracle import Oracle
 from .accuracy.study import Study
 from .fx import proof
@@ -47,6 +50,8 @@ class Session:
 
         #: The methods that are lowered for Ethos-U.
         self.npu_methods: set[str] = set()
+        #: What each method needs beside its delegates.
+        self.surroundings: dict[str, Surroundings] = {}
         #: For `verify`: each method before its first partitioner.
         self.undelegated: dict[str, Mirror] = {}
         #: The programs on their way to Ethos-U, which may explain a later crash.
@@ -62,7 +67,9 @@ class Session:
         if not flags:
             return None
         self.worker.start()
-        return self._oracles.setdefault(tuple(flags), Oracle(flags, self.worker))
+        if tuple(flags) not in self._oracles:
+            self._oracles[tuple(flags)] = Oracle(flags, self.worker, not self.settings.no_cache)
+        return self._oracles[tuple(flags)]
 
     def context(self, **facts: Any) -> Context:
         return Context(self.settings, lowering=True, withheld=self.withheld, **facts)
@@ -96,6 +103,11 @@ class Session:
         if stage == "export" and name in self.npu_methods:
             self.exports.append(mirror)
         return mirror.origin
+
+    def prove_tosa(self, old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
+        if tosa_bytes(old) != tosa_bytes(edited):
+            reference.prove_equal(old, edited, self.worker)
+        return Proof(edited)
 
     def note_accuracy(self, study: Study) -> None:
         self.report.accuracy = study.quality

@@ -12,15 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from ...analysis.history import Steps, with_signature
-from ...engine.examine import Outcome
+from ...analysis.surroundings import Surroundings
+from ...engine.figures import note_prices
 from ...engine.prove import Proof
 from ...errors import GraphlintError, TimedOut, ToolFailed
-from ...findings import Estimate
 from ...formats.tosa import read_tosa
 from ...formats.tosa_writer import tosa_bytes
 from ...ir.mirror import Mirror, Node
 from ...rules import Event
-from ...tosa import reference
 from ...vela.oracle import Oracle
 from .. import arm
 from ..fx.programs import backup
@@ -35,15 +34,18 @@ class BackendHooks:
     def __init__(self, session: Session, behind: dict[bytes, Lowered]) -> None:
         self.session, self.behind = session, behind
         self.oracle: Oracle | None = None
+        self.max_scratch: int | None = None
         self.lowered: list[Any] = []
         self.latest: Lowered | None = None
 
     def ethos_u(self, original: Original, edge_program: Any, compile_specs: Any) -> Any:
-        self.oracle = self.session.oracle(arm.vela_flags(arm.as_text(compile_specs)))
+        specs = arm.as_text(compile_specs)
+        self.oracle, self.latest = self.session.oracle(arm.vela_flags(specs)), None
+        self.max_scratch = int(specs.get("max_scratch_size", 0)) or None
         try:
             result = original(edge_program, compile_specs)
         finally:
-            self.oracle = None
+            self.oracle = self.max_scratch = None
         if self.latest:
             self.behind[bytes(result.processed_bytes)] = self.latest
         return result
@@ -81,18 +83,22 @@ class BackendHooks:
             oracle=self.oracle,
             before=before,
             passes=partial(replay, before),
+            surroundings=session.surroundings.get(name, Surroundings()),
         )
+        if most := self.max_scratch:
+            budget = min(most, session.settings.scratch_budget or most)
+            context = replace(context, settings=replace(context.settings, scratch_budget=budget))
         relower = Relowering(session, before, lambda p: lower(backup(p))[1], replay)
 
         def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
             if edited.edit and edited.edit.without_pass:
                 return Proof(relower.without(edited.edit.without_pass))
-            reference.prove_equal(old, edited, session.worker)
-            return Proof(edited)
+            return session.prove_tosa(old, edited, unsafe)
 
         session.progress("checking the TOSA graph")
         outcome = session.examine(mirror, context, prover)
-        self.count_cycles(outcome)
+        if self.oracle:
+            note_prices(session.report, outcome, self.oracle)
         self.latest = Lowered(outcome.mirror, relower)
         if outcome.mirror is not mirror:
             result.processed_bytes = tosa_bytes(outcome.mirror)
@@ -117,29 +123,14 @@ class BackendHooks:
             graph = replace(with_signature(graph, before), name=before.name)
             self.session.examine(graph, context, again=True)
 
-    def count_cycles(self, outcome: Outcome) -> None:
-        report = self.session.report
-        prices = [
-            self.oracle.try_price(m) if self.oracle else None
-            for m in (outcome.sound, outcome.mirror)
-        ]
-        if not prices[0] or not prices[1]:
-            return
-        report.before = (report.before or Estimate()) + prices[0].estimate
-        report.after = (report.after or Estimate()) + prices[1].estimate
-        by_module = report._drawings.setdefault("cycles", {})
-        for side, (graph, price) in enumerate(zip((outcome.sound, outcome.mirror), prices)):
-            for node in graph.nodes:
-                if price and (cycles := price.by_node.get(node.name)):
-                    by_module.setdefault(node.source.module if node.source else "", [0, 0])[
-                        side
-                    ] += cycles
-
     def vela(self, original: Original, args: Any = None) -> int:
         """Vela can segfault, and must not take the user's process with it."""
         self.session.progress("compiling with Vela")
+        options = self.latest.tosa.vela_options if self.latest and self.oracle else ()
         try:
-            _, printed = self.session.worker.call("vela", list(args or sys.argv[1:]), os.getcwd())
+            _, printed = self.session.worker.call(
+                "vela", [*options, *(args or sys.argv[1:])], os.getcwd()
+            )
         except TimedOut as failure:
             raise GraphlintError(f"Vela {failure}") from failure
         except ToolFailed as failure:

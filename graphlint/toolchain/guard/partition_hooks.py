@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import fx
 
+from ...analysis.surroundings import surroundings
 from ...engine.drawing import draw_partitions
 from ...engine.prove import Proof
 from ...errors import Declined
@@ -141,6 +142,8 @@ class PartitionHooks:
             )
             raise _PartitionAgain(name, reshaped[-1])
         session.stop_at_errors()
+        if session.settings.sram_budget is not None or session.settings.flash_budget is not None:
+            session.surroundings[name] = surroundings(partition_mirror(result, name))
         session.stage = "delegate"
 
     def reject(self, original: Original, reporter: Any, node: Any, reason: str) -> Any:

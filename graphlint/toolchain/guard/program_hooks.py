@@ -9,6 +9,7 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from ...analysis.history import with_signature
+from ...ethosu.footprint import footprint
 from ...formats.pte import read_pte
 from ...ir.mirror import Mirror, Node
 from ...rules import Event
@@ -170,7 +171,13 @@ class ProgramHooks:
         session.stage = "runtime"
         session.progress("planning memory and writing the program")
         result = original(with_programs(manager, programs), *args, **kwargs)
+        external = {name: len(data) for name, data in (result._tensor_data or {}).items()}
+        needs = []
         for method in read_pte(result.buffer):
+            assert method.plan
+            method = replace(method, plan=(plan := replace(method.plan, external=external)))
+            needs += [footprint(plan)] if method.name in session.npu_methods else []
+            session.report.memory = max(needs, key=lambda memory: memory.sram, default=None)
             session.examine(method, session.context(for_npu=method.name in session.npu_methods))
         return result
 
