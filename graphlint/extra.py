@@ -12,6 +12,10 @@ EXECUTORCH = (*TORCH, "executorch")
 ETHOS_U = (*EXECUTORCH, "ethosu", "tosa_serializer")
 
 
+def has(modules: tuple[str, ...]) -> bool:
+    return all(map(find_spec, modules))
+
+
 def require(purpose: str, modules: tuple[str, ...] = EXECUTORCH) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
         extra = "simulate" if modules == SIMULATE else "ethos-u"

@@ -16,10 +16,12 @@ from ..engine.prove import Prover
 from ..errors import GraphlintError
 from ..findings import Finding
 from ..formats import reading
+from ..formats.tosa_writer import tosa_bytes
 from ..ir.mirror import STAGES, Mirror
 from ..reports.report import Report
 from ..rules import Context
 from ..settings import Settings
+from . import tosa_files
 
 Progress = Callable[[str], None]
 
@@ -66,6 +68,9 @@ def check_file(
     if settings.target and lowers and artifact.kind == "pt2":
         extra.require(f"{path}: lowering for the target (--no-lower skips that)", extra.ETHOS_U)
         return check_lowering(load(path, progress, extra.ETHOS_U), settings, report, progress)
+    if settings.target and lowers and artifact.kind == "tosa" and extra.has(extra.ETHOS_U):
+        tosa_files.examine(artifact.mirrors[0], replace(settings, fix=False), report, progress)
+        return note_unchecked(report, "not in this file")
     examine_all(artifact.mirrors, settings, report)
     if artifact.kind != "pt2":
         for finding in report.findings:
@@ -125,6 +130,19 @@ def fix_file(
     """Fix what a `.pt2` can hold. Gives the report, and the change to the graphs as a unified diff."""
     version = atomic.version_of(path)
     artifact = reading.read(path)
+    if artifact.kind == "tosa":
+        if not settings.target or not lowers:
+            raise GraphlintError(f"{path}: Vela judges the fixes of a .tosa, so they need --target")
+        (stock,), report = artifact.mirrors, Report(path=str(path))
+        fixed = tosa_files.examine(stock, settings, report, progress)
+        if not only_show and (fixed is not stock or out):
+            with atomic.replacing(out or path, None if out else version) as file:
+                file.write(path.read_bytes() if fixed is stock else tosa_bytes(fixed))
+            options = " ".join(fixed.vela_options)
+            report.remarks.append(
+                f"Wrote {out or path}." + f" Compile it with {options}." * bool(options)
+            )
+        return note_unchecked(report, "not in this file"), _difference(path, stock, fixed)
     if artifact.kind != "pt2":
         raise GraphlintError(
             f"{path}: a compiled file cannot be fixed; fix the source program, and lower that with --fix"

@@ -1,0 +1,47 @@
+"""Checking, fixing and lowering a `.tosa` file for a target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from .. import extra
+from ..errors import GraphlintError
+from ..ethosu.footprint import footprint
+from ..findings import Finding
+from ..formats.pte import read_pte
+from ..ir.mirror import Mirror
+from ..reports.report import Report
+from ..settings import Settings
+
+Progress = Callable[[str], None]
+
+
+def examine(mirror: Mirror, settings: Settings, report: Report, progress: Progress) -> Mirror:
+    extra.require(f"{report.path}: compiling for the target", extra.ETHOS_U)
+    from ..toolchain import from_tosa
+    from ..toolchain.session import Session
+
+    return from_tosa.examined(mirror, Session(settings, report, True, progress))
+
+
+def lower(
+    path: Path, mirror: Mirror, settings: Settings, report: Report, progress: Progress,
+    tolerated: Callable[[Finding], bool] = lambda _: False,
+) -> bytes | None:  # fmt: skip
+    mirror = examine(mirror, settings, report, progress)
+    if not all(map(tolerated, report.errors)):
+        return None
+    if not report.after:
+        raise GraphlintError(f"{path}: Vela cannot compile it")
+    from ..toolchain import from_tosa
+    from ..toolchain.session import Session
+
+    session = Session(settings, report, True, progress)
+    progress("compiling with Vela")
+    program = from_tosa.as_program(mirror, session)
+    for method in read_pte(program):
+        assert method.plan
+        report.memory = footprint(method.plan)
+        session.examine(method, session.context(for_npu=True))
+    return program
