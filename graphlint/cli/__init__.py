@@ -15,6 +15,7 @@ from ..errors import GraphlintError, first_line
 from .accuracy import accuracy
 from .check import check
 from .console import complain
+from .estimate import estimate
 from .lowering import lower, run, verify
 from .reduce import reduce
 from .show import diff, explain, inspect, rules
@@ -62,7 +63,20 @@ class _Commands(click.Group):
 @click.group(
     "graphlint",
     cls=_Commands,
-    commands=[check, lower, run, simulate, verify, accuracy, reduce, inspect, diff, explain, rules],
+    commands=[
+        check,
+        lower,
+        run,
+        estimate,
+        simulate,
+        verify,
+        accuracy,
+        reduce,
+        inspect,
+        diff,
+        explain,
+        rules,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="graphlint-executorch", prog_name="graphlint")

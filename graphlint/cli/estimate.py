@@ -1,0 +1,74 @@
+"""`graphlint estimate`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..commands import estimate as estimating
+from ..findings import Memory
+from ..reports.plain import counted, in_bytes, printable
+from ..reports.text import memory_lines
+from . import options
+from .console import working
+
+_USUAL_TARGETS = "ethos-u55-128", "ethos-u85-256"
+
+
+@click.command()
+@click.argument("model", type=options.FILE)
+@options.npu("targets", multiple=True, help="Once for each NPU. [default: a U55 and a U85]")
+@options.system
+@options.switch("--unsafe-fixes", "Count the unsafe fixes too.")
+@options.budgets
+@options.config
+@options.text_or_json
+@options.verbose
+def estimate(
+    model: Path, targets: tuple[str, ...], output_format: str, verbose: bool, **given: Any
+) -> None:
+    """Estimate the cycles, time and memory of a .pt2 or .tosa, stock and fixed."""
+    configured = options.settings_from(model, given).target
+    targets = targets or ((configured,) if configured else _USUAL_TARGETS)
+    chosen = [options.settings_from(model, given | {"target": target}) for target in targets]
+    with working(verbose) as progress:
+        rows = [estimating.estimate(model, settings, progress) for settings in chosen]
+    if output_format == "json":
+        document = {"version": estimating.VERSION, "path": str(model), "targets": rows}
+        click.echo(json.dumps(document, indent=2))
+    else:
+        lines = [printable(line) for row in rows for line in (*_lines(row), "")]
+        if rows[0]["quantized_on_example"]:
+            lines.append("A float model, quantized on its example input for these figures alone.")
+        click.echo("\n".join([*lines, "Cycles and times are Vela's estimates, not a board's."]))
+    has_errors = any(f["severity"] == "error" for row in rows for f in row["left"])
+    raise click.exceptions.Exit(int(has_errors or not all(row["fixed"] for row in rows)))
+
+
+def _lines(row: dict[str, Any]) -> Iterator[str]:
+    if not row["fixed"]:
+        yield f"{row['target']}: nothing was compiled for the NPU"
+    else:
+        yield f"{row['target']} at {row['hertz'] / 1e6:g} MHz, {counted(row['delegates'], 'delegate')}"
+        sides = [row[side] | (row[side]["stream"] or {}) for side in ("stock", "fixed")]
+        yield f"  {'':<14}{'stock':>15}{'fixed':>15}"
+        for label, key, shown in (
+            ("cycles", "cycles", "{:,}".format), ("milliseconds", "milliseconds", "{:.3f}".format),
+            ("SRAM", "sram", in_bytes), ("flash", "flash", in_bytes),
+            ("operations", "operations", "{:,}".format), ("MACs", "macs", "{:,}".format),
+            ("bytes moved", "bytes_moved", "{:,}".format),
+        ):  # fmt: skip
+            if all(key in side for side in sides):
+                yield f"  {label:<14}" + "".join(f"{shown(side[key]):>15}" for side in sides)
+        yield "  Costliest, in cycles:"
+        for layer in row["costliest"]:
+            yield f"  {'':<14}{layer['stock']:>15,}{layer['fixed']:>15,}  {layer['module'] or '(top level)'}"
+        yield f"  Peak: {row['peak']}."
+    if memory := row["memory"]:
+        parts = {key: value for key, value in memory.items() if key != "sram"}
+        yield from (f"  {line}" for line in memory_lines(Memory(**parts)))
+    yield from (f"  {f['severity']}[{f['rule']}]: {f['message']}" for f in row["left"])
