@@ -20,6 +20,7 @@ from ..tosa.windows import is_wide
 
 #: A tensor is large if it has this share of the elements of the largest.
 _LARGE = 0.45
+_WINDOWED = "conv2d", "depthwise_conv2d", "max_pool2d", "avg_pool2d"
 #: For each node of a region, the axis of its result along which it is cut.
 Cut = Mapping[str, int]
 
@@ -91,9 +92,11 @@ def _operand_axes(mirror: Mirror, node: Node, axis: int) -> list[int | None]:
         return [axis if axis != 2 else None, axis if axis != 1 else None]
     elif node.op in TOSA_REDUCTIONS:
         return [axis]
-    elif node.op == "conv2d" and not is_depth:
-        if axis == 0 or (convolutions.kernel_size(node)[axis - 1] == 1 and _is_plain(node, axis)):
+    elif node.op in _WINDOWED:
+        if axis == 0 or (node.op.endswith("pool2d") if is_depth else _is_pointwise(node, axis)):
             return [axis]
+    elif node.op in ("slice", "pad", "cat") and all(s[axis] == shape[axis] for s in shapes):
+        return [axis] * len(shapes)
     elif node.op in (*ELEMENTWISE, "rescale", "table") and not (
         is_depth and node.args.get("per_channel")
     ):
@@ -101,9 +104,10 @@ def _operand_axes(mirror: Mirror, node: Node, axis: int) -> list[int | None]:
     raise Declined(f"{node.op} cannot be cut there")
 
 
-def _is_plain(convolution: Node, axis: int) -> bool:
-    padding = convolution.args["pad"][2 * axis - 2 : 2 * axis]
-    return convolution.args["stride"][axis - 1] == 1 and not any(padding)
+def _is_pointwise(node: Node, axis: int) -> bool:
+    kernel = node.args["kernel"] if "kernel" in node.args else convolutions.kernel_size(node)
+    padding = node.args["pad"][2 * axis - 2 : 2 * axis]
+    return kernel[axis - 1] == node.args["stride"][axis - 1] == 1 and not any(padding)
 
 
 def finest(mirror: Mirror, cut: Cut) -> int:
@@ -148,5 +152,6 @@ def _one_part(
         if node.op == "reshape":
             made[node.name] = build.reshape(editor, operands[0], shape)
         else:
-            made[node.name] = editor.copy(node, operands, shape)
+            size = {"size": shape} if node.op == "slice" else {}
+            made[node.name] = editor.copy(node, operands, shape, **size)
     return made
