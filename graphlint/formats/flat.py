@@ -59,6 +59,9 @@ class Table:
         offset = self._fields[field] if field < len(self._fields) else 0
         return self._at + offset if offset else 0
 
+    def has(self, field: int) -> bool:
+        return bool(self._place(field))
+
     def vector(self, field: int, width: int) -> memoryview:
         at = self._place(field)
         return self._buffer.vector(self._buffer.follow(at), width) if at else memoryview(b"")

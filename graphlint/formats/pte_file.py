@@ -12,6 +12,7 @@ from typing import Any
 from ..errors import GraphlintError
 from ..ir.delegate import Delegate
 from .flat import Buffer, Table
+from .refusal import naming
 from .vela_blob import describe_delegate
 
 DTYPES = {
@@ -64,7 +65,11 @@ class PteFile:
     @cached_property
     def _beside(self) -> dict[str, memoryview]:
         files = sorted(self.folder.glob("*.ptd")) if self.folder else []
-        return {key: data for file in files for key, data in _named_in(file)}
+        found: dict[str, memoryview] = {}
+        for file in files:
+            with naming(file.name):
+                found.update(_named_in(file))
+        return found
 
     def first_contents(self, tensor: Table) -> memoryview | None:
         """The bytes from a stored tensor's start onwards, or None if it starts blank."""
@@ -98,7 +103,8 @@ def _named_in(file: Path) -> Iterator[tuple[str, memoryview]]:
     if not file.is_file() or file.stat().st_size < 48:
         return
     buffer = Buffer(mapped(file))
-    if bytes(buffer.data[4:12]) == b"FT01FH01":
+    # An early layout had four fields under the same identifier, and no named data.
+    if bytes(buffer.data[4:12]) == b"FT01FH01" and not buffer.root.has(3):
         root = buffer.root
         segments = _segments(buffer, struct.unpack_from("<Q", buffer.data, 32)[0], root.tables(1))
         yield from ((entry.text(0), segments[entry.number(1, "I")]) for entry in root.tables(2))
