@@ -7,7 +7,8 @@ The parts of a concatenation get one scale. Next to box coordinates in pixels, e
 
 Return the parts as separate outputs, or bring them to one range first and scale afterwards.
 It is an error where fewer than 2 levels are left, and a warning below 8. Where quantization runs
-under graphlint, with unsafe fixes or with `min-sqnr`, the fix gives the shared scale int16.
+under graphlint, with unsafe fixes or with `min-sqnr`, the fix gives the shared scale int16. If
+that tensor is a float output, the NPU then hands it to the CPU as int16.
 """
 
 from __future__ import annotations

@@ -148,6 +148,9 @@ class Calibration:
             ]
             sites = sites or self._fewest(study, (wish.goal or 0) + _MARGIN_DB)
             names = {node.name for site in sites for node in operators_around(study.mirror, site)}
+            # A collapsed range that is returned as it is would collapse again in an int8 output.
+            if wish.tensors and any(_is_returned(study.mirror, site) for site in sites):
+                names.add(study.mirror.origin.graph.output_node().name)
             if names <= recipe.wide:
                 break
             recipe = replace(recipe, wide=recipe.wide | names)
@@ -215,7 +218,7 @@ class Calibration:
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
         self.progress("quantizing again with other settings")
-        quantizer = copy.deepcopy(self.quantizer)
+        quantizer = _unused_copy(self.quantizer)
         if recipe.wide:
             quantizer.set_node_name(
                 sorted(recipe.wide),
@@ -259,6 +262,21 @@ def _has_default_minimum(module: Any) -> bool:
         and hasattr(module, "min_val")
         and bool((module.max_val.abs() + module.min_val.abs()).all())
     )
+
+
+def _is_returned(mirror: Mirror, site: Rounding) -> bool:
+    returned = {node for _, _, node in mirror.slots}
+    return any(user in returned for node in site.nodes for user in mirror.users(node))
+
+
+def _unused_copy(quantizer: Any) -> Any:
+    """A quantizer that has run remembers that graph's nodes, whose fake tensors cannot be copied."""
+    inner = getattr(quantizer, "quantizer", quantizer)
+    parts = getattr(inner, "quantizers", ())
+    forgotten: dict[int, Any] = {id(getattr(part, "reporter", None)): None for part in parts}
+    if hasattr(inner, "_graph_annotations"):
+        forgotten[id(inner._graph_annotations)] = {}
+    return copy.deepcopy(quantizer, forgotten)
 
 
 def _own_copy(model: fx.GraphModule) -> fx.GraphModule:

@@ -17,7 +17,7 @@ def original_of(
     steps = step.expand_as(rounded)
     close = [tensor for tensor in alike if _is_near(tensor, rounded, steps)]
     if close or rounded.dim() < 2:
-        return max(close, key=lambda tensor: float(tensor.abs().max()), default=None)
+        return max(close, key=lambda tensor: tensor.abs().max().item(), default=None)
     return next(
         (folded for t in alike if _is_near(folded := _folded(t, rounded), rounded, steps)), None
     )
