@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from graphlint.analysis.quantization import grid_of, output_grid
 from graphlint.analysis.ranges import ranges, unquantized
 from graphlint.analysis.roundings import is_at_minimum
+from graphlint.ir.grid import Grid
 from graphlint.ir.operators import DATA_MOVEMENT
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
 from graphlint.rules import Event
@@ -59,16 +60,30 @@ def _coarse_factor(graph: Mirror, product: Node, factor: Node, other: Node) -> s
         return None
     low, high = ranges(graph)[factor.name]
     steps, result = abs(low) / grid.scale, output_grid(graph, product)
-    # A factor that really is 0 leaves the product without a range too.
-    is_zero = not steps and (not result or is_at_minimum(result))
-    if low != high or steps >= _FEW_STEPS or is_zero:
+    if low != high or steps >= _FEW_STEPS or not (steps or _shows_a_factor(result, other, grid)):
         return None
-    total = unquantized(graph, other, DATA_MOVEMENT)
-    whole = graph.operand(total).elements if total.op == "sum" else None
-    if isinstance(whole, int) and isinstance(total.elements, int):
-        count = whole // total.elements
+    if (count := _summed(graph, other)) > 1:
         if abs(low * count - 1) < 0.02:
             return None
         if abs(low - 1 / count) <= grid.scale:
             return f"the factor 1/{count} of a mean is rounded to {low * count:.2f} times its value"
     return f"a constant factor is rounded to {steps:.0f} steps of the observer's smallest scale"
+
+
+def _shows_a_factor(product: Grid | None, other: Node, factor: Grid) -> bool:
+    """A factor that really is 0 leaves the product no range, or one that it shares with others."""
+    operand = grid_of(other)
+    if not product or not operand or is_at_minimum(product):
+        return False
+    return product.scale <= operand.scale * factor.scale
+
+
+def _summed(graph: Mirror, value: Node) -> int:
+    """How many elements each one is the sum of."""
+    count = 1
+    while (total := unquantized(graph, value, DATA_MOVEMENT)).op == "sum":
+        value = graph.operand(total)
+        if not isinstance(value.elements, int) or not isinstance(total.elements, int):
+            return 0
+        count *= value.elements // max(total.elements, 1)
+    return count

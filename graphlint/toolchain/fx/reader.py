@@ -148,6 +148,14 @@ def named_arguments(node: fx.Node) -> dict[str, Any]:
     return given | {key: node.kwargs[key] for key in (*names, *node.kwargs) if key in node.kwargs}
 
 
+def _shape_before(node: Any, module: fx.GraphModule) -> Any:
+    """`convert_pt2e` records no value for the Q/DQ nodes that it adds."""
+    while "val" not in node.meta and node.all_input_nodes and "quantize" in str(node.target):
+        node = node.all_input_nodes[0]
+    value = attribute(module, node.target) if node.op == "get_attr" else node.meta.get("val")
+    return tuple(map(size_of, value.shape)) if isinstance(value, torch.Tensor) else None
+
+
 def _node(node: fx.Node, module: fx.GraphModule, stage: str | None) -> Node:
     meta, fields = node.meta, dict[str, Any]()
     target, value = "input", meta.get("val")
@@ -174,6 +182,8 @@ def _node(node: fx.Node, module: fx.GraphModule, stage: str | None) -> Node:
         )
         fields["args"] = {key: _argument(given, module, stage) for key, given in args.items()}
         fields["source"] = source_of(meta)
+    if value is None and canonical(target) in ("quantize", "dequantize"):
+        fields["shape"] = _shape_before(node, module)
     if isinstance(value, torch.Tensor):
         fields |= {"shape": tuple(map(size_of, value.shape)), "dtype": _word(value.dtype)}
         if value.layout == torch.strided:
