@@ -4,7 +4,8 @@ Arm's quantizer folds whatever depends on parameters alone into a constant, befo
 
     self.conv(x) * self.gain.view(1, -1, 1, 1)
 
-Store the parameter in the shape in which it is used.
+It also folds a factor for each channel into the convolution before it. Store the parameter in the shape
+in which it is used, and let a convolution's own weights do its scaling.
 """
 
 from __future__ import annotations
@@ -13,6 +14,8 @@ from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
+
+_HELP = "store it in the shape in which it is used, and not as a factor right after a convolution"
 
 
 @rule("untrained-parameter", ("export",), events=[Event.PREPARED])
@@ -25,7 +28,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         yield Fault(
             f"{name} has been folded into a constant, and will not be trained",
             before.users(before.by_target[name]),
-            notes={"help": "store the parameter in the shape in which it is used"},
+            notes={"help": _HELP},
             kind=name,
         )
 

@@ -14,7 +14,9 @@ class Gained(nn.Module):
         self.conv, self.gain = nn.Conv2d(3, 4, 1), nn.Parameter(torch.ones(shape))
 
     def forward(self, x):
-        return self.conv(x) * (self.gain.view(1, -1, 1, 1) if self.gain.dim() == 1 else self.gain)
+        if self.gain.dim() == 1:
+            return self.conv(x) * self.gain.view(1, -1, 1, 1)
+        return self.conv(x).tanh() * self.gain
 
 
 def is_trained(shape):
