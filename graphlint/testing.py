@@ -6,7 +6,7 @@ import inspect
 from functools import partial
 from typing import Any
 
-from . import api
+from . import api, extra
 from .commands.tasks import lower
 from .engine.find import explains
 from .findings import Finding
@@ -15,7 +15,7 @@ from .reports.text import render_findings
 from .rules import all_rules
 from .rules.failures import Mismatch, Unexplained
 
-__all__ = ["assert_clean", "assert_rule"]
+__all__ = ["assert_clean", "assert_matches", "assert_rule"]
 
 
 def assert_clean(program: Any, *, fail_on: str = "warning", **options: Any) -> None:
@@ -23,6 +23,30 @@ def assert_clean(program: Any, *, fail_on: str = "warning", **options: Any) -> N
     __tracebackhide__ = True
     if findings := api.check(program, fail_on=fail_on, **options).failing(fail_on.lower()):
         raise AssertionError(f"graphlint has findings:\n\n{render_findings(findings)}")
+
+
+def assert_matches(pte: Any, model: Any, inputs: Any, *, min_sqnr: float = 20.0) -> None:
+    """Fail unless the `.pte`, run on the executor, agrees with a model.
+
+    `pte` is a path or bytes, and `model` a module or an ExportedProgram, float or quantized.
+    `inputs` is a tensor or a tuple for one call, or a list of those for consecutive calls.
+    Each float output must reach `min_sqnr` in dB, and every other must be equal.
+    """
+    __tracebackhide__ = True
+    from .commands.simulate import Simulator, shortfalls
+
+    extra.require("assert_matches", extra.TORCH)
+    from .toolchain.samples import arrays_of, results_of
+
+    calls = inputs if isinstance(inputs, list) else [inputs]
+    calls = [call if isinstance(call, tuple) else (call,) for call in calls]
+    _require(bool(calls), "there are no inputs to compare on", [])
+    simulator = Simulator(pte)
+    for number, (call, wanted) in enumerate(zip(calls, results_of(model, calls))):
+        got = simulator.run(*arrays_of(call))
+        # A `.pte` returns the inputs that it changes before its results.
+        problems = shortfalls(got[max(len(got) - len(wanted), 0) :], wanted, min_sqnr)
+        _require(not problems, f"call {number}: {'; '.join(problems)}", [])
 
 
 def assert_rule(name: str, *, fires: Any, quiet: Any, **options: Any) -> Any:

@@ -115,6 +115,26 @@ def differences(
             yield f"output {slot} differs in {off.sum():,} of {off.size:,} values, by up to {largest:.6g}"
 
 
+def shortfalls(outputs: Sequence[Array], expected: Sequence[Array], min_sqnr: float) -> list[str]:
+    """Like `differences`, with a signal-to-noise ratio in dB as the tolerance of floats."""
+    if unlike := list(differences(outputs, expected, np.inf)):
+        return unlike
+    found = []
+    for slot, (got, wanted) in enumerate(zip(outputs, expected)):
+        if not (count := int((got != wanted).sum())):
+            continue
+        if got.dtype.kind != "f":
+            found.append(f"output {slot} differs in {count:,} of {got.size:,} values")
+            continue
+        with np.errstate(all="ignore"):
+            sqnr = 20 * np.log10(
+                np.linalg.norm(wanted.astype(float)) / np.linalg.norm(got.astype(float) - wanted)
+            )
+        if not sqnr >= min_sqnr:
+            found.append(f"output {slot} agrees to {sqnr:.1f} dB, below {min_sqnr:g}")
+    return found
+
+
 def _type(array: Array) -> str:
     return f"{array.dtype}{list(array.shape)}"
 

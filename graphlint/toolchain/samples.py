@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -93,3 +94,16 @@ def _split(tensor: torch.Tensor, node: Node) -> Sequence[torch.Tensor]:
     batch = shape[0] if tensor.dim() and shape and fits(tensor.shape[1:], shape[1:]) else None
     is_whole = isinstance(batch, int) and len(tensor) > 0 and len(tensor) % batch == 0
     return tensor.split(batch) if is_whole else []
+
+
+def arrays_of(values: Any) -> list[Any]:
+    leaves = torch.utils._pytree.tree_leaves(values)
+    return [v.detach().numpy().copy() if isinstance(v, torch.Tensor) else v for v in leaves]
+
+
+def results_of(model: Any, calls: Sequence[tuple[Any, ...]]) -> list[list[Any]]:
+    """A copy's outputs on consecutive calls, so that the model and the inputs stay as they are."""
+    is_program = isinstance(model, torch.export.ExportedProgram)
+    module = copy.deepcopy(model.module() if is_program else model)
+    with torch.no_grad():
+        return [arrays_of(module(*copy.deepcopy(call))) for call in calls]
