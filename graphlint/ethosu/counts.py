@@ -20,7 +20,7 @@ class Counts:
     operations: int = 0
     macs: int = 0
     bytes_moved: int = 0
-    #: Of those bytes, the ones read from the constants.
+    #: The bytes read from the constants. A broadcast operand counts for each result that uses it.
     constant_bytes: int = 0
     #: Elements that pass through the output stage or a pool's window.
     elements: int = 0
@@ -43,13 +43,18 @@ def count(stream: Stream) -> Counts:
         sum(kernel.macs for kernel in kernels),
         sum(span.size for span in reads)
         + sum(s.size for operation in work for s in operation.writes),
-        sum(span.size for span in reads if span.region == CONSTANTS),
+        sum(span.size for span in reads if span.region == CONSTANTS) + sum(map(_repeats, kernels)),
         sum(
             math.prod(k.shape) * (math.prod(k.window.taps) if k.kind == "pool" else 1)
             for k in kernels
         ),
         sum(map(_lanes, kernels)),
     )
+
+
+def _repeats(kernel: Kernel) -> int:
+    stored = (m for m in kernel.inputs if m.spans and m.region == CONSTANTS)
+    return sum(max(math.prod(kernel.shape) - math.prod(m.shape), 0) * m.width for m in stored)
 
 
 def _lanes(kernel: Kernel) -> int:
