@@ -109,7 +109,10 @@ class _Pricing:
                     waiting += [places[len(places) // 2 :], places[: len(places) // 2]]
 
     def doubt(self, edited: Mirror, context: Context) -> str | None:
-        return second_opinion(*prices_of((edited, self.latest), context))
+        """Earlier steps that stand only with this one are judged together with it."""
+        stock = self.steps[0].mirror
+        is_needed = self.latest is not stock and objection_to(self.latest, stock, context)
+        return second_opinion(*prices_of((edited, stock if is_needed else self.latest), context))
 
     def priced(self, rule: Rule, fixer: Fixer, hits: Sequence[Hit]) -> Mirror | None:
         self.progress(f"pricing fixes for {rule.name}")
