@@ -77,7 +77,7 @@ def test_the_function_to_backend_is_covered():
 
 
 def test_a_fix_keeps_debug_locations(tmp_path):
-    spec = EthosUCompileSpec(U85)
+    spec = EthosUCompileSpec(U85, memory_mode="Shared_Sram")
     spec.dump_intermediate_artifacts_to(str(tmp_path))
     spec.dump_debug_info(spec.DebugMode.TOSA)
     with graphlint.guard(fix=True) as report, tosa_capture() as sources:

@@ -20,8 +20,10 @@ def objection(
         return reason
     if new.estimate.cycles >= old.estimate.cycles:
         return "Vela estimates no fewer cycles"
-    # A cache is there to be filled, and the memory mode bounds it.
-    if new.scratch_in_sram and new.sram > max((stock or old).sram * (1 + MAX_SRAM_RISE), old.sram):
+    # A cache is there to be filled, and a budget or `optimize` says what the user can spare.
+    is_spare = context.settings.sram_budget is not None or context.settings.optimize == "cycles"
+    most = max((stock or old).sram * (1 + MAX_SRAM_RISE), old.sram)
+    if new.scratch_in_sram and not is_spare and new.sram > most:
         return f"peak SRAM would rise to {new.sram:,} bytes"
     before = needs(old, context) | needs(stock or old, context)
     for what, (needed, budget) in needs(new, context).items():
