@@ -14,7 +14,7 @@ from graphlint.analysis.ranges import unquantized
 from graphlint.ir.operators import CONVOLUTIONS, ELEMENTWISE
 from graphlint.ir.sizes import static
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
-from graphlint.rules.costs import cycles_by_node, is_channel_move
+from graphlint.rules.costs import MIN_CYCLES, cycles_by_node, is_channel_move
 
 _NHWC = (0, 2, 3, 1)
 _ON_IMAGES = CONVOLUTIONS | {"max_pool2d", "avg_pool2d", "conv_transpose2d"}
@@ -34,7 +34,7 @@ def _priced(graph: Mirror, context: Context) -> Iterator[Fault[int | None]]:
     total = sum(cycles.values())
     for node in graph.nodes:
         spent = cycles.get(node.name, 0)
-        if is_channel_move(graph, node) and spent > total / 100:
+        if is_channel_move(graph, node) and spent > max(total / 100, MIN_CYCLES):
             side = "an input" if graph.operand(node).op == "input" else "an output"
             notes = {
                 "cost": f"{spent:,} cycles, {spent / total:.0%} of the delegate's (Vela's estimate)",

@@ -18,14 +18,20 @@ from graphlint.analysis.quantization import grid_of
 from graphlint.analysis.state import constants
 from graphlint.ir.operators import FUSED
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
-from graphlint.rules.costs import cycles_by_node, total
+from graphlint.rules.costs import MIN_CYCLES, cycles_by_node, total
 
 #: Merging these gains nothing, or takes something from the partitioner or from Vela.
 _NEVER = ("input", "const", "dequantize", "rescale", "identity")
 _FREE = ("reshape", "getitem", "quantize")
 
 
-@rule("common-subexpression", ("export", "edge", "tosa"), cost=True, nested=True)
+@rule(
+    "common-subexpression",
+    ("export", "edge", "tosa"),
+    cost=True,
+    least_cycles=MIN_CYCLES,
+    nested=True,
+)
 def check(graph: Mirror, context: Context) -> Iterator[Fault[list[tuple[Node, Node]]]]:
     first, cycles = first_equal(graph), cycles_by_node(graph, context)
     # Outputs and write-backs must not come to share memory, through views either.

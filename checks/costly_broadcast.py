@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from graphlint.analysis.state import constants
 from graphlint.ir.operators import ELEMENTWISE
 from graphlint.plugin import Context, Fault, Mirror, rule
-from graphlint.rules.costs import cycles_by_node
+from graphlint.rules.costs import MIN_CYCLES, cycles_by_node
 
 #: An elementwise operator on data in SRAM stays well below this.
 _SLOW_CYCLES_PER_ELEMENT = 1.0
 
 
-@rule("costly-broadcast", ("tosa",), cost=True)
+@rule("costly-broadcast", ("tosa",), cost=True, least_cycles=MIN_CYCLES)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     cycles = cycles_by_node(graph, context)
     for node in graph.nodes if cycles else ():

@@ -12,10 +12,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, costly, rule
+from graphlint.rules.costs import MIN_CYCLES
 from graphlint.target import LARGEST_NATIVE_DILATION
 
 
-@rule("costly-dilated-conv", ("tosa",), cost=True)
+@rule("costly-dilated-conv", ("tosa",), cost=True, least_cycles=MIN_CYCLES)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     for node, cycles in costly(graph, context, "conv2d", "depthwise_conv2d"):
         if max(node.args["dilation"]) > LARGEST_NATIVE_DILATION:

@@ -12,10 +12,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, rule
-from graphlint.rules.costs import cycles_by_node
+from graphlint.rules.costs import MIN_CYCLES, cycles_by_node
 
 
-@rule("costly-reduction", ("tosa",), cost=True)
+@rule("costly-reduction", ("tosa",), cost=True, least_cycles=MIN_CYCLES)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     cycles = cycles_by_node(graph, context)
     for node in graph.nodes:
@@ -29,6 +29,6 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             yield Fault(
                 f"{node.op.removeprefix('reduce_')} over axis {axis} of {source.type} is slow",
                 [node],
-                fix="respell it in the form that Vela prices lowest",
+                fix="compute it with pools or convolutions, or along another axis",
                 cycles=cycles[node.name],
             )

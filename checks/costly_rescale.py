@@ -15,10 +15,10 @@ from collections.abc import Iterator
 from graphlint.analysis.functions import single_arguments
 from graphlint.analysis.state import constants
 from graphlint.plugin import Context, Fault, Mirror, rule
-from graphlint.rules.costs import cycles_by_node
+from graphlint.rules.costs import MIN_CYCLES, cycles_by_node
 
 
-@rule("costly-rescale", ("tosa",), cost=True)
+@rule("costly-rescale", ("tosa",), cost=True, least_cycles=MIN_CYCLES)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     cycles = cycles_by_node(graph, context)
     for node in graph.nodes if cycles else ():

@@ -5,26 +5,51 @@ convolution per output pixel.
 
 The fix regroups each block of pixels into channels, so that the stride becomes 1, and reorders
 the weights to match. Where that is dearer, it takes a smaller stride and drops the results
-in between.
+in between. A network's first layer, whose few channels leave most of the NPU idle, gets the same
+try at any stride.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.plugin import Context, Fault, Mirror, costly, rule
+from graphlint.plugin import Context, Fault, Mirror, Node, costly, rule
+from graphlint.rules.costs import MIN_CYCLES
 from graphlint.target import LARGEST_NATIVE_STRIDE
+from graphlint.tosa import ops
+
+_FEW_CHANNELS = 4
 
 
-@rule("costly-strided-conv", ("tosa",), cost=True)
+@rule("costly-strided-conv", ("tosa",), cost=True, least_cycles=MIN_CYCLES)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     for node, cycles in costly(graph, context, "conv2d", "depthwise_conv2d"):
         steps = zip(node.args["stride"], (node.shape or ())[1:3])
+        image, stride = graph.operand(node), "x".join(map(str, node.args["stride"]))
         if any(step > LARGEST_NATIVE_STRIDE and results != 1 for step, results in steps):
-            stride = "x".join(map(str, node.args["stride"]))
             yield Fault(
-                f"a convolution of {graph.operand(node).type} with stride {stride} runs as many small ones",
+                f"a convolution of {image.type} with stride {stride} runs as many small ones",
                 [node],
+                notes=_in_source(node),
                 fix="fold the stride into the channels, or take it in two steps",
                 cycles=cycles,
             )
+        elif max(node.args["stride"]) > 1 and ops.dims(image)[-1] <= _FEW_CHANNELS:
+            yield Fault(
+                f"a convolution of {image.type} with stride {stride} leaves most of the NPU idle",
+                [node],
+                fix="fold the stride into the channels",
+                cycles=cycles,
+                only_if_fixed=True,
+            )
+
+
+def _in_source(node: Node) -> dict[str, str]:
+    """Only patches that neither overlap nor leave gaps have a short spelling in PyTorch."""
+    if node.op != "conv2d" or len(node.inputs) != 1 or any(node.args["pad"]):
+        return {}
+    outputs, rows, columns, depth = node.args["weight"].shape
+    if {rows, columns, *node.args["stride"]} != {rows} or node.args["dilation"] != (1, 1):
+        return {}
+    advice = f"F.pixel_unshuffle(x, {rows}), then Conv2d({depth * rows * rows}, {outputs}, 1)"
+    return {"in your source": f"{advice} with weight.flatten(1)[..., None, None]"}

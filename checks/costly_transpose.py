@@ -14,12 +14,12 @@ from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rewrite.shortcuts import shortcuts
-from graphlint.rules.costs import cycles_by_node, is_channel_move, total
+from graphlint.rules.costs import MIN_CYCLES, cycles_by_node, is_channel_move, total
 
 _COPIES = {"permute": "transposing", "reshape": "copying", "slice": "slicing", "cat": "joining"}
 
 
-@rule("costly-transpose", ("tosa",), cost=True)
+@rule("costly-transpose", ("tosa",), cost=True, least_cycles=MIN_CYCLES)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     cycles = cycles_by_node(graph, context)
     if not cycles:
@@ -34,6 +34,6 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         yield Fault(
             f"{_COPIES[node.op]} {graph.operand(node).type}{order}{where} is slow",
             [node],
-            fix="try other layouts and spellings, and keep what Vela prices lower",
+            fix="keep the data in another layout, or move it in faster steps",
             cycles=spent,
         )

@@ -11,9 +11,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, costly, rule
+from graphlint.rules.costs import MIN_CYCLES
 
 
-@rule("costly-transposed-conv", ("tosa",), cost=True)
+@rule("costly-transposed-conv", ("tosa",), cost=True, least_cycles=MIN_CYCLES)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     for node, cycles in costly(graph, context, "transpose_conv2d"):
         if max(node.args["stride"]) > 1:

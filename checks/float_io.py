@@ -4,7 +4,7 @@ That costs CPU time, four times the memory, and the quantize kernels in the firm
 often delivers integers anyway.
 
 The unsafe fix makes the inputs and outputs integers, and prints the scales that the firmware then
-has to apply.
+has to apply. Less than 1 KiB gets the fix, but no warning.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from graphlint.analysis.quantization import grid_of
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
 from graphlint.rules import Event
+
+_MIN_BYTES = 1024
 
 
 @rule(
@@ -49,7 +51,10 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     if nodes:
         message = f"the CPU converts {sum(node.bytes for node in nodes):,} bytes of float inputs and outputs"
         fix = "take and return integers" if context.lowering else None
-        yield Fault(message, nodes, notes={"firmware": "\n".join(firmware)}, fix=fix, unsafe=True)
+        yield Fault(
+            message, nodes, notes={"firmware": "\n".join(firmware)}, fix=fix, unsafe=True,
+            only_if_fixed=sum(node.bytes for node in nodes) < _MIN_BYTES,
+        )  # fmt: skip
 
 
 def _is_on_npu(node: Node, graph: Mirror | None = None) -> bool:

@@ -20,10 +20,16 @@ from collections.abc import Iterator, Sequence
 
 from graphlint.plugin import Context, Editor, Fault, Mirror, Node, rule
 from graphlint.rewrite.shortcuts import shortcuts
-from graphlint.rules.costs import cycles_by_node, total
+from graphlint.rules.costs import MIN_CYCLES, cycles_by_node, total
 
 
-@rule("redundant-transpose", ("export", "edge", "tosa"), cost=True, nested=True)
+@rule(
+    "redundant-transpose",
+    ("export", "edge", "tosa"),
+    cost=True,
+    least_cycles=MIN_CYCLES,
+    nested=True,
+)
 def check(graph: Mirror, context: Context) -> Iterator[Fault[Editor]]:
     cycles = cycles_by_node(graph, context)
     for shortcut in shortcuts(graph):

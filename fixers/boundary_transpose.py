@@ -11,7 +11,7 @@ from graphlint.rewrite import build
 _NHWC, _NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
-@fixer("boundary-transpose", phase=Phase.CALLING_CONVENTION)
+@fixer("boundary-transpose", phase=Phase.CALLING_CONVENTION, safety="unsafe")
 def fix(editor: Editor, faults: Sequence[Fault[int | None]], context: Context) -> None:
     for fault in faults:
         (node,) = fault.nodes

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from graphlint.plugin import Context, Editor, Fault, Phase, fixer
 
 
-@fixer("cpu-fallback", phase=Phase.STRUCTURE)
+@fixer("cpu-fallback", phase=Phase.SIMPLIFY, safety="safe where it keeps the bits")
 def fix(editor: Editor, faults: Sequence[Fault[Callable[[], Editor]]], context: Context) -> None:
     for fault in faults:
         editor.merge(fault.plan())

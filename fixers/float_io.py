@@ -8,7 +8,7 @@ from graphlint.analysis.quantization import grid_of
 from graphlint.plugin import Context, Editor, Fault, Phase, fixer
 
 
-@fixer("float-io", phase=Phase.CALLING_CONVENTION)
+@fixer("float-io", phase=Phase.CALLING_CONVENTION, safety="unsafe")
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     graph = editor.mirror
     for node in (node for fault in faults for node in fault.nodes):

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from ..ir.mirror import Mirror, Node
 from .context import Context
 
+#: A microsecond or two: less is not worth a warning, however small the model.
+MIN_CYCLES = 1000
+
 
 def cycles_by_node(mirror: Mirror, context: Context) -> Mapping[str, int]:
     """Empty unless the graph is on its way to Vela, and Vela can compile it."""

@@ -102,6 +102,7 @@ class Rule:
     revised_at: Collection[Event] = ()
     explains: tuple[type, ...] = ()
     yields_to: Collection[str] = ()
+    least_cycles: int = 0
     #: The entry point that a third party's rule came from.
     plugin: str | None = None
 
@@ -122,6 +123,7 @@ class Fixer:
     name: str
     fix: Fix
     order: int
+    safety: str = "safe"
     plugin: str | None = None
 
 
@@ -129,7 +131,7 @@ def rule(
     name: str, stages: Sequence[str], *, cost: bool = False, nested: bool = False,
     reads_malformed: bool = False, events: Collection[Event] = (),
     revised_at: Collection[Event] = (), explains: tuple[type, ...] = (),
-    yields_to: Collection[str] = (),
+    yields_to: Collection[str] = (), least_cycles: int = 0,
 ) -> Callable[[Check], Rule]:  # fmt: skip
     """Declare a rule. Its module's docstring is its documentation.
 
@@ -137,7 +139,8 @@ def rule(
     and one that `reads_malformed` graphs also where names do not resolve. `events` are further
     moments at which it runs. At those in `revised_at`, its earlier warnings are withdrawn first.
     After a failure of a type that it `explains`, it runs again, and may then confirm its fault.
-    Its warnings go where a rule that it `yields_to` tells the same line.
+    Its warnings go where a rule that it `yields_to` tells the same line. A cost below
+    `least_cycles` is told only once it is fixed.
     """
     if not isinstance(name, str):
         raise Mistake("`@rule` needs a name and stages: `@rule('my-rule', ['export'])`")
@@ -148,19 +151,22 @@ def rule(
 
     def declare(check: Check) -> Rule:
         text = inspect.getdoc(sys.modules[check.__module__]) or name
-        when = reads_malformed, events, revised_at, explains, yields_to
+        when = reads_malformed, events, revised_at, explains, yields_to, least_cycles
         return Rule(name, known, check, text, cost, nested, *when)
 
     return declare
 
 
 def fixer(
-    name: str, *, phase: Phase = Phase.VALUES, order: int | None = None
+    name: str, *, phase: Phase = Phase.VALUES, order: int | None = None, safety: str = "safe"
 ) -> Callable[[Fix], Fixer]:
-    """Declare the fixer of a rule. `order` is a place among the phases' numbers."""
+    """Declare the fixer of a rule. `order` is a place among the phases' numbers.
+
+    `safety` is for the docs: each fault says whether its own fix is unsafe.
+    """
     if not isinstance(name, str):
         raise Mistake("`@fixer` needs its rule's name: `@fixer('my-rule')`")
-    return lambda fix: Fixer(name, fix, phase if order is None else order)
+    return lambda fix: Fixer(name, fix, phase if order is None else order, safety)
 
 
 def _one_of(choices: Sequence[str], word: object, what: str) -> str:
