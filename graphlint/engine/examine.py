@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from ..findings import Finding
 from ..ir.mirror import Mirror
-from ..rules import Context, Phase, Rule, all_fixers
+from ..rules import Context, Phase, Rule, all_fixers, all_rules
 from ..rules.failures import BrokenRule
+from .changes import changes
 from .drawing import draw_finding
 from .find import Hit, active_rules, by_place, cycles_of, explains, find, to_finding
 from .prove import Prover
@@ -18,6 +19,7 @@ from .repair import Repair, can_fix, repair
 MIN_SHARE = 0.01
 #: A cost that no fix lowers is worth one only if it is large.
 MIN_UNFIXED_SHARE = 0.05
+MIN_UNFIXED_TIMES = 5
 
 
 @dataclass
@@ -47,6 +49,9 @@ def examine(
     first = [rule for rule in rules if rule not in (*priced, *last)]
     findings, sound = _examine_faults(mirror, context, first, prover, progress)
     cost_findings, fastest = _examine_costs(sound, context, priced, prover, progress)
+    # A cost that has been fixed is no longer a warning too.
+    cheaper = {name for finding in cost_findings if finding.fixed for name in finding.nodes}
+    findings = [f for f in findings if f.fixed or f.cycles is None or cheaper.isdisjoint(f.nodes)]
     prover = on_the_stream(prover, context) if prover else None
     # What the first rules could not check still stands.
     memory_findings, fitted = _examine_faults(
@@ -142,11 +147,16 @@ def _examine_costs(
         # "None left" would overstate it: a cheaper form may now stand on another line.
         if left := cycles_of([hit for place in by_place(group) for hit in after.get(place, ())]):
             finding.notes["cost"] += f"; {left:,} left on this line"
+        if done := changes([n for hit in group for n in hit.fault.nodes], mirror, result.mirror):
+            finding.notes["changed"] = done
     for group in _worth_telling([places[p] for p in places if p not in fixed], total):
         finding = _cost_finding(group, total, None, context)
-        if prover and can_fix(group[0], context):
-            if finding.cycles is not None and finding.cycles < MIN_UNFIXED_SHARE * total:
-                continue
+        least: float = all_rules()[finding.rule].least_cycles
+        if was_tried := prover and can_fix(group[0], context):
+            least = max(MIN_UNFIXED_SHARE * total, MIN_UNFIXED_TIMES * least)
+        if finding.cycles is not None and finding.cycles < least:
+            continue
+        if was_tried:
             _refuse(finding, result.refusals.get(group[0].place, "Vela prices no other form lower"))
         findings.append(finding)
     return sorted(findings, key=lambda finding: -(finding.cycles or 0)), result.mirror
