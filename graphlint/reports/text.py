@@ -23,9 +23,9 @@ def render(reports: Sequence[Results], colour: bool = False) -> str:
         name = f"{printable(report.path)}: " if len(reports) > 1 else ""
         lines += [f"{name}{agreement(report.accuracy)}"] if report.accuracy else []
         lines += [f"{name}{printable(remark)}" for remark in report.remarks]
+        lines += [f"{name}{line}" for line in memory_lines(report.memory)] if report.memory else []
         if report.before and report.after:
             lines += estimates(name, report.before, report.after)
-        lines += [f"{name}{line}" for line in memory_lines(report.memory)] if report.memory else []
     return render_findings(findings, colour) + "\n".join(lines) + "\n"
 
 
