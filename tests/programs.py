@@ -154,3 +154,15 @@ class Outputs(ExportPass):
         output.args = (self.change(*output.args[0]),)
         graph_module.recompile()
         return PassResult(graph_module, True)
+
+
+def widening(target):
+    """Its middle tensors are many times the size of its input and output."""
+    from lowering import quantized
+
+    layers = torch.nn.Sequential(
+        torch.nn.Conv2d(4, 64, 1),
+        torch.nn.Conv2d(64, 64, 3, 1, 1, groups=64),
+        torch.nn.Conv2d(64, 4, 1),
+    )
+    return quantized(lambda m, x: m.layers(x), (1, 4, 48, 48), target=target, layers=layers)

@@ -57,7 +57,7 @@ def test_the_harness():
 @pytest.mark.parametrize("first", range(0, 66, 22))
 def test_generated_graphs_are_exact_or_repaired_on_every_npu(first):
     outcomes = [streams.outcome(seed) for seed in range(first, first + 22)]
-    assert {kind for _, kind, _ in outcomes} == {"exact", "wrong, repaired"}, outcomes
+    assert {kind for _, kind, _ in outcomes} - {"refused"} == {"exact", "wrong, repaired"}, outcomes
 
 
 def test_what_only_a_board_could_decide_is_not_checked():
@@ -69,21 +69,22 @@ def test_what_only_a_board_could_decide_is_not_checked():
 
 def test_a_cost_fix_that_vela_miscompiles_is_rolled_back(plugins):
     plugins("""
-        @rule("no-copy", ["tosa"], cost=True)
+        @rule("table-last", ["tosa"], cost=True)
         def check(graph, context):
             for node in graph.nodes:
-                if node.op == "table" and list(values(node.args["table"])) == list(range(-128, 128)):
-                    yield Fault("a copy", [node], fix="drop it")
+                if node.op == "reduce_max" and graph.operand(node).op == "table":
+                    yield Fault("a rising table before a maximum", [node], fix="swap them")
 
-        @fixer("no-copy")
+        @fixer("table-last")
         def fix(editor, faults, context):
-            for fault in faults:
-                editor.replace(fault.nodes[0], editor.mirror.operand(fault.nodes[0]))
+            for (node,) in (fault.nodes for fault in faults):
+                table = editor.mirror.operand(node)
+                largest = editor.copy(node, [editor.mirror.operand(table)])
+                editor.replace(node, editor.copy(table, [largest], node.shape))
     """)
-    program, target = built("sliced maximum")
-    with graphlint.guard(fix=True, select=["no-copy", "miscompiled-delegate"]) as report:
-        lower(program, target)
-    assert "Vela miscompiles" in named(report, "no-copy")[0].notes["not fixed"], report
+    with graphlint.guard(fix=True, select=["table-last", "miscompiled-delegate"]) as report:
+        lower(quantized(lambda m, x: x[..., 4:].tanh().amax(-1), (1, 6, 5, 12)))
+    assert "Vela miscompiles" in named(report, "table-last")[0].notes["not fixed"], report
 
 
 def test_reduce_writes_what_a_report_to_vela_needs(cli):

@@ -1,0 +1,30 @@
+import pytest
+import torch
+from lowering import U55, U85, lower, lower_and_run, named, quantized, simulated
+from programs import widening
+from torch import nn
+
+import graphlint
+from graphlint.testing import assert_rule
+
+
+def test_cheap_sram_is_taken_without_a_budget():
+    program = widening(U55)
+    stock = lower_and_run(program, U55)[1]
+    with graphlint.guard(fix=True, select=["excess-sram"]) as report:
+        got = simulated(lower(program, U55), program.example_inputs[0])
+    assert named(report, "excess-sram")[0].fixed and all(map(torch.equal, got, stock))
+    assert report.memory.scratch < 0.7 * report.before.sram
+    assert report.after.cycles <= 1.02 * report.before.cycles
+
+
+@pytest.mark.parametrize("option", ["--arena-cache-size=4000000", "--arena-cache 4000000"])
+def test_an_option_of_the_users_stands(option):
+    options = {"target": U55, "memory_mode": "Shared_Sram", "vela_flags": [option]}
+    report = graphlint.check(widening(U55), optimize="sram", **options)
+    assert not any("gave Vela" in f.notes["fix"] for f in named(report, "excess-sram"))
+
+
+def test_the_harness():
+    quiet = quantized(lambda m, x: m.fc(x), (16, 16), fc=nn.Linear(16, 16))
+    assert_rule("excess-sram", fires=widening(U85), quiet=quiet, target=U85, optimize="sram")

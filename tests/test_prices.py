@@ -1,0 +1,74 @@
+"""The cache of prices, the second opinion on them, and `graphlint estimate`."""
+
+import json
+import os
+from pathlib import Path
+
+from lowering import U55, U85, export, lower, quantized, saved, tosa_capture
+from torch import nn
+
+import graphlint
+
+
+def slow():
+    return quantized(lambda m, x: x.amax(-1), (1, 3, 37, 37))
+
+
+def fixed(program, **options):
+    with graphlint.guard(fix=True, **options):
+        return lower(program).to_executorch().buffer
+
+
+def entries():
+    return [p for p in Path(os.environ["GRAPHLINT_CACHE_DIR"]).rglob("*") if p.is_file()]
+
+
+def test_the_cache_changes_nothing_whether_warm_or_damaged():
+    program = slow()
+    pte = fixed(program, no_cache=True)
+    assert not entries()
+    assert fixed(program) == pte and entries()
+    files = {path: path.stat().st_ino for path in entries()}
+    assert fixed(program) == pte and files == {path: path.stat().st_ino for path in entries()}
+    for number, path in enumerate(entries()):
+        data = path.read_bytes()
+        path.write_bytes((b"", data[: len(data) // 2], data[:40] + data[40:][::-1])[number % 3])
+    assert fixed(program) == pte
+
+
+def test_a_fix_that_only_the_estimator_likes_is_declined():
+    with graphlint.guard(fix=True) as report:
+        lower(quantized(lambda m, x: x.permute(0, 2, 3, 1).tanh(), (1, 3, 50, 46)))
+    assert report.after.cycles == report.before.cycles
+    assert any("only Vela's estimate" in f.notes.get("not fixed", "") for f in report.findings)
+
+
+def test_estimate_of_a_float_model_on_two_npus(cli):
+    saved(export(lambda m, x: m.c(x), (1, 3, 32, 32), c=nn.Conv2d(3, 64, 8, 8)))
+    text = cli("estimate", "model.pt2", "--target", U85).stdout
+    assert "quantized" in text and "ms" in text
+    result = cli(
+        "estimate", "model.pt2", "--target", U85, "--target", U55, "--output-format", "json"
+    )
+    large, small = json.loads(result.stdout)["targets"]
+    assert (large["target"], small["target"]) == (U85, U55) and large["quantized_on_example"]
+    assert large["fixed"]["cycles"] < large["stock"]["cycles"]
+    assert large["fixed"]["stream"]["macs"] == 16 * 64 * 3 * 8 * 8
+    assert large["fixed"]["milliseconds"] == 1000 * large["fixed"]["cycles"] / large["hertz"]
+    assert large["costliest"][0]["module"] == "c"
+
+
+def test_a_tosa_file_is_fixed_and_lowered(cli):
+    program = slow()
+    with tosa_capture() as sources:
+        lower(program)
+    Path("m.tosa").write_bytes(*sources.values())
+    options = "--target", U85, "--memory-mode", "Shared_Sram"
+    assert "costly-reduction" in cli("check", "m.tosa", *options).stdout
+    assert cli("lower", "m.tosa", *options, "-o", "stock.pte").exit_code == 0
+    assert "fixed[costly-reduction]" in cli("check", "m.tosa", *options, "--fix").stdout
+    assert cli("lower", "m.tosa", *options).exit_code == 0
+    x = (program.example_inputs[0][0] * 40).char().numpy()
+    assert (
+        graphlint.Simulator("m.pte").run(x)[0] == graphlint.Simulator("stock.pte").run(x)[0]
+    ).all()
