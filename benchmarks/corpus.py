@@ -95,6 +95,14 @@ OTHERS: dict[str, Callable[[], Model]] = {
 }
 
 
+def without_zero_layers(model: torch.nn.Module) -> torch.nn.Module:
+    """Some libraries start a block's last layer at zero, and Vela compresses that to nothing."""
+    for name, weight in model.named_parameters():
+        if name.endswith("weight") and not weight.any():
+            (torch.nn.init.ones_ if weight.dim() == 1 else torch.nn.init.kaiming_normal_)(weight)
+    return model.eval()
+
+
 def quantized(name: str, target: str) -> torch.export.ExportedProgram:
     """Build a model and quantize it to symmetric int8 for `target`."""
     from executorch.backends.arm.ethosu import EthosUCompileSpec
@@ -106,7 +114,7 @@ def quantized(name: str, target: str) -> torch.export.ExportedProgram:
     inputs = (torch.randn(shape),)
     quantizer = EthosUQuantizer(EthosUCompileSpec(target, memory_mode="Shared_Sram"))
     quantizer.set_global(get_symmetric_quantization_config())
-    module = torch.export.export(model.eval(), inputs).module(check_guards=False)
+    module = torch.export.export(without_zero_layers(model), inputs).module(check_guards=False)
     observed = prepare_pt2e(module, quantizer)
     observed(*inputs)
     return torch.export.export(convert_pt2e(observed), inputs)

@@ -9,12 +9,14 @@ import argparse
 import gc
 import json
 import logging
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -25,30 +27,34 @@ import lowering
 import torch
 
 import graphlint
+from graphlint.engine.figures import stream_counts
 
 TARGETS = {"u85": lowering.U85, "u55": lowering.U55}
+COLUMNS = "Stock | Fixed | Times fewer | Operations | MACs | Bytes moved | Scratch, KiB | Same bits | Time"
+#: What each timed lowering is, beside stock's.
+TIMES = {"cold": "fixing", "warm": "fixing with a warm cache", "check": "checking alone"}
 
 
-def timed(program: Any, target: str, guard: Any) -> tuple[float, Any, list[Any]]:
-    """The seconds from exported program to `.pte`, the report, and the `.pte` with its results."""
-    gc.collect()
-    with lowering.tosa_capture() as sources:
-        start = time.perf_counter()
-        with guard as report:
-            edge = lowering.lower(program, target)
-            paused = time.perf_counter()
-            eager = edge.exported_program().module()
-            start += time.perf_counter() - paused
-            pte = edge.to_executorch().buffer
-        seconds = time.perf_counter() - start
-    (example,) = program.example_inputs[0]
-    torch.manual_seed(7)
-    inputs = example, torch.randn_like(example), torch.randn_like(example) * 100
-    return (
-        seconds,
-        report,
-        [pte, *(lowering.run_module(eager, [value], sources) for value in inputs)],
-    )
+class Lowering:
+    """One timed run from exported program to `.pte`."""
+
+    def __init__(self, program: Any, target: str, guard: Any) -> None:
+        gc.collect()
+        with lowering.tosa_capture() as self.sources:
+            start = time.perf_counter()
+            with guard as self.report:
+                edge = lowering.lower(program, target)
+                paused = time.perf_counter()
+                self.eager = edge.exported_program().module()
+                start += time.perf_counter() - paused
+                self.pte = edge.to_executorch().buffer
+            self.seconds = time.perf_counter() - start
+
+    def on_reference(self, x: torch.Tensor) -> list[Any]:
+        return [y.tolist() for y in lowering.run_module(self.eager, [x], self.sources)]
+
+    def on_executor(self, x: torch.Tensor) -> list[Any]:
+        return [y.tolist() for y in graphlint.Simulator(self.pte).run(x.numpy())]
 
 
 def measure(name: str, family: str, folder: Path, result: Path) -> None:
@@ -62,50 +68,70 @@ def measure(name: str, family: str, folder: Path, result: Path) -> None:
     lowering.lower(lowering.quantized(lambda m, x: x.sigmoid(), (1, 4), target=target), target)
     gc.freeze()
     gc.set_threshold(200_000)
+    (example,) = program.example_inputs[0]
+    torch.manual_seed(7)
+    inputs = example, torch.randn_like(example) * 100
 
-    seconds, report, fixed = timed(program, target, graphlint.guard(fix=True))
-    row = {"fix_seconds": seconds, "before": vars(report.before), "after": vars(report.after)}
-    row["errors"] = sorted({f.rule for f in report.findings if f.severity == "error"})
+    fixed = Lowering(program, target, graphlint.guard(fix=True))
+    report, shipped = fixed.report, list(map(fixed.on_executor, inputs))
+    row = {
+        "cold": fixed.seconds,
+        "estimates": [asdict(report.before), asdict(report.after)],
+        "counts": stream_counts(report),
+        "scratch": [max(p.blob.scratch for p in side) for side in zip(*report._drawings["prices"])],
+        "fixed": sorted({f.rule for f in report.findings if f.fixed}),
+        "unchecked": report.unchecked,
+    }
+    # Where stock fails, only the fixed graph has reference results.
+    if "vela-crash" in row["fixed"]:
+        row["exact"] = shipped == list(map(fixed.on_reference, inputs))
     result.write_text(json.dumps(row))
-    row["stock_seconds"], _, stock = timed(program, target, nullcontext())
-    row["exact"] = all(
-        torch.equal(a, b) for old, new in zip(stock[1:], fixed[1:]) for a, b in zip(old, new)
-    )
+    stock = Lowering(program, target, nullcontext())
+    wanted = list(map(stock.on_reference, inputs))
+    row |= {"stock": stock.seconds, "exact": shipped == wanted}
+    row["stock_exact"] = list(map(stock.on_executor, inputs)) == wanted
     if family == "u85" and name in corpus.CORPUS:
-        row["check_seconds"], _, checked = timed(program, target, graphlint.guard())
-        row["same_pte"] = checked[0] == stock[0]
+        row["warm"] = Lowering(program, target, graphlint.guard(fix=True)).seconds
+        checked = Lowering(program, target, graphlint.guard(no_cache=True))
+        row |= {"check": checked.seconds, "same_pte": checked.pte == stock.pte}
     result.write_text(json.dumps(row))
+
+
+def gain(row: dict[str, Any], figures: str, key: str) -> float:
+    before, after = row[figures]
+    return before[key] / after[key]
 
 
 def line(name: str, row: dict[str, Any]) -> str:
     if not row:
-        return f"| {name} | does not lower | | | | | | |"
-    before, after, completes = row["before"], row["after"], "exact" in row
+        return f"| {name} | does not lower |"
+    (before, after), kib = row["estimates"], [round(size / 1024) for size in row["scratch"]]
+    exact = "yes" if row.get("exact") else "NO"
+    if "stock" not in row:
+        return f"| {name} | fails | {after['cycles']:,} | | | | | {kib[1]} | {exact} | |"
     cells = [
-        f"{before['cycles']:,}" if completes else "fails",
+        f"{before['cycles']:,}",
         f"{after['cycles']:,}",
-        f"{before['cycles'] / after['cycles']:.2f}" if completes else "",
-        f"{after['moving_cycles'] / after['cycles']:.0%}",
-        f"{after['sram'] / before['sram']:.2f}" if completes else "",
-        ("yes" if row["exact"] else "NO") if completes else "",
-        f"{row['fix_seconds'] / row['stock_seconds']:.2f}" if completes else "",
+        f"{gain(row, 'estimates', 'cycles'):.2f}",
+        *(f"{gain(row, 'counts', key):.2f}" for key in row["counts"][0]),
+        f"{kib[0]} to {kib[1]}",
+        exact + ", but not stock's stream" * (not row["stock_exact"]),
+        f"{row['cold'] / row['stock']:.2f}",
     ]
     return f"| {name} | {' | '.join(cells)} |"
 
 
 def summary(rows: list[dict[str, Any]]) -> str:
-    rows = [row for row in rows if "exact" in row]
-    mean = statistics.geometric_mean
-    told = (
-        f"Geometric means over {len(rows)}: {mean(r['before']['cycles'] / r['after']['cycles'] for r in rows):.2f} "
-        f"times fewer cycles, in {mean(r['fix_seconds'] / r['stock_seconds'] for r in rows):.2f} times the time."
-    )
-    if checked := [row for row in rows if "same_pte" in row]:
-        told += f" Checking alone: {mean(r['check_seconds'] / r['stock_seconds'] for r in checked):.2f} times the time, "
-        told += (
-            f"and {sum(row['same_pte'] for row in checked)} of {len(checked)} .pte files identical."
-        )
-    return told
+    rows, mean = [row for row in rows if "stock" in row], statistics.geometric_mean
+    told = [f"{mean(gain(r, 'estimates', 'cycles') for r in rows):.2f} times fewer cycles"]
+    told += [f"{mean(gain(r, 'counts', k) for r in rows):.2f} {k}" for k in rows[0]["counts"][0]]
+    told.append(f"{mean(r['scratch'][1] / r['scratch'][0] for r in rows):.2f} of the scratch")
+    for key, words in TIMES.items():
+        if ratios := [row[key] / row["stock"] for row in rows if key in row]:
+            told.append(f"{words} in {mean(ratios):.2f} times stock's time")
+    if same := [row["same_pte"] for row in rows if "same_pte" in row]:
+        told.append(f"{sum(same)} of {len(same)} checked .pte files are stock's")
+    return f"Geometric means over {len(rows)}: {'; '.join(told)}."
 
 
 def main() -> None:
@@ -121,19 +147,18 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         (folder := arguments.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         for family in arguments.targets:
-            print(
-                f"\n| {TARGETS[family]} | Stock | Fixed | Times fewer | Still moving data | SRAM | Same bits | Time |"
-            )
-            print("|---" + "|--:" * 7 + "|", flush=True)
+            print(f"\n| {TARGETS[family]} | {COLUMNS} |\n|---{'|--:' * 9}|", flush=True)
             rows = []
             for name in arguments.models or (corpus.OTHERS if arguments.others else corpus.CORPUS):
                 result = Path(scratch, f"{name}-{family}.json")
                 options = ["--targets", family, "--keep", folder, "--measure", result]
-                subprocess.run([sys.executable, __file__, name, *options], capture_output=True)
+                cold = os.environ | {"GRAPHLINT_CACHE_DIR": str(result.with_suffix(""))}
+                command = [sys.executable, __file__, name, *options]
+                subprocess.run(command, capture_output=True, env=cold)
                 rows.append(json.loads(result.read_text()) if result.exists() else {})
                 print(line(name, rows[-1]), flush=True)
                 print(name, rows[-1], file=sys.stderr, flush=True)
-            if any("exact" in row for row in rows):
+            if any("stock" in row for row in rows):
                 print(f"\n{summary(rows)}", flush=True)
 
 

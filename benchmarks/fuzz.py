@@ -17,9 +17,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 with atheris.instrument_imports(include=["graphlint", "graphlint_checks"]):
     import damage
 
-    import graphlint.readers.archive
-    import graphlint.readers.pte
-    import graphlint.readers.tosa
+    import graphlint.formats.archive
+    import graphlint.formats.pte
+    import graphlint.formats.tosa
 
     graphlint.rules.all_rules()
 
