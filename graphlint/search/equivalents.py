@@ -180,6 +180,23 @@ def _mirrored(mirror: Mirror, node: Node) -> Editor | None:
     return _replacing(mirror, node, make)
 
 
+def _rounding_shift(mirror: Mirror, node: Node) -> Editor | None:
+    """Rounding down is rounding to nearest, from half a step lower."""
+    if node.op != "arithmetic_right_shift" or node.args["round"] or node.dtype != "int32":
+        return None
+    value, bits = mirror.operands(node)
+    if bits.op != "const":
+        return None
+
+    def make(editor: Editor) -> Node:
+        half = ops.constant((1 << ops.array(bits.args["value"]).astype(np.int64)) >> 1, "int32")
+        operands = [value, ops.const_node(editor, half, node)]
+        lower = ops.operator(editor, "SUB", operands, ops.dims(node))
+        return editor.copy(node, [lower, bits], round=True)
+
+    return _replacing(mirror, node, make)
+
+
 def _wrapped_first(mirror: Mirror, node: Node) -> Editor | None:
     """A narrowing cast drops the high bits. Once they are gone, it may as well saturate."""
     bits = {"int8": 8, "int16": 16}.get(node.dtype or "")
@@ -246,6 +263,7 @@ _COPIES = ops.solid_copy, _pooled
 GENERAL_FORMS: list[Form] = [
     _on_one_image,
     _mirrored,
+    _rounding_shift,
     _wrapped_first,
     _image_by_image,
     _in_shallower_parts,
