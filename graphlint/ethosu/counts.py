@@ -26,6 +26,8 @@ class Counts:
     elements: int = 0
     #: The same work in whole blocks of channels, which is how the NPU takes it.
     lanes: int = 0
+    #: The pixels read and written. Each is a transfer of its own, however few channels it has.
+    pixels: int = 0
 
     def require_bounded(self) -> None:
         if self.macs > MAX_MACS or self.bytes_moved + self.elements > MAX_BYTES:
@@ -49,6 +51,7 @@ def count(stream: Stream) -> Counts:
             for k in kernels
         ),
         sum(map(_lanes, kernels)),
+        sum(math.prod(m.shape[:2]) for k in kernels for m in (*k.maps, k.output) if m and m.spans),
     )
 
 
