@@ -8,7 +8,7 @@
 | `flash-budget` | the `.pte`, with its data in `.ptd` files |
 
 The rule is silent until one is set. For the first two, the fix takes the fastest form that fits,
-with the same bits: other options for Vela, and large tensors computed in parts. It never overrides
+with the same bits: other options for Vela, large tensors computed in parts, and images in bands of rows. It never overrides
 an option that you gave. Integer inputs and outputs shrink the arena.
 """
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from ..rules import Context
 from ..tosa.windows import cut_out, structure
 from ..vela.oracle import Oracle, Price
 from ..vela.verdict import objection_to_stream
+from .bands import in_bands, runs
 from .objective import harm, needs
 from .parts import Cut, cuts, finest, in_parts, regions
 
@@ -25,7 +27,7 @@ _MAX_STREAMS_RUN = 4
 _SIZE = "--optimise=Size"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Point:
     mirror: Mirror
     price: Price
@@ -58,6 +60,11 @@ def within_budget(mirror: Mirror, context: Context) -> tuple[Point | None, Price
         fitting = [point.cycles for point in points if excess(point) <= 0]
         if fitting and (share or min(fitting) <= search.start.cycles * (1 + SLACK)):
             break
+    if not fitting or min(fitting) > search.start.cycles * (1 + SLACK):
+        for base in search.banded(room):
+            points += [base, *search.scheduled(base, _SIZE), *search.capped(base, room)]
+            if any(excess(point) <= 0 for point in points[points.index(base) :]):
+                break
     ranked = sorted((p for p in points if excess(p) <= 0), key=lambda p: (p.cycles, p.price.sram))
     return search.first_right(ranked), min(points, key=excess).price
 
@@ -71,6 +78,9 @@ def smallest(mirror: Mirror, context: Context) -> Point | None:
     points = list(search.lowest(cut, limit)) if cut and cut.cycles <= limit else []
     if goal == "sram" or not points or (cut and cut.price.sram > 0.8 * start.price.sram):
         points += search.lowest(start, limit)
+    if goal == "sram":
+        for base in search.banded(start.price.estimate.sram // 2):
+            points += [base, *search.scheduled(base, _SIZE)]
     least = max(MIN_SAVED_BYTES, MIN_SAVING * start.price.estimate.sram)
     good = [p for p in points if p.cycles <= limit and p.price.sram <= start.price.sram - least]
     return search.first_right(sorted(good, key=lambda p: (p.price.sram, p.cycles)))
@@ -143,6 +153,19 @@ class _Search:
             return None
         counts = " or ".join(map(str, sorted(set(steps))))
         return self.priced(mirror, (), [f"computed the largest tensors in {counts} parts"])
+
+    def banded(self, room: int) -> Iterator[Point]:
+        """More and more bands. A run ends where its result, which is held whole, leaves them room."""
+        mirror, timeline = self.start.mirror, self.start.price.timeline
+        found = list(runs(mirror, {name for name, used in timeline if used > room}))
+        run = next((r for r in found if r[-1].bytes <= room / 2), None)
+        run = run or min(found, key=lambda r: r[-1].bytes, default=None)
+        for count in (2, 4, 8) if run else ():
+            with contextlib.suppress(Declined):
+                step = f"computed the largest images in {count} bands of rows"
+                yield from filter(
+                    None, [self.priced(in_bands(mirror, run or [], count), (), [step])]
+                )
 
     def first_right(self, points: Sequence[Point]) -> Point | None:
         tried = points[:_MAX_STREAMS_RUN]

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pytest
@@ -87,6 +86,4 @@ def test_flash_counts_the_blocks_in_a_ptd(cli):
     manager.write_tensor_data_to_file(".")
     assert len(manager.buffer) < 10_000
     assert named(graphlint.check("m.pte", flash_budget=10_000), "memory-budget")
-    assert not json.loads(cli("check", "m.pte", "--output-format", "json").stdout)["summary"][
-        "errors"
-    ]
+    assert not named(graphlint.check("m.pte", flash_budget=30_000), "memory-budget")

@@ -1,0 +1,34 @@
+"""Parts and bands compute what the whole does, on the reference model."""
+
+import pytest
+from random_graphs import RandomGraph
+
+from graphlint.errors import Declined
+from graphlint.native.worker import shared_worker
+from graphlint.search import bands, parts
+from graphlint.tosa.reference import prove_equal
+
+
+def in_bands(graph):
+    for run in bands.runs(graph, [node.name for node in graph.nodes[: len(graph.nodes) // 2]]):
+        yield lambda run=run: bands.in_bands(graph, run, 3)
+
+
+def in_parts(graph):
+    for cut in (cut for region in parts.regions(graph) for cut in parts.cuts(graph, region)):
+        if parts.finest(graph, cut) > 1:
+            yield lambda cut=cut: parts.in_parts(graph, cut, 2)
+
+
+@pytest.mark.parametrize("ways", [in_bands, in_parts])
+def test_on_generated_graphs(ways):
+    proved = 0
+    for graph in (RandomGraph(seed).mirror() for seed in range(150)):
+        for way in ways(graph):
+            try:
+                cut = way()
+            except Declined:
+                continue
+            prove_equal(graph, cut, shared_worker())
+            proved += 1
+    assert proved > 20
