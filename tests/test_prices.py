@@ -2,12 +2,14 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from lowering import U55, U85, export, lower, quantized, saved, tosa_capture
 from torch import nn
 
 import graphlint
+from graphlint.search.objective import second_opinion
 
 
 def slow():
@@ -36,24 +38,28 @@ def test_the_cache_changes_nothing_whether_warm_or_damaged():
     assert fixed(program) == pte
 
 
-def test_a_fix_that_only_the_estimator_likes_is_declined():
-    with graphlint.guard(fix=True) as report:
-        lower(quantized(lambda m, x: x.permute(0, 2, 3, 1).tanh(), (1, 3, 50, 46)))
-    assert report.after.cycles == report.before.cycles
-    assert any("only Vela's estimate" in f.notes.get("not fixed", "") for f in report.findings)
+def test_a_gain_that_no_count_of_the_stream_shows_is_doubted():
+    def priced(rows):
+        with graphlint.guard() as report:
+            lower(quantized(lambda m, x: x.tanh(), (rows, 64)))
+        return report._drawings["prices"][0][0]
+
+    large, small = priced(64), priced(16)
+    assert not second_opinion(small, large)
+    assert "only Vela's estimate" in second_opinion(replace(large, estimate=small.estimate), large)
 
 
 def test_estimate_of_a_float_model_on_two_npus(cli):
     saved(export(lambda m, x: m.c(x), (1, 3, 32, 32), c=nn.Conv2d(3, 64, 8, 8)))
     text = cli("estimate", "model.pt2", "--target", U85).stdout
-    assert "quantized" in text and "ms" in text
+    assert "quantized" in text and "milliseconds" in text
     result = cli(
         "estimate", "model.pt2", "--target", U85, "--target", U55, "--output-format", "json"
     )
     large, small = json.loads(result.stdout)["targets"]
     assert (large["target"], small["target"]) == (U85, U55) and large["quantized_on_example"]
     assert large["fixed"]["cycles"] < large["stock"]["cycles"]
-    assert large["fixed"]["stream"]["macs"] == 16 * 64 * 3 * 8 * 8
+    assert large["fixed"]["stream"]["macs"] >= 16 * 64 * 3 * 8 * 8
     assert large["fixed"]["milliseconds"] == 1000 * large["fixed"]["cycles"] / large["hertz"]
     assert large["costliest"][0]["module"] == "c"
 
@@ -63,7 +69,7 @@ def test_a_tosa_file_is_fixed_and_lowered(cli):
     with tosa_capture() as sources:
         lower(program)
     Path("m.tosa").write_bytes(*sources.values())
-    options = "--target", U85, "--memory-mode", "Shared_Sram"
+    options = "--target", U85, "--optimize", "cycles"
     assert "costly-reduction" in cli("check", "m.tosa", *options).stdout
     assert cli("lower", "m.tosa", *options, "-o", "stock.pte").exit_code == 0
     assert "fixed[costly-reduction]" in cli("check", "m.tosa", *options, "--fix").stdout

@@ -77,10 +77,10 @@ def test_the_function_to_backend_is_covered():
 
 
 def test_a_fix_keeps_debug_locations(tmp_path):
-    spec = EthosUCompileSpec(U85, memory_mode="Shared_Sram")
+    spec = EthosUCompileSpec(U85)
     spec.dump_intermediate_artifacts_to(str(tmp_path))
     spec.dump_debug_info(spec.DebugMode.TOSA)
-    with graphlint.guard(fix=True) as report, tosa_capture() as sources:
+    with graphlint.guard(fix=True, optimize="cycles") as report, tosa_capture() as sources:
         lower(
             quantized(lambda m, x: x.amax(-1), (1, 3, 37, 37)), partitioner=EthosUPartitioner(spec)
         )
