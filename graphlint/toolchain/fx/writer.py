@@ -293,7 +293,8 @@ class _Writer:
 
     def value_of(self, node: fx.Node) -> Any:
         if node.op != "get_attr" or node.name in self.added:
-            return node.meta["val"]
+            # `convert_pt2e` records no value for the Q/DQ nodes that it adds.
+            return node.meta["val"] if "val" in node.meta else self.evaluate(node)
         value = self.attributes.get(str(node.target)) or attribute(self.original, node.target)
         return (
             self.mode().from_tensor(value, static_shapes=True)
