@@ -193,6 +193,12 @@ class Sketch:
             "linear.default", (*dims(x)[:-1], len(matrix)), grid, input=x, **parameters
         )
 
+    def with_parameters(self, weight: Array, bias: Array | None) -> Editor:
+        """The same layer on the same operand."""
+        node, args = self.node, {**self.node.args, **self._parameters(self.x, weight, bias)}
+        self.editor.replace(node, build.call(self.editor, node.target, args, node.shape, node))
+        return self.editor
+
     def _result_grid(self) -> Grid | None:
         if self.before and not self.after:
             raise Declined("its result has no scale; that needs calibration")
