@@ -15,9 +15,8 @@ from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
-from graphlint.rules.accuracy import POOR_SQNR, Culprit
+from graphlint.rules.accuracy import GOOD_SQNR, POOR_SQNR, Culprit
 
-_DEFAULT_GOAL = 20.0
 _SHOWN = 4
 
 
@@ -28,7 +27,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
     if not study or not study.quality or study.quality.sqnr >= max(least or 0, POOR_SQNR):
         return
     is_error = least is not None and study.quality.sqnr < least
-    culprits, goal = study.culprits()[:_SHOWN], least if least and is_error else _DEFAULT_GOAL
+    culprits, goal = study.culprits()[:_SHOWN], least if least and is_error else GOOD_SQNR
     notes = {
         "causes": "\n".join(map(_told, culprits))
         or "no tensor stands out; the error is spread over many"

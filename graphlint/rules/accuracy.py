@@ -11,6 +11,8 @@ from ..ir.mirror import Node
 
 #: Below this, a quantized model is seldom the same model.
 POOR_SQNR = 12.0
+#: The goal of an unsafe fix where the user has set none.
+GOOD_SQNR = 20.0
 
 
 @dataclass(frozen=True)

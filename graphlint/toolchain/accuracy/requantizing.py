@@ -21,6 +21,7 @@ from ...analysis.roundings import (
 from ...engine.prove import Proof
 from ...errors import Declined, GraphlintError, first_line
 from ...ir.mirror import Mirror, Requantization
+from ...rules.accuracy import GOOD_SQNR
 from ...vela.oracle import Oracle
 from .. import trials
 from ..fx.reader import attribute, mirror_of
@@ -122,6 +123,18 @@ class Calibration:
             notes["cycles"] = self._cost(before.mirror, after.mirror)
         self.recipe = recipe
         return Proof(after.mirror, notes | {"settings": recipe.settings()})
+
+    def judged(self, old: Mirror, proof: Proof, goal: float | None) -> Proof:
+        """An inexact edit may cost accuracy only down to the goal, and below it next to none."""
+        before, after = self.study(old).quality, self.study(proof.mirror).quality
+        assert before and after
+        measured = f"{before} before, {after} after"
+        if (
+            after.sqnr < min(before.sqnr - _MARGIN_DB, goal or GOOD_SQNR)
+            or after.sqnr < (goal or 0) <= before.sqnr
+        ):
+            raise Declined(f"the error would rise: {measured}")
+        return Proof(proof.mirror, {**proof.notes, "measured": measured})
 
     def _mend(self, before: Study, wish: Requantization) -> tuple[Recipe, Study]:
         recipe = replace(self.recipe, finer_minimum=self.recipe.finer_minimum or wish.finer_minimum)

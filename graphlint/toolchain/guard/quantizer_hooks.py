@@ -29,6 +29,7 @@ class _Prepared:
     """A module's graph and state before quantization, and the record of its calibration."""
 
     before: Mirror
+    support: ArmSupport | None
     calibration: Calibration | None = None
     hook: Any = None
 
@@ -53,7 +54,7 @@ class QuantizerHooks:
                 if not hasattr(model, name):
                     model.register_buffer(name, buffer)
             model.graph = mirror.origin.graph
-        record = _Prepared(_with_state_as_it_is(mirror_of(model, "export")))
+        record = _Prepared(_with_state_as_it_is(mirror_of(model, "export")), support)
         # Training moves the weights, so that the float model is no measure of the result.
         if event is Event.QUANTIZING and not mirror.nested:
             record.calibration = Calibration(model, quantizer, oracle, session.progress)
@@ -82,12 +83,18 @@ class QuantizerHooks:
         def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
             if calibration and edited.edit and edited.edit.requantization:
                 return calibration.prove(old, edited.edit.requantization)
-            return proof.prove(old, edited, unsafe)
+            proved = proof.prove(old, edited, unsafe)
+            return (
+                calibration.judged(old, proved, session.settings.min_sqnr)
+                if calibration and unsafe
+                else proved
+            )
 
         context = session.context(
             event=Event.QUANTIZED,
             before=record and record.before,
             accuracy=calibration and calibration.study,
+            support=record and record.support,
         )
         mirror = session.examine(mirror, context, prover).mirror
         if calibration:

@@ -1,0 +1,17 @@
+"""Round a layer's weights again, on its coarsest channel's scale."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphlint.forms.sketch import Sketch
+from graphlint.plugin import Context, Editor, Fault, Phase, fixer
+
+
+@fixer("costly-weights", phase=Phase.PLACEMENT, safety="unsafe")
+def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
+    assert context.support
+    for fault in faults:
+        sketch = Sketch(editor.mirror, fault.nodes[0], context.support)
+        weight = sketch.weight("weight")
+        editor.merge(sketch.with_parameters(weight.real + 1j * weight.imag.max(), sketch.bias()))
