@@ -19,7 +19,9 @@ def test_its_commands_give_a_checked_pte_that_fits(tmp_path):
     said = ""
     for kind, text in re.findall(r"```(\w+)\n(.*?)```", TUTORIAL.read_text(), re.DOTALL):
         if kind == "sh":
-            run = subprocess.run(["bash", "-ec", text], cwd=tmp_path, capture_output=True, text=True)
+            run = subprocess.run(
+                ["bash", "-ec", text], cwd=tmp_path, capture_output=True, text=True
+            )
             assert run.returncode == 0, run.stdout + run.stderr
             said += run.stdout
         elif kind != "text":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,6 +58,31 @@ def bordered(editor: Editor, value: Node, padding: Sequence[int], convolution: N
         value = ops.narrow(editor, value, axis, before, ops.dims(value)[axis] - before - after)
     added = [0, 0, *(max(amount, 0) for amount in padding), 0, 0]
     return ops.pad(editor, value, added, convolution.args["input_zp"])
+
+
+class Border(NamedTuple):
+    """The transposes between a pad and its convolution, and the top, bottom, left and right."""
+
+    moves: Sequence[Node]
+    convolution: Node
+    amounts: Sequence[int]
+
+
+def border_of(mirror: Mirror, pad: Node) -> Border | None:
+    """None unless all that a pad does is put zero points around one convolution's image."""
+    sides = list(zip(pad.args["padding"][::2], pad.args["padding"][1::2]))
+    path = [pad]
+    while path[-1] is pad or path[-1].op == "permute":
+        if len(readers := mirror.users(path[-1])) != 1 or path[-1].name in mirror.returned:
+            return None
+        path += readers
+        sides = [sides[axis] for axis in path[-1].args.get("perms", range(len(sides)))]
+    reader = path[-1]
+    if reader.op not in ("conv2d", "depthwise_conv2d") or len(reader.inputs) != 1:
+        return None
+    if any(sides[0] + sides[3]) or pad.args["pad_const"].data != reader.args["input_zp"].data:
+        return None
+    return Border(path[1:-1], reader, sides[1] + sides[2])
 
 
 def epilogue(mirror: Mirror, convolution: Node) -> list[Node]:
