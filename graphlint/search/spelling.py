@@ -33,11 +33,15 @@ _BRICK = 16
 
 @dataclass(frozen=True)
 class Pass:
-    """One NPU operation on a `(1, H, W, C)` view: a transpose, or a shuffle of its channels."""
+    """One NPU operation on a `(1, H, W, C)` view: a transpose, or a shuffle of its channels.
+
+    The shuffle takes the channels of `rows` pixels, one above the other, and makes them one pixel.
+    """
 
     shape: tuple[int, ...]
     order: tuple[int, ...] | None = None
     channels: Shuffle | None = None
+    rows: int = 1
 
     @property
     def guess(self) -> int:
@@ -87,6 +91,9 @@ def _passes(shuffle: Shuffle, dtype: str) -> Iterator[Pass]:
         yield Pass((1, *halves(rows), columns), (0, 3, 1, 2))
         yield Pass((1, rows, *halves(columns)), (0, 2, 3, 1))
         yield Pass((1, rows, 1, columns), (0, 3, 2, 1))
+        if dtype == "int8" and rows < _BRICK // 2 and (inner := _inner_factor(columns)):
+            within = Shuffle((rows, inner), (1, 0))
+            yield Pass((1, rows, columns // inner, inner), channels=within, rows=rows)
     if dtype == "int8" and shuffle.order[0] == 0 and math.prod(sizes[1:]) <= MAX_MATRIX:
         within = Shuffle(sizes[1:], tuple(axis - 1 for axis in shuffle.order[1:]))
         yield Pass((1, *halves(sizes[0]), math.prod(sizes[1:])), channels=within)
@@ -190,8 +197,9 @@ def _take(editor: Editor, value: Node, one: Pass, like: Node) -> Node:
         step = Step(permuted(one.shape, one.order), one.order)
         return build.take_steps(editor, _viewed(editor, value, one.shape, like), [step], like)
     assert one.channels
-    width = one.shape[-1]
+    width = one.rows * one.shape[-1]
     matrix = np.eye(width, dtype=np.int8)[gather_order(one.channels, width)]
-    product = ops.convolve(editor, _viewed(editor, value, one.shape, like), matrix[:, None, None])
+    kernel = matrix.reshape(width, one.rows, 1, -1)
+    product = ops.convolve(editor, _viewed(editor, value, one.shape, like), kernel)
     editor.mark(product, only_moves=True)
     return ops.convert(editor, product, "int8")
