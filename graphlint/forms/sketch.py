@@ -33,10 +33,14 @@ def result_of(graph: Mirror, node: Node) -> Node | None:
 
 def grids_around(graph: Mirror, node: Node) -> tuple[Grid | None, Grid | None]:
     """The grid of an operator's first operand, and of its result after any fused activation."""
+    return input_grid(graph.operand(node)), output_grid(graph, _activated(graph, node))
+
+
+def _activated(graph: Mirror, node: Node) -> Node:
     last = result_of(graph, node) or node
     while len(users := graph.users(last)) == 1 and fuses(users[0]):
         last = users[0]
-    return input_grid(graph.operand(node)), output_grid(graph, last)
+    return last
 
 
 class Sketch:
@@ -103,10 +107,19 @@ class Sketch:
         result = self.reshape(result, dims(self.result))
         if result is self.x:
             raise Declined("the operator does nothing")
-        self.editor.replace(self.result, result)
-        if grid := self.grids[result.name]:
-            build.round_for_readers(self.editor, self.result, grid, instead=result)
-        return self.editor
+        editor, graph, grid = self.editor, self.editor.mirror, self.grids[result.name]
+        if grid:
+            build.round_for_readers(editor, self.result, grid, instead=result)
+        if not grid or not self.after:
+            editor.replace(self.result, result)
+            return editor
+        # The new value is rounded already, so it equals the old one only once that is quantized.
+        for reader in graph.users(self.result):
+            editor.reroute(reader, self.result, result)
+        for quantize in graph.users(_activated(graph, self.node)):
+            if quantize.op == "quantize":
+                editor.replace(quantize, editor.copy(editor[quantize.name]))
+        return editor
 
     def reshape(self, x: Node, shape: Sequence[int]) -> Node:
         known = -math.prod(shape)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from ...analysis.moves import MOVES
 from ...engine.prove import Proof
@@ -13,9 +14,19 @@ from ...errors import Declined, first_line
 from ...ir.mirror import Mirror, Node, Ref
 from ...ir.operators import permutation
 from ...ir.sizes import static
-from .execution import SAMPLE_KINDS, Inputs, Runner, saved_inputs, seeded_inputs, size_choices
+from .execution import (
+    SAMPLE_KINDS,
+    Inputs,
+    Override,
+    Runner,
+    saved_inputs,
+    seeded_inputs,
+    size_choices,
+)
 from .reader import attribute, mirror_of
 from .rebuilding import adapted, rebuilt
+
+_CONVOLUTIONS = "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"
 
 
 def prove(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
@@ -90,12 +101,36 @@ def _moved(indices: torch.Tensor, moves: list[Node]) -> torch.Tensor:
     return indices
 
 
+def _exact_sums(mine: Mirror, theirs: Mirror) -> Override:
+    """Rewritten convolutions of integers add in float64, lest the order of a sum tip a rounding."""
+    rewritten = {
+        node.name
+        for node in mine.nodes
+        if node.op in _CONVOLUTIONS
+        and (node.name not in theirs.by_name or theirs[node.name].shape != node.shape)
+        and all(operand.op == "dequantize" for operand in mine.operands(node))
+    }
+
+    def override(node: Any, args: Any, kwargs: Any) -> Any:
+        if node.name not in rewritten:
+            return NotImplemented
+        wide, named = tree_map_only(torch.Tensor, torch.Tensor.double, (args, kwargs))
+        return node.target(*wide, **named).to(args[0].dtype)
+
+    return override
+
+
 def _compare(
     old: Mirror, edited: Mirror, new: Mirror, pairs: list[tuple[str, str]], samples: list[Inputs],
     unsafe: bool,
 ) -> str | None:  # fmt: skip
     """Run both over the samples in a row, so that state carries over. None if nothing ran."""
-    before, after = Runner(old, {a for a, _ in pairs}), Runner(new, {b for _, b in pairs})
+
+    def runners() -> tuple[Runner, Runner]:
+        first = Runner(old, {a for a, _ in pairs}, _exact_sums(old, new))
+        return first, Runner(new, {b for _, b in pairs}, _exact_sums(new, old))
+
+    before, after = runners()
     conversions = edited.edit.converted_outputs if edited.edit else {}
     slots = [slot for slot, spec in enumerate(old.output_specs) if not spec.is_mutation]
     largest, reach, calls = 0.0, 0.0, 0
@@ -104,7 +139,7 @@ def _compare(
             wanted = [adapted(v, conversions.get(s)) for s, v in zip(slots, before.call(inputs))]
         except Exception:
             # The call may have changed a part of the state.
-            before, after = Runner(old, before.watched), Runner(new, after.watched)
+            before, after = runners()
             continue
         try:
             got = after.call({k: adapted(v, edited[k].marks.conversion) for k, v in inputs.items()})
