@@ -18,7 +18,7 @@ _REWRITTEN = {
     "conv_transpose1d conv_transpose2d": "a plain convolution with a channel for each position in the stride, then `F.pixel_shuffle`",
     "max_pool1d": "use `max_pool2d` on `x.unsqueeze(2)`",
     "avg_pool1d": "use `avg_pool2d` on `x.unsqueeze(2)`",
-    "max_pool2d avg_pool2d": "a stride of 3 at most, then `F.max_pool2d(y, 1, rest)`",
+    "max_pool2d avg_pool2d": "a stride of 3 at most, then `F.max_pool2d(y, 1, rest)`; over a whole image, `amax` or `mean`",
     "adaptive_max_pool1d adaptive_max_pool2d": "use `x.amax((2, 3), keepdim=True)`, or `max_pool2d`",
     "adaptive_avg_pool1d": "use `x.mean(-1, keepdim=True)`, or `avg_pool2d` on `x.unsqueeze(2)`",
     "upsample_linear1d upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d": _MATRIX,

@@ -11,6 +11,7 @@ from torch import fx
 from ..analysis.state import constants
 from ..errors import Declined, GraphlintError
 from ..ir.mirror import Mirror, Node
+from ..ir.operators import DATA_MOVEMENT
 from ..rules.support import Trial
 from ..tosa.windows import structure
 from ..vela.oracle import Oracle
@@ -21,6 +22,15 @@ from .fx.rebuilding import rebuilt
 from .patching import unhooked
 
 _REFUSED = Trial(1, None)
+
+
+def _comes_from_a_table(graph: Mirror, node: Node) -> bool:
+    """Arm's passes lose the type of a table's result, and then refuse an average pool of it."""
+    from executorch.backends.arm._passes.insert_table_ops import TableOps
+
+    while node.inputs and node.op in (*DATA_MOVEMENT, "quantize", "dequantize"):
+        node = graph.operand(node)
+    return node.op in {op.__name__.split(".")[-2] for op in TableOps.included_ops()}
 
 
 class ArmSupport:
@@ -49,7 +59,7 @@ class ArmSupport:
         return node.origin.target(torch.tensor(values), *args, **kwargs).numpy()
 
     def alone(self, graph: Mirror, nodes: Sequence[Node]) -> Mirror:
-        """A table stands before and after them, since a move is quantized only beside arithmetic."""
+        """Arithmetic stands before and after them, since a move is quantized only beside some."""
         small, root, made = fx.Graph(), torch.nn.Module(), {}
         read = [source for node in nodes for source in graph.operands(node) if source not in nodes]
         for source in sorted(
@@ -62,15 +72,14 @@ class ArmSupport:
                 made[source.origin] = small.placeholder(f"given_{source.name}")
             made[source.origin].meta["val"] = source.origin.meta.get("val")
 
-        def table(value: fx.Node) -> fx.Node:
-            result = small.create_node(
-                "call_function", torch.ops.aten.tanh.default, (value,), name="beside"
-            )
+        def beside(value: fx.Node, is_table: bool = True) -> fx.Node:
+            target = torch.ops.aten.tanh.default if is_table else torch.ops.aten.abs.default
+            result = small.create_node("call_function", target, (value,), name="beside")
             result.meta["val"] = value.meta["val"]
             return result
 
         made |= {
-            old: table(new)
+            old: beside(new, _comes_from_a_table(graph, graph[old.name]))
             for old, new in made.items()
             if new.op == "placeholder" and new.meta["val"].is_floating_point()
         }
@@ -78,7 +87,7 @@ class ArmSupport:
         for node in (*nodes, *(graph.users(last)[:1] if last.shape is None else ())):
             made[node.origin] = newest = small.node_copy(node.origin, made.__getitem__)
             newest.meta = {"val": node.origin.meta["val"]}
-        small.output((table(newest),))
+        small.output((beside(newest),))
         return mirror_of(fx.GraphModule(root, small), "export")
 
     def trial(self, small: Mirror, priced: bool) -> Trial:

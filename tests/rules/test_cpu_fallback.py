@@ -1,4 +1,6 @@
 import pytest
+import spellings
+import torch
 from lowering import (
     U55,
     U85,
@@ -6,6 +8,7 @@ from lowering import (
     lower,
     named,
     quantized,
+    simulated,
 )
 from torch import nn
 
@@ -34,3 +37,37 @@ def test_the_harness():
         quantized(f, (2, 4)) for f in (lambda m, x: x.tanh().sort()[0], lambda m, x: x.tanh())
     )
     assert_rule("cpu-fallback", fires=fires, quiet=quiet, target=U85)
+
+
+@pytest.mark.parametrize("activation", [torch.relu, torch.tanh])
+def test_an_average_pool_keeps_its_bits_unless_a_table_feeds_it(activation):
+    def function(m, x):
+        return m.c(nn.functional.avg_pool2d(activation(m.c(x)), 4))
+
+    program = quantized(function, (1, 4, 16, 16), target=U55, c=nn.Conv2d(4, 4, 1))
+    with graphlint.guard(fix=True, unsafe_fixes=activation is torch.tanh):
+        assert delegates(lower(program, U55)) == 1
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.Conv2d(4, 96, 7, 4, 3), nn.ConvTranspose2d(4, 4, 3, 3)], ids=["conv", "transposed"]
+)
+def test_a_split_stride_is_a_safe_fix(layer):
+    first = nn.Conv2d(4, 4, 1)
+    program = quantized(
+        lambda m, x: m.b(m.a(x)).relu(), (1, 4, 96, 96), target=U55, a=first, b=layer
+    )
+    inputs = program.example_inputs[0]
+    with graphlint.guard(fix=True, select=["cpu-fallback"]) as report:
+        edge = lower(program, U55)
+    assert [finding.fixed for finding in report.findings] == [True]
+    wanted = program.module()(*inputs)
+    # Float sums and the NPU's integer ones part by one step, and rarely.
+    off = (simulated(edge, inputs)[0] - wanted).abs()
+    assert off.max() < wanted.max() / 200 and (off > 0).float().mean() < 0.01
+
+
+@pytest.mark.parametrize("seed", range(0, 2 * len(spellings.SPELLINGS), 13))
+def test_drawn_spellings_are_one_delegate_within_5_percent(seed):
+    outcome = spellings.judge(seed)
+    assert outcome.verdict == "whole", outcome
