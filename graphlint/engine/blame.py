@@ -15,6 +15,14 @@ from .find import find
 _EXCERPT = 4
 
 
+def needs_vela(finding: Finding, graph: Mirror, context: Context) -> bool:
+    """Vela compiles no graph between two passes, so none of those can be blamed for such a finding."""
+    rule = all_rules().get(finding.rule)
+    if not rule or finding.stage != "tosa":
+        return False
+    return not any(find(graph, replace(context, oracle=None, passes=None), [rule]))
+
+
 def blame_by_rule(finding: Finding, start: Mirror, steps: Steps, context: Context) -> None:
     """Set `introduced_by` if the finding's own rule is quiet at first and speaks after some pass."""
     rule = all_rules().get(finding.rule)

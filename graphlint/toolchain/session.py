@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..analysis.surroundings import Surroundings
-from ..engine.blame import blame_by_rule
+from ..engine.blame import blame_by_rule, needs_vela
 from ..engine.examine import Outcome, examine
 from ..engine.find import explains
 from ..engine.ledger import Ledger
@@ -82,10 +82,9 @@ class Session:
         outcome = examine(mirror, context, prover, costs, self.progress)
         self.ledger.checked(mirror.stage, context.unchecked)
         suspects = [f for f in outcome.findings if f.severity == "error" or f.stage != "tosa"]
-        if context.passes and suspects and context.before:
-            history = context.passes()
-            for finding in suspects:
-                blame_by_rule(finding, context.before, history, context)
+        for finding in suspects:
+            if context.passes and context.before and not needs_vela(finding, mirror, context):
+                blame_by_rule(finding, context.before, context.passes(), context)
         self.ledger.record(outcome.findings, again)
         if mirror.dialect != "tosa":
             self.optional_fixes += [
