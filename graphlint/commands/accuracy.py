@@ -39,7 +39,8 @@ def calibration_calls(
     from ..toolchain.samples import calls_in, with_constants
 
     for number, call in enumerate(calls_in(paths, program), 1):
-        progress(f"calibrating on call {number}")
+        if number.bit_count() == 1:
+            progress(f"calibrating on call {number}")
         yield with_constants(call, program)
 
 

@@ -172,7 +172,8 @@ def _cost_finding(
 
 
 def _cost_note(cycles: int, total: int) -> str:
-    return f"{cycles:,} cycles, {cycles / total:.0%} of the delegate's (Vela's estimate)"
+    share = f"{cycles / total:.0%}" if 100 * cycles >= total else "under 1%"
+    return f"{cycles:,} cycles, {share} of the delegate's (Vela's estimate)"
 
 
 def _worth_telling(
