@@ -38,7 +38,7 @@ _SLICES = Form(maps.as_slices, "move", "took the elements with slices and `cat`"
 _PICKING = Form(
     maps.as_picking_matrices, "move", "took the elements with a matrix of zeros and ones"
 )
-_MATRICES = Form(maps.as_matrices, "matrices", "made it one constant `F.linear` for each axis")
+MATRICES = Form(maps.as_matrices, "matrices", "made it one constant `F.linear` for each axis")
 _MAX_POOL = Form(strides.pool_then_thinned, "move", "made it a 2-D pool with a small stride")
 _WINDOWS = Form(strides.adaptive_max_by_windows, "move", "took `amax` of each window")
 _BLENDED = Form(functions.blended, "function", "multiplied by the mask, and added the rest")
@@ -50,9 +50,9 @@ _TABLE: dict[str, list[Form]] = {
     ],
     "max_pool1d max_pool2d": [_MAX_POOL],
     "adaptive_max_pool1d adaptive_max_pool2d": [_MAX_POOL, _WINDOWS],
-    "avg_pool1d avg_pool2d adaptive_avg_pool1d": [_MAX_POOL._replace(kind="mean"), _MATRICES],
+    "avg_pool1d avg_pool2d adaptive_avg_pool1d": [_MAX_POOL._replace(kind="mean"), MATRICES],
     "avg_pool3d adaptive_avg_pool3d upsample_linear1d upsample_bilinear2d upsample_bicubic2d "
-    "upsample_trilinear3d _upsample_bilinear2d_aa _upsample_bicubic2d_aa": [_MATRICES],
+    "upsample_trilinear3d _upsample_bilinear2d_aa _upsample_bicubic2d_aa": [MATRICES],
     "upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d "
     "_upsample_nearest_exact2d index index_select flip roll": [_SLICES, _PICKING],
     "im2col": [Form(maps.patches_as_slices, "move", _SLICES.told)],

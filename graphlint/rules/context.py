@@ -71,7 +71,7 @@ class Context:
     accuracy: Callable[[Mirror], Accuracy] | None = None
     #: The quantizer's settings for single modules that apply to no operator, with the known paths.
     idle_overrides: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    #: Asks Arm's backend what it takes. It is there where a fix may rewrite operators for Ethos-U.
+    #: Asks Arm's backend what it takes. It is there before a lowering for Ethos-U.
     support: Support | None = None
     #: Asks Vela. It is there in a lowering for Ethos-U.
     oracle: Oracle | None = None

@@ -72,11 +72,7 @@ class ProgramHooks:
         oracle = session.oracle(arm.vela_flags(arm.specs_of(for_arm[0]))) if for_arm else None
         if oracle:
             session.npu_methods.add(name)
-        support = (
-            ArmSupport(arm.spec_behind(for_arm[0]), oracle)
-            if oracle and session.settings.fix
-            else None
-        )
+        support = ArmSupport(arm.spec_behind(for_arm[0]), oracle) if oracle else None
         # Arm's passes remove many costs anyway; what they leave is priced at the `tosa` stage.
         return session.examine_program(
             program,
