@@ -18,11 +18,14 @@ from seeded import Outcome, main
 import graphlint
 
 _PLUMBING = "quantize", "delegate", "getitem", "assert"
+_WRONG_STREAM = "miscompiled-delegate"
 
 
 def lowered(program: Any, target: str, **options: Any) -> tuple[str, str]:
     """Where the model runs, and what is on the CPU or wrong. Float inputs and outputs stay."""
     ignore = ["float-io", "boundary-transpose"]
+    # Stock's wrong stream is told, and its placement still counts.
+    options["severity"] = {} if options else {_WRONG_STREAM: "warning"}
     try:
         with graphlint.guard(ignore=ignore, no_cache=True, **options) as report:
             edge = lowering.lower(lowering.quantize(program, target), target)
@@ -32,9 +35,10 @@ def lowered(program: Any, target: str, **options: Any) -> tuple[str, str]:
     except graphlint.LintError as error:
         return "stopped", "; ".join(f"{f.rule}: {f.message}" for f in error.report.errors)
     on_cpu = {n.rstrip("_0123456789") for n in names if not any(w in n for w in _PLUMBING)}
-    mended = {f"mended {f.rule}" for f in report.findings if f.severity == "error"}
+    errors = [f for f in report.findings if f.severity == "error" or f.rule == _WRONG_STREAM]
+    told = {f"[{f.rule}: {'mended' if f.fixed else f.message}]" for f in errors}
     place = "split" if delegates != 1 else "one delegate" if on_cpu else "whole"
-    return place, " ".join(sorted(on_cpu | mended))
+    return place, " ".join(sorted(on_cpu | told))
 
 
 def judge(seed: int) -> Outcome:
