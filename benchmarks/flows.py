@@ -1,11 +1,19 @@
-"""Valid ways to quantize and lower, none of which may get an error."""
+"""Valid ways to quantize and lower, none of which may get an error, with or without fixes.
+
+python benchmarks/flows.py [FLOW ...]
+"""
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import io
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import lowering
 import torch
@@ -22,6 +30,8 @@ from lowering import U85, export, lower, quantized
 from torch import nn
 from torchao.quantization.pt2e import move_exported_model_to_eval
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
+
+import graphlint
 
 IMAGE = (1, 3, 8, 8)
 
@@ -83,6 +93,17 @@ def for_cortex_m() -> Any:
     return to_edge(program, compile_config=lowering.LENIENT)
 
 
+def by_recipe(name: str) -> Callable[[], Any]:
+    def flow() -> Any:
+        from executorch import export as exporting
+        from executorch.backends.arm.recipes import ArmRecipeType
+
+        recipe = exporting.ExportRecipe.get_recipe(ArmRecipeType[name])
+        return exporting.export(network().eval(), [(torch.randn(IMAGE),)], recipe)
+
+    return flow
+
+
 def compiler_command() -> list[str]:
     """Arm's own script, on a model that is written into the current folder."""
     Path("tiny.py").write_text(
@@ -105,6 +126,17 @@ FLOWS: dict[str, Callable[[], Any]] = {
     "TOSA in float": to_tosa("TOSA-1.0+FP"),
     "TOSA with a dynamic axis": to_tosa("TOSA-1.1+FP+INT+shape", torch.export.Dim("rows", max=8)),
     "Cortex-M": for_cortex_m,
+    "the recipe for Ethos-U55": by_recipe("ETHOS_U55_INT8"),
+    "the recipe for a16w8": by_recipe("TOSA_A16W8"),
+    "the recipe for VGF": by_recipe("VGF_INT8"),
 }
 #: A fix would hide the false errors that these once got.
 ONCE_STOPPED = ("narrow", "diagonal", "expand_as", "QAT")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or FLOWS:
+        for fix in (False, True):
+            with graphlint.guard(fix=fix) as report, contextlib.redirect_stdout(io.StringIO()):
+                FLOWS[name]()
+            print(name, f"fix={fix}", sorted({f.rule for f in report.findings}), sep="\t")
