@@ -56,8 +56,7 @@ def outcome(seed: int) -> tuple[int, str, str]:
     result = examine(graph, context, prove)
     is_repaired = judge(result.mirror, oracle, like=graph).is_right
     operators = [
-        line.split("tosa.")[-1].split("(")[0]
-        for line in result.findings[0].notes.get("operators", "").split("\n")
+        line.partition(" ")[0] for line in result.findings[0].notes.get("operators", "").split("\n")
     ]
     detail = f"{oracle.target} {' '.join(operators)}: {verdict.wrong}"
     return seed, "wrong, repaired" if is_repaired else "wrong, an error", detail

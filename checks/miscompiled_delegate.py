@@ -17,6 +17,8 @@ from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
 
+_TELLING = "start", "axis", "perms", "stride"
+
 
 @rule("miscompiled-delegate", ("tosa",))
 def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], list[Node]]]]:
@@ -37,7 +39,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], l
     if not few:
         yield Fault(f"Vela miscompiles the delegate for {oracle.target}", [], "error", notes)
         return
-    notes["operators"] = "\n".join(node.describe() for node in shown[-6:])
+    notes["operators"] = "\n".join(_plainly(graph, node) for node in shown[-6:])
     yield Fault(
         f"Vela miscompiles {shown[-1].target.removeprefix('tosa.')} for {oracle.target}",
         list(dict.fromkeys(shown[::-1] + few)),
@@ -47,3 +49,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], l
         plan=(prefix, few),
         evidence=part(graph, few),
     )
+
+
+def _plainly(graph: Mirror, node: Node) -> str:
+    operands = ", ".join(operand.type for operand in graph.operands(node))
+    where = "".join(f", {key} {node.args[key]}" for key in _TELLING if key in node.args)
+    return f"{node.target.removeprefix('tosa.')} of {operands} to {node.type}{where}"

@@ -22,6 +22,8 @@ def changes(nodes: Sequence[Node], old: Mirror, new: Mirror) -> str | None:
     gone, born = only_in(old, new), only_in(new, old)
     if not gone:
         return f"added {_listed(born)}" if born else None
+    if _listed(gone) == _listed(born):
+        return f"gave {_listed(gone)} other shapes or parameters"
     return f"replaced {_listed(gone)} by {_listed(born)}" if born else f"removed {_listed(gone)}"
 
 
