@@ -26,6 +26,5 @@ def test_its_commands_give_a_checked_pte_that_fits(tmp_path):
             said += run.stdout
         elif kind != "text":
             (tmp_path / text.split()[1]).write_text(text)
-    print(said)
     assert "fixed[memory-budget]" in said and "1 passed" in said
     assert not graphlint.check(tmp_path / "resnet.pte").errors
