@@ -58,6 +58,18 @@ def test_the_harness():
     assert_rule("accuracy-loss", fires=fires, quiet=quiet, unsafe_fixes=True)
 
 
+def test_a_constant_that_was_computed_from_a_parameter_does_not_stop_the_repair():
+    program = with_an_outlier()
+    module = program.module(check_guards=False)
+    module.register_buffer("folded", module.up.weight * 2)
+    quantizer = EthosUQuantizer(EthosUCompileSpec(U85))
+    with graphlint.guard(fix=True, min_sqnr=30):
+        prepared = prepare_pt2e(module, quantizer.set_global(get_symmetric_quantization_config()))
+        prepared(*program.example_inputs[0])
+        got = convert_pt2e(prepared)(*program.example_inputs[0])
+    assert decibels(got, outputs(program)[0]) >= 30
+
+
 def test_a_goal_out_of_reach_says_how_close_it_got():
     finding = caught("accuracy-loss", lambda: quantize(with_an_outlier()), min_sqnr=90, fix=True)
     assert "out of reach" in finding.notes["not fixed"]
