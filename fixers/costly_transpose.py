@@ -15,7 +15,7 @@ from graphlint.rewrite import build
 from graphlint.rewrite.relayout import relayout, reroot, shorten
 from graphlint.rules.costs import cycles_by_node, total
 from graphlint.search import channels
-from graphlint.search.descent import MAX_ROUNDS, attempts, improve, respell
+from graphlint.search.descent import MAX_ROUNDS, Proposer, attempts, improve, objection_to, respell
 from graphlint.search.spelling import best_plans, carry_out
 from graphlint.tosa import ops
 from graphlint.tosa.windows import is_wide
@@ -32,17 +32,24 @@ _SWAP = (0, 2, 1)
 @fixer("costly-transpose", phase=Phase.SPELLING)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     assert context.oracle
-    improve(
-        editor,
-        context,
-        _early_slices,
-        _layouts,
-        _absorbed_moves,
-        _operand_orders,
-        rounds=MAX_ROUNDS,
-    )
+    start, structure = editor.mirror, (_early_slices, _layouts, _absorbed_moves)
+    _search(editor, context, *structure, _operand_orders)
+    # Until its transposes are spelled, a matmul is priced too high, and a swap only seems to pay.
+    if _matmuls(editor.mirror) != _matmuls(start):
+        _search(unswapped := Editor(start), context, *structure)
+        if not objection_to(unswapped.finish(), editor.finish(), context):
+            editor.continue_from(unswapped.finish())
+
+
+def _search(editor: Editor, context: Context, *structure: Proposer) -> None:
+    assert context.oracle
+    improve(editor, context, *structure, rounds=MAX_ROUNDS)
     improve(editor, context, partial(_spellings, context.oracle), final=True)
     improve(editor, context, partial(_further_spellings, context), final=True)
+
+
+def _matmuls(mirror: Mirror) -> set[str]:
+    return {node.name for node in mirror.nodes if node.op == "matmul"}
 
 
 def _early_slices(mirror: Mirror) -> Places:
