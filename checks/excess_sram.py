@@ -12,12 +12,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, rule
-from graphlint.rules.peaks import at_the_peak, describe_peak
-from graphlint.search.memory import MIN_SAVED_BYTES, outcome, smallest
 
 
 @rule("excess-sram", ("tosa",))
 def check(graph: Mirror, context: Context) -> Iterator[Fault[Mirror]]:
+    from graphlint.rules.peaks import at_the_peak, describe_peak
+    from graphlint.search.memory import MIN_SAVED_BYTES, outcome, smallest
+
     settings = context.settings
     has_budget = settings.scratch_budget is not None or settings.sram_budget is not None
     is_wanted = settings.optimize == "sram" or (

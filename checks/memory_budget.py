@@ -16,11 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.ethosu.footprint import footprint
 from graphlint.plugin import Context, Fault, Mirror, rule
-from graphlint.rules.peaks import at_the_peak, describe_peak
-from graphlint.search.memory import outcome, within_budget
-from graphlint.search.objective import needs
 
 
 @rule("memory-budget", ("tosa", "runtime"))
@@ -32,6 +28,8 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Mirror | None]]:
     budgets = settings.arena_budget, settings.scratch_budget, settings.flash_budget
     if all(budget is None for budget in (*budgets, settings.sram_budget)):
         return
+    from graphlint.ethosu.footprint import footprint
+
     memory = footprint(plan)
     for what, needed, budget in (
         ("the planned arena", memory.arena, settings.arena_budget),
@@ -48,6 +46,10 @@ def _before_vela(graph: Mirror, context: Context) -> Iterator[Fault[Mirror | Non
         return
     if not (price := context.oracle.try_price(graph) if context.oracle else None):
         return
+    from graphlint.rules.peaks import at_the_peak, describe_peak
+    from graphlint.search.memory import outcome, within_budget
+    from graphlint.search.objective import needs
+
     over = {what: pair for what, pair in needs(price, context).items() if pair[0] > pair[1]}
     if not over:
         return

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import subprocess
+import sys
 import zipfile
 
 import damage
@@ -77,6 +78,15 @@ REFUSED = {
     "add_0.80.tosa": "TOSA 0.80", "add_1.0draft.tosa": "1.0.0 draft", "variable_no_version.tosa": "no version",
     "external_weights_linear.ptd": ".ptd", "etrecord_2023.bin": "schema 1", "SOURCES.tsv": "not a",
 }  # fmt: skip
+
+
+def test_plain_check_of_a_pt2_imports_no_large_library(tmp_path):
+    model = saved(quantized(lambda m, x: x.sigmoid().t(), (2, 4)), tmp_path / "model.pt2")
+    command = [sys.executable, "-X", "importtime", "-m", "graphlint", "check", model]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.split()[-1] for line in log.splitlines()}
+    assert "graphlint.formats.archive" in imported
+    assert not imported & {"torch", "numpy", "networkx", "flatbuffers"}
 
 
 def test_every_sample_is_checked_or_refused_by_name_without_torch(samples):

@@ -8,7 +8,6 @@ from typing import Any
 
 from .. import extra
 from ..analysis.quantization import is_quantized
-from ..engine.figures import stream_counts
 from ..errors import GraphlintError
 from ..formats import reading
 from ..reports.report import Report
@@ -29,6 +28,8 @@ def estimate(path: Path, settings: Settings, progress: tasks.Progress) -> dict[s
         programs = tasks.load(path, progress, extra.ETHOS_U)
         calls = [_example(path, programs)] if is_float else None
         tasks.lower(programs, settings, report, progress, keep_going=True, calibration=calls)
+    from ..engine.figures import stream_counts
+
     figures = report._drawings
     row: dict[str, Any] = {"target": settings.target, "quantized_on_example": is_float}
     for side, price, counts in zip(

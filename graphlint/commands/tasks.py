@@ -16,7 +16,6 @@ from ..engine.prove import Prover
 from ..errors import GraphlintError
 from ..findings import Finding
 from ..formats import reading
-from ..formats.tosa_writer import tosa_bytes
 from ..ir.mirror import STAGES, Mirror
 from ..reports.report import Report
 from ..rules import Context
@@ -133,6 +132,8 @@ def fix_file(
     if artifact.kind == "tosa":
         if not settings.target or not lowers:
             raise GraphlintError(f"{path}: Vela judges the fixes of a .tosa, so they need --target")
+        from ..formats.tosa_writer import tosa_bytes
+
         (stock,), report = artifact.mirrors, Report(path=str(path))
         fixed = tosa_files.examine(stock, settings, report, progress)
         if not only_show and (fixed is not stock or out):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from .. import extra
 from ..errors import GraphlintError
-from ..ethosu.footprint import footprint
 from ..findings import Finding
 from ..formats.pte import read_pte
 from ..ir.mirror import Mirror
@@ -34,6 +33,7 @@ def lower(
         return None
     if not report.after:
         raise GraphlintError(f"{path}: Vela cannot compile it")
+    from ..ethosu.footprint import footprint
     from ..toolchain import from_tosa
     from ..toolchain.session import Session
 
