@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from graphlint.ir.sizes import static
 from graphlint.plugin import Context, Fault, Mirror, Node, costly, rule
 from graphlint.rules.costs import MIN_CYCLES
 from graphlint.target import LARGEST_NATIVE_STRIDE
@@ -33,7 +34,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 fix="fold the stride into the channels, or take it in two steps",
                 cycles=cycles,
             )
-        elif max(node.args["stride"]) > 1 and int((image.shape or (0,))[-1]) <= _FEW_CHANNELS:
+        elif max(node.args["stride"]) > 1 and (static(image.shape) or (0,))[-1] <= _FEW_CHANNELS:
             yield Fault(
                 f"a convolution of {image.type} with stride {stride} leaves most of the NPU idle",
                 [node],
