@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ..ir.mirror import Mirror, Node
 from ..ir.operators import ELEMENTWISE, TOSA_REDUCTIONS
@@ -29,7 +29,7 @@ class Layout:
     splits: tuple[Shape, ...]
     groups: tuple[tuple[Piece, ...], ...]
 
-    def _size(self, shape: Shape, piece: Piece) -> Size:
+    def size(self, shape: Shape, piece: Piece) -> Size:
         axis, index = piece
         return (
             shape[axis]
@@ -39,17 +39,19 @@ class Layout:
 
     def apply(self, shape: Shape) -> tuple[Shuffle, Shape]:
         """How a tensor of the region has to move, and the shape that it gets."""
-        shape = (1,) * (len(self.splits) - len(shape)) + shape
-        wanted = [piece for group in self.groups for piece in group]
-        stored = sorted(wanted)
-        shuffle = Shuffle.of(
-            [self._size(shape, p) for p in stored], [stored.index(p) for p in wanted]
-        )
-        return shuffle, tuple(product(self._size(shape, p) for p in group) for group in self.groups)
+        return _applied(self, (1,) * (len(self.splits) - len(shape)) + shape)
 
     def place(self, axis: int) -> int | None:
         """Where an axis that stands alone has gone."""
         return self.groups.index(((axis, 0),)) if ((axis, 0),) in self.groups else None
+
+
+@lru_cache(maxsize=1024)
+def _applied(layout: Layout, shape: Shape) -> tuple[Shuffle, Shape]:
+    wanted = [piece for group in layout.groups for piece in group]
+    stored = sorted(wanted)
+    shuffle = Shuffle.of([layout.size(shape, p) for p in stored], [stored.index(p) for p in wanted])
+    return shuffle, tuple(product(layout.size(shape, p) for p in group) for group in layout.groups)
 
 
 @dataclass
