@@ -75,7 +75,7 @@ class Editor:
         dtype: str | None = None,
     ) -> Node:  # fmt: skip
         """A new node. It takes its source line, its partition and by default its type from `like`."""
-        name = f"{op.strip('_').replace('.', '_')}_fix{next(serials(self.mirror))}"
+        name = self._new_name(op)
         marks = Marks(
             tag=like.marks.tag, like=like.origin or like.marks.like, location=like.marks.location
         )
@@ -90,9 +90,16 @@ class Editor:
         """A node's operator once more, with other operands, shape or arguments if given."""
         names = node.inputs if operands is None else [operand.name for operand in operands]
         args = with_references(node.args, names) | changes
-        twin = self.add(node.op, node.target, args, node.shape if shape is None else shape, node)
-        marks, origin = replace(node.marks, like=twin.marks.like), None if changes else node.origin
-        return self.update(twin, marks=marks, origin=origin, read=node.read)
+        name, shape = self._new_name(node.op), node.shape if shape is None else shape
+        marks = replace(node.marks, like=node.origin) if node.origin else node.marks
+        self.added[name] = Node(
+            name, node.op, node.target, args, shape, node.dtype, None, node.source, marks,
+            node.read, None if changes else node.origin,
+        )  # fmt: skip
+        return self.added[name]
+
+    def _new_name(self, op: str) -> str:
+        return f"{op.strip('_').replace('.', '_')}_fix{next(serials(self.mirror))}"
 
     def replace(self, old: Node, new: Node) -> None:
         """Everything that reads `old` reads `new`, which must hold the same value."""
