@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.quantization import grid_of, output_grid
-from graphlint.analysis.ranges import ranges, unquantized
+from graphlint.analysis.ranges import ranges, stored_scalar, unquantized
 from graphlint.analysis.roundings import is_at_minimum
 from graphlint.ir.grid import Grid
 from graphlint.ir.operators import DATA_MOVEMENT
@@ -58,7 +58,8 @@ def _coarse_factor(graph: Mirror, product: Node, factor: Node, other: Node) -> s
     grid = grid_of(factor)
     if not grid or factor.elements != 1 or not is_at_minimum(grid):
         return None
-    low, high = ranges(graph)[factor.name]
+    stored = stored_scalar(graph, factor) if factor.op == "dequantize" else None
+    low, high = ranges(graph)[factor.name] if stored is None else (stored, stored)
     steps, result = abs(low) / grid.scale, output_grid(graph, product)
     if low != high or steps >= _FEW_STEPS or not (steps or _shows_a_factor(result, other, grid)):
         return None

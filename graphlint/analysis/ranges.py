@@ -47,7 +47,7 @@ def _computed(mirror: Mirror, node: Node, found: dict[str, Range]) -> Range:
         return operands[1]
     if not node.inputs:
         return UNBOUNDED
-    if op == "dequantize" and (scalar := _stored_scalar(mirror, node)) is not None:
+    if op == "dequantize" and (scalar := stored_scalar(mirror, node)) is not None:
         return scalar, scalar
     low, high = found[node.inputs[0]]
     if op in _RISING:
@@ -67,7 +67,7 @@ def _computed(mirror: Mirror, node: Node, found: dict[str, Range]) -> Range:
     return min(corners), max(corners)
 
 
-def _stored_scalar(mirror: Mirror, dequantize: Node) -> float | None:
+def stored_scalar(mirror: Mirror, dequantize: Node) -> float | None:
     """The quantizer turns a number in the model into a stored tensor with one element."""
     stored, grid = mirror.operand(dequantize), grid_of(dequantize)
     data = stored.read() if grid and stored.read and stored.elements == 1 else None
