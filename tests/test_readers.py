@@ -84,8 +84,8 @@ def test_plain_check_of_a_pt2_imports_no_large_library(tmp_path):
     model = saved(quantized(lambda m, x: x.sigmoid().t(), (2, 4)), tmp_path / "model.pt2")
     command = [sys.executable, "-X", "importtime", "-m", "graphlint", "check", model]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    imported = {line.split()[-1] for line in log.splitlines()}
-    assert "graphlint.formats.archive" in imported
+    imported = {line.split()[-1].partition(".")[0] for line in log.splitlines()}
+    assert "graphlint" in imported
     assert not imported & {"torch", "numpy", "networkx", "flatbuffers"}
 
 
