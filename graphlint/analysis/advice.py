@@ -30,6 +30,8 @@ _REWRITTEN = {
     "mish": "write it out: `x * (2 / (1 + torch.sigmoid(-x) ** 2) - 1)`",
     "std var": "write it out: `(x - x.mean(d, keepdim=True)).square().mean(d)`, and `sqrt`",
     "linalg_vector_norm norm": "write it out: `(x * x).sum(d, keepdim=True).sqrt()`",
+    "addcmul addcdiv": "write it out: `x + a * b`, or `x + a / b`",
+    "addmm": "use `F.linear`, with the matrix transposed",
     "masked_fill where": "multiply by a mask of zeros and ones, or use `F.leaky_relu`",
     "embedding": "gather the table's int8 rows first, or look them up in the firmware",
 }  # fmt: skip

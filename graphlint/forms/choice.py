@@ -62,6 +62,8 @@ _TABLE: dict[str, list[Form]] = {
     "mish": [Form(functions.mish, "function", "wrote it out with `sigmoid` and `reciprocal`")],
     "std var": [Form(functions.spread, "function", "wrote it out with `mean` and `sum`")],
     "linalg_vector_norm norm": [Form(functions.norm, "function", "wrote it out with `sum`")],
+    "addcmul addcdiv": [Form(functions.added_product, "function", "wrote it out with `add`")],
+    "addmm": [Form(functions.addmm, "function", "made it `F.linear`")],
     "clamp_min clamp_max clip": [Form(functions.clamp, "function", "made it `clamp`")],
     "expand_as": [Form(functions.expand, "function", "made it `expand`")],
     "masked_fill": [_BLENDED],

@@ -96,6 +96,28 @@ def norm(s: Sketch) -> Node:
     )
 
 
+def added_product(s: Sketch) -> Node:
+    """`addcmul` and `addcdiv`."""
+    base, a, b = (s.editor.mirror[s.argument(key).name] for key in ("self", "tensor1", "tensor2"))
+    term = _binary(s, s.node.op.removeprefix("addc"), a, b)
+    factor = s.argument("value", 1)
+    return _binary(s, "add", term if factor == 1 else _binary(s, "mul", term, factor), base)
+
+
+def addmm(s: Sketch) -> Node:
+    graph = s.editor.mirror
+    bias, x, matrix = (graph[s.argument(key).name] for key in ("self", "mat1", "mat2"))
+    if len(dims(bias)) > 1 and dims(bias)[0] > 1:
+        raise Declined("its bias differs from row to row")
+    weight = s.support.constant(graph, matrix).T * s.argument("alpha", 1)
+    offset = np.ravel(s.support.constant(graph, bias)) * s.argument("beta", 1)
+    parameters = {
+        "weight": s.stored(weight),
+        "bias": s.stored(np.broadcast_to(offset, len(weight))),
+    }
+    return s.call("linear.default", dims(s.result), input=x, **parameters)
+
+
 def clamp(s: Sketch) -> Node:
     if len(s.node.inputs) > 1:
         raise Declined("its bounds are tensors")
