@@ -5,10 +5,11 @@ never sees it, and still prints "CPU operators = 0". There is one finding for ea
 wrote, with the partitioner's own reason and a rewrite that stays on the NPU.
 
 The fix asks Arm's backend which operators it would refuse, and gives those another form: smaller
-strides, 2-D pools, slices for fixed indices, matrices for resizes. It is safe where the quantized
-program keeps its bits. It is unsafe where something that ran in float is quantized; where
-quantization runs under graphlint, that is done before calibration. What has to stay on the CPU is made
-cheap: an embedding gathers int8 rows, and small delegates that only move the inputs or outputs go.
+strides, 2-D pools, slices for fixed indices, matrices for resizes, a stored tensor for what depends on
+constants alone. It is safe where the quantized program keeps its bits. It is unsafe where something
+that ran in float is quantized; where quantization runs under graphlint, that is done before
+calibration. What has to stay on the CPU is made cheap: an embedding gathers int8 rows, and small
+delegates that only move the inputs or outputs go.
 """
 
 from __future__ import annotations
@@ -101,7 +102,7 @@ def _traffic(graph: Mirror, nodes: list[Node]) -> str:
 
 def _foreseen(graph: Mirror, context: Context, support: Support) -> Iterator[Fault[Plan]]:
     """Before the lowering, the operators that would fall back and have a form that does not."""
-    from graphlint.forms import choice, on_cpu
+    from graphlint.forms import choice, folding, on_cpu
 
     is_float, unsafe_too = not is_quantized(graph), context.settings.unsafe_fixes
     if is_float and not (context.event is Event.QUANTIZING and unsafe_too):
@@ -118,6 +119,13 @@ def _foreseen(graph: Mirror, context: Context, support: Support) -> Iterator[Fau
                 partial(choice.rewritten, graph, node, form, support),
                 unsafe=not choice.keeps_bits(graph, node, form),
             )  # fmt: skip
+    for node in folding.refused_constants(graph, support) if is_float else ():
+        yield Fault(
+            f"the CPU would compute {node.type} from constants at every call", [node],
+            notes={"in your source": "compute it in `__init__`, and keep it with `register_buffer`"},
+            fix="stored the result", unsafe=True, topic="constant",
+            plan=partial(folding.stored, graph, node, support),
+        )  # fmt: skip
     for node in () if is_float else graph.nodes:
         table = (
             graph.operand(node)

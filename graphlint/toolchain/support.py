@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -44,12 +45,14 @@ class ArmSupport:
         return value.detach().numpy()
 
     def _value(self, graph: Mirror, node: fx.Node | None) -> Any:
-        if node is None or node.name not in constants(graph):
-            return None
-        if node.op in ("placeholder", "get_attr"):
-            return graph.analysis(stored_values).get(node.name)
-        args, kwargs = fx.map_arg((node.args, node.kwargs), lambda n: self._value(graph, n))
-        return node.target(*args, **kwargs)
+        @cache
+        def value(node: fx.Node) -> Any:
+            if node.op in ("placeholder", "get_attr"):
+                return graph.analysis(stored_values).get(node.name)
+            args, kwargs = fx.map_arg((node.args, node.kwargs), value)
+            return node.target(*args, **kwargs)
+
+        return value(node) if node is not None and node.name in constants(graph) else None
 
     def apply(self, graph: Mirror, node: Node, values: Any) -> Any:
         rest = node.origin.args[1:]

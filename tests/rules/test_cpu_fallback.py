@@ -5,8 +5,11 @@ from lowering import (
     U55,
     U85,
     delegates,
+    export,
     lower,
     named,
+    outputs,
+    quantize,
     quantized,
     simulated,
 )
@@ -71,3 +74,29 @@ def test_a_split_stride_is_a_safe_fix(layer):
 def test_drawn_spellings_are_one_delegate_within_5_percent(seed):
     outcome = spellings.judge(seed)
     assert outcome.verdict == "whole", outcome
+
+
+def _positions(m, x):
+    steps = torch.arange(x.shape[-1], dtype=torch.float32)
+    shown = (~torch.zeros(x.shape[1:]).to(torch.bool)).to(torch.float32)
+    return m.fc(x) + (shown / 9 ** (steps / 8)).sin()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: torch.addcmul(m.fc.bias, m.fc.weight[:4], m.fc(x), value=-2),
+        lambda m, x: torch.addmm(m.fc.bias, x[0], m.fc.weight, beta=3, alpha=0.5),
+        _positions,
+    ],
+    ids=["addcmul", "addmm", "constants"],
+)
+def test_a_rewrite_before_calibration_keeps_the_float_results(function):
+    torch.manual_seed(0)
+    program = export(function, (1, 4, 8), fc=nn.Linear(8, 8))
+    inputs, (wanted,) = program.example_inputs[0], outputs(program)
+    with graphlint.guard(fix=True, unsafe_fixes=True, select=["cpu-fallback"]) as report:
+        edge = lower(quantize(program, U55), U55)
+    assert [finding.fixed for finding in report.findings] == [True]
+    assert delegates(edge) == 1
+    assert (simulated(edge, inputs)[0] - wanted).norm() < 0.05 * wanted.norm()

@@ -1,0 +1,59 @@
+"""Storing what a float graph computes from constants, where the CPU would have to compute it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..analysis.aliasing import escaping, is_steady
+from ..analysis.state import constants
+from ..ir.mirror import Mirror, Node
+from ..ir.operators import DATA_MOVEMENT, is_pure
+from ..ir.sizes import static
+from ..rewrite.editor import Editor
+from ..rules.support import Support
+from ..tosa.ops import constant
+
+#: How much flash a stored result may take beyond the tensors that it is made of.
+MAX_GROWTH = 256 * 1024
+_STORABLE = ("float32", "int64", "int32", "bool")
+
+
+def refused_constants(graph: Mirror, support: Support) -> Iterator[Node]:
+    """The computed constants whose readers leave more on the CPU than with the stored result."""
+    fixed = constants(graph)
+    for node in graph.nodes:
+        if node.name not in fixed or node.dtype not in _STORABLE or not _is_plain(graph, node):
+            continue
+        readers = (u for u in graph.users(node) if u.name not in fixed and _is_plain(graph, u))
+        if not (reader := next(readers, None)) or node.name in escaping(graph):
+            continue
+        sources = _sources(graph, node)
+        steps = [source for source in sources if source.op != "input"]
+        held = sum(source.bytes for source in sources if source.op == "input")
+        if (
+            any(step.op not in DATA_MOVEMENT for step in steps)
+            and all(is_steady(graph, source) for source in sources)
+            and node.bytes <= held + MAX_GROWTH
+            and (on_cpu := support.trial(support.alone(graph, [*steps, reader]), False).on_cpu)
+            and on_cpu > support.trial(support.alone(graph, [reader]), False).on_cpu
+        ):
+            yield node
+
+
+def stored(graph: Mirror, node: Node, support: Support) -> Editor:
+    editor, value = Editor(graph), constant(support.constant(graph, node))
+    editor.replace(node, editor.add("const", "const", {"value": value}, value.shape, node))
+    return editor
+
+
+def _is_plain(graph: Mirror, node: Node) -> bool:
+    values = node, *graph.operands(node)
+    return is_pure(node) and node.bytes > 0 and all(static(v.shape) is not None for v in values)
+
+
+def _sources(graph: Mirror, node: Node) -> list[Node]:
+    """A node and all that it is computed from, in program order."""
+    found = {node.name}
+    for source in reversed(graph.nodes[: graph.position[node.name] + 1]):
+        found.update(source.inputs if source.name in found else ())
+    return [source for source in graph.nodes if source.name in found]
