@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from .mirror import Mirror, Node
+from .mirror import Mirror, Node, Ref
 
 
 def _names(text: str) -> frozenset[str]:
@@ -123,7 +123,9 @@ def written_operands(node: Node) -> list[str]:
         return [] if only_reads else list(node.inputs)
     if any(word in node.op for word in _STATISTICS_UPDATES) and "functional" not in node.op:
         training = node.args.get("training", node.args.get("use_input_stats", False))
-        return list(node.inputs[1:]) if training or "fused" in node.op else []
+        kept = (value for key, value in node.args.items() if key not in ("weight", "bias"))
+        statistics = [value.name for value in kept if isinstance(value, Ref)][1:]
+        return statistics if training or "fused" in node.op else []
     return []
 
 

@@ -87,13 +87,14 @@ def _positions(m, x):
     [
         lambda m, x: torch.addcmul(m.fc.bias, m.fc.weight[:4], m.fc(x), value=-2),
         lambda m, x: torch.addmm(m.fc.bias, x[0], m.fc.weight, beta=3, alpha=0.5),
+        lambda m, x: nn.functional.instance_norm(m.fc(x), weight=m.gain, bias=m.gain),
         _positions,
     ],
-    ids=["addcmul", "addmm", "constants"],
+    ids=["addcmul", "addmm", "affine instance norm", "constants"],
 )
 def test_a_rewrite_before_calibration_keeps_the_float_results(function):
     torch.manual_seed(0)
-    program = export(function, (1, 4, 8), fc=nn.Linear(8, 8))
+    program = export(function, (1, 4, 8), fc=nn.Linear(8, 8), gain=torch.rand(4) + 1)
     inputs, (wanted,) = program.example_inputs[0], outputs(program)
     with graphlint.guard(fix=True, unsafe_fixes=True, select=["cpu-fallback"]) as report:
         edge = lower(quantize(program, U55), U55)
