@@ -190,3 +190,17 @@ def test_a_fix_that_would_not_lower_is_declined(plugins):
     program = export(shared_source, (2, 3), a=torch.zeros(2, 3), b=torch.zeros(2, 3))
     (finding,) = graphlint.fix(program).report.findings
     assert "would not lower" in finding.notes["not fixed"]
+
+
+@pytest.mark.parametrize("as_module", [False, True])
+def test_buffers_that_share_memory_still_do_in_the_fixed_copy(as_module):
+    def function(m, x):
+        m.a.add_(x.t().t())
+        return m.row + 1
+
+    program = export(function, (2, 3), **parts(shared=True))
+    fixed = graphlint.fix(program.module() if as_module else program)
+    assert any(finding.fixed for finding in fixed.report.findings)
+    module = fixed.program if as_module else fixed.program.module()
+    assert module(torch.ones(2, 3)).tolist() == [[2, 2, 2]]
+    assert not program.state_dict["a"].any()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from torch import fx
+from torch import fx, nn
 from torch.export import ExportedProgram
 
 from ...analysis.partitions import cycles
@@ -18,6 +18,7 @@ from ...errors import Declined, GraphlintError
 from ...formats.pte import read_pte
 from ...ir.mirror import Mirror
 from . import proof
+from .execution import storage_of, stored_values
 from .reader import attribute, mirror_of
 from .writer import write_marks
 
@@ -69,18 +70,21 @@ def fix(program: Any, repair: Callable[[Iterable[Mirror], Prover], list[Mirror]]
 def _with_own_state(mirror: Mirror) -> Any:
     """A fixed program shares its weights with the original, but not the buffers that it writes."""
     program = mirror.origin
-    for target in mutated_buffers(mirror):
+    held = stored_values(mirror)
+    stored = {s.target: held[s.name] for s in mirror.input_specs if s.target and s.name in held}
+    written = {storage_of(stored[target]) for target in mutated_buffers(mirror)} - {None}
+    # Copied together, tensors that share memory still do.
+    own = copy.deepcopy({t: v.detach() for t, v in stored.items() if storage_of(v) in written})
+    for target, tensor in own.items():
+        if isinstance(stored[target], nn.Parameter):
+            tensor = nn.Parameter(tensor, stored[target].requires_grad)
         if not isinstance(program, ExportedProgram):
             owner, _, name = target.rpartition(".")
-            holder = attribute(program, owner) if owner else program
-            setattr(holder, name, getattr(holder, name).clone())
+            setattr(attribute(program, owner) if owner else program, name, tensor)
         elif target in program.state_dict:
-            program._state_dict = {
-                **program.state_dict,
-                target: copy.deepcopy(program.state_dict[target]),
-            }
+            program._state_dict = {**program.state_dict, target: tensor}
         else:
-            program._constants = {**program.constants, target: program.constants[target].clone()}
+            program._constants = {**program.constants, target: tensor}
     return program
 
 
