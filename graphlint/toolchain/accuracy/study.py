@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from ...analysis.aliasing import is_steady
 from ...analysis.quantization import grid_of
 from ...analysis.roundings import Rounding, is_at_minimum, masked_scores, roundings
 from ...analysis.state import constants, mutated
@@ -55,6 +56,7 @@ class Study:
         self.original, self.mirror = original, mirror
         self.calls = original.calls if mutated(mirror) else original.calls[:SEARCHED_CALLS]
         self._errors: dict[frozenset[Site], float] = {}
+        self._dequantized: dict[str, torch.Tensor] = {}
 
     @cached_property
     def quality(self) -> Quality | None:
@@ -130,8 +132,10 @@ class Study:
                 waiting += [half for half in halves if self.error(half) >= least * whole]
             else:
                 found += [(site, self.error([site])) for site in group]
-        total = max(whole, sum(error for _, error in found))
-        return sorted(((site, error / total) for site, error in found), key=lambda pair: -pair[1])
+        # Alone, a rounding can do more harm than all together: a variance of 0 that nothing clamps.
+        total = max(whole, sum(min(error, whole) for _, error in found))
+        found.sort(key=lambda pair: -pair[1])
+        return [(site, min(error, whole) / total) for site, error in found]
 
     def culprits(self) -> list[Culprit]:
         graph, found = self.mirror, []
@@ -179,6 +183,14 @@ class Study:
             (), {node.inputs[0] for r in roundings(self.mirror) for node in r.nodes}
         )
         return run(self.mirror, self.calls, runner), runner.seen
+
+    @cached_property
+    def _reusable(self) -> set[str]:
+        """The nodes that dequantize stored weights, which would take most of each run's time."""
+        graph = self.mirror
+        stored = (n for n in graph.nodes if n.op == "input" and n.name in constants(graph))
+        readers = (user for node in stored for user in graph.users(node))
+        return {n.name for n in readers if n.op == "dequantize" and is_steady(graph, n)}
 
     def _values(self, rounding: Rounding) -> torch.Tensor:
         seen = self._unrounded[1]
@@ -228,7 +240,11 @@ class Study:
         def override(node: fx.Node, args: Any, kwargs: Any) -> Any:
             if node.name in passing or (node.args and getattr(node.args[0], "name", "") in passing):
                 return args[0] if node.name in passing else args[0].clone()
-            return exact.get(node.name, NotImplemented)
+            if node.name in exact or node.name not in self._reusable:
+                return exact.get(node.name, NotImplemented)
+            if node.name not in self._dequantized:
+                self._dequantized[node.name] = node.target(*args, **kwargs)
+            return self._dequantized[node.name]
 
         runner = Runner(self.mirror, watched, override)
         for target, value in self.original.first_state.items():
