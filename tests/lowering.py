@@ -55,7 +55,7 @@ def export(function, *shapes, **parts):
 
 def quantize(program, target=U85, runs=None, bits=8):
     inputs = program.example_inputs[0]
-    quantizer = EthosUQuantizer(EthosUCompileSpec(target))
+    quantizer = EthosUQuantizer(EthosUCompileSpec(target, memory_mode="Shared_Sram"))
     wide = arm_quantizer.get_symmetric_a16w8_quantization_config
     quantizer.set_global(wide() if bits == 16 else get_symmetric_quantization_config())
     observed = prepare_pt2e(program.module(check_guards=False), quantizer)
