@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import torch
 from lowering import U55, U85, export, lower, quantized, saved, tosa_capture
 from torch import nn
 
@@ -78,3 +79,14 @@ def test_a_tosa_file_is_fixed_and_lowered(cli):
     assert (
         graphlint.Simulator("m.pte").run(x)[0] == graphlint.Simulator("stock.pte").run(x)[0]
     ).all()
+
+
+def test_a_cost_fix_is_proven_where_an_input_indexes_a_table():
+    def function(m, ids):
+        return m.fc(m.table(ids)).view(1, 16, 12, 32).transpose(1, 2).amax(-1)
+
+    ids = torch.arange(16, dtype=torch.int32)[None]
+    program = quantized(function, ids, table=nn.Embedding(16, 4096), fc=nn.Linear(4096, 384))
+    with graphlint.guard(fix=True, select=["costly-reduction", "costly-transpose"]) as report:
+        lower(program)
+    assert report.after.cycles < report.before.cycles

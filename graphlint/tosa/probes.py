@@ -6,7 +6,7 @@ import numpy as np
 
 from ..ir.mirror import Mirror, Node
 from .ops import Array, dims
-from .reference import SEED
+from .reference import SEED, fewest_rows
 
 
 def probes(mirror: Mirror) -> list[list[Array]]:
@@ -14,10 +14,9 @@ def probes(mirror: Mirror) -> list[list[Array]]:
 
     Noise alone would hide a lost offset behind a maximum or a mean, which are alike for all slices.
     """
-    random = np.random.default_rng(SEED)
-    tables = [dims(mirror.operand(n))[1] for n in mirror.nodes if n.op in ("gather", "scatter")]
+    random, rows = np.random.default_rng(SEED), fewest_rows(mirror)
     return [
-        [_probe(node, kind, min(tables, default=0), random) for node in mirror.user_inputs]
+        [_probe(node, kind, rows, random) for node in mirror.user_inputs]
         for kind in ("noise", "levels", "faint")
     ]
 

@@ -43,23 +43,30 @@ def returning(mirror: Mirror, names: Sequence[str]) -> Mirror:
     return replace(mirror, outputs=outputs, output_specs=plain_specs(outputs), origin=None)
 
 
+def fewest_rows(mirror: Mirror) -> int:
+    """The rows of the smallest indexed table, or 0. The reference model crashes on an index past them."""
+    tables = (mirror.operand(node) for node in mirror.nodes if node.op in ("gather", "scatter"))
+    return min((dims(table)[1] for table in tables), default=0)
+
+
 def seeded_inputs(mirror: Mirror) -> list[list[Array]]:
     """Values spread over the whole range, values near the middle, and only the two extremes."""
-    random = np.random.default_rng(SEED)
+    random, rows = np.random.default_rng(SEED), fewest_rows(mirror)
     return [
-        [_sample(node, kind, random) for node in mirror.user_inputs]
+        [_sample(node, kind, rows, random) for node in mirror.user_inputs]
         for kind in range(3 + any(map(is_wide, mirror.user_inputs)))
     ]
 
 
-def _sample(node: Node, kind: int, random: np.random.Generator) -> Array:
+def _sample(node: Node, kind: int, rows: int, random: np.random.Generator) -> Array:
     shape = dims(node)
     if node.is_float:
         return np.asarray(random.normal(0, (1, 0.1, 100, 1)[kind], shape)).astype(node.dtype)
     if node.dtype not in ("int8", "int16"):
         # Indices must stay in range for the result to be defined, so only the last run is large.
         if kind == 3 and is_wide(node):
-            return np.asarray(random.integers(-(2**14), 2**14, shape)).astype(node.dtype)
+            low, high = (0, rows) if rows else (-(2**14), 2**14)
+            return np.asarray(random.integers(low, high, shape)).astype(node.dtype)
         return np.asarray(random.integers(0, (2, 1, 2, 2)[kind], shape)).astype(node.dtype)
     limits = np.iinfo(node.dtype)
     if kind == 2:
