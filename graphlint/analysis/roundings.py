@@ -11,10 +11,12 @@ from . import once
 from .islands import fuses
 from .quantization import grid_of, output_grid
 from .ranges import ranges, unquantized
+from .state import constants
 
 #: The smallest scales that Arm's observers give by default.
 SMALLEST_SCALES = {"int8": 2.0**-16, "int16": 2.0**-12}
 _KEEP_VALUES = DATA_MOVEMENT | {"max_pool2d", "amax", "amin", "relu", "dropout"}
+_LOOKUPS = ("embedding", "index_select", "index", "gather")
 _MASKING = ("add", "sub", "where", "masked_fill", "minimum", "baddbmm")
 #: How much further a grid must reach below zero than above it for a mask to be the cause.
 _LOPSIDED = 4
@@ -58,6 +60,17 @@ def operators_around(mirror: Mirror, rounding: Rounding) -> list[Node]:
     return [
         n for n in dict.fromkeys(made + read) if n.op not in ("input", "quantize", "dequantize")
     ]
+
+
+def reads_a_table(mirror: Mirror, node: Node) -> bool:
+    """Whether an operator picks a stored table's rows or reads them, and so shares the table's grid."""
+    sources = [node, *(unquantized(mirror, x, DATA_MOVEMENT) for x in mirror.operands(node))]
+    return any(
+        source.op in _LOOKUPS
+        and source.inputs[0] in constants(mirror)
+        and source.name not in constants(mirror)
+        for source in sources
+    )
 
 
 def is_at_minimum(grid: Grid) -> bool:

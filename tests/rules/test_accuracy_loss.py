@@ -13,7 +13,9 @@ from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import graphlint
+from graphlint.analysis.roundings import reads_a_table
 from graphlint.testing import assert_rule
+from graphlint.toolchain.fx.reader import mirror_of
 
 
 def with_an_outlier(size=300.0):
@@ -93,3 +95,13 @@ def test_from_files_and_in_one_command(cli):
     assert result.exit_code == 0, result.output
     x = torch.from_numpy(np.load("data.npy")[0])
     assert decibels(graphlint.Simulator("float.pte").run(x)[0], outputs(program, x)[0]) > 24
+
+
+def test_the_readers_of_an_embedding_are_known_to_share_its_table():
+    def function(m, ids):
+        return m.fc(m.table(ids) + 1)
+
+    ids = torch.arange(4, dtype=torch.int32)[None]
+    graph = mirror_of(quantize(export(function, ids, table=nn.Embedding(9, 8), fc=nn.Linear(8, 8))))
+    reads = {node.op: reads_a_table(graph, node) for node in graph.nodes}
+    assert reads["add"] and not reads["linear"]

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from ...analysis.roundings import (
     Rounding,
     masked_scores,
     operators_around,
+    reads_a_table,
     roundings,
 )
 from ...engine.prove import Proof
@@ -182,12 +184,13 @@ class Calibration:
             return decibels(error) - decibels(study.error(study.sites)) >= goal - study.quality.sqnr
 
         chosen: list[Rounding] = []
-        for least in (0.02, 0.002):
+        # In int16 an embedding's table would take twice the flash, so its readers come last.
+        for tables_too, least in product((False, True), (0.02, 0.002)):
             for site, _ in study.ranked(least):
                 if (
                     isinstance(site, Rounding)
                     and site not in chosen
-                    and self._can_widen(study, site)
+                    and self._can_widen(study, site, tables_too)
                 ):
                     chosen.append(site)
                     if reaches(chosen):
@@ -197,11 +200,12 @@ class Calibration:
                         return chosen
         return chosen
 
-    def _can_widen(self, study: Study, site: Rounding) -> bool:
+    def _can_widen(self, study: Study, site: Rounding, tables_too: bool) -> bool:
         """Only Ethos-U85 multiplies two int16 tensors as matrices."""
-        has_matmul = any(
-            n.op in ("matmul", "bmm", "mm") for n in operators_around(study.mirror, site)
-        )
+        around = operators_around(study.mirror, site)
+        if not tables_too and any(reads_a_table(study.mirror, node) for node in around):
+            return False
+        has_matmul = any(node.op in ("matmul", "bmm", "mm") for node in around)
         return site.grid.dtype == "int8" and not (
             has_matmul and self.oracle and self.oracle.family != "u85"
         )
