@@ -10,7 +10,10 @@ from lowering import U55, U85, export, lower, quantized, saved, tosa_capture
 from torch import nn
 
 import graphlint
+from graphlint.formats.tosa import read_tosa
+from graphlint.native.worker import shared_worker
 from graphlint.search.objective import second_opinion
+from graphlint.tosa import reference
 
 
 def slow():
@@ -81,12 +84,10 @@ def test_a_tosa_file_is_fixed_and_lowered(cli):
     ).all()
 
 
-def test_a_cost_fix_is_proven_where_an_input_indexes_a_table():
-    def function(m, ids):
-        return m.fc(m.table(ids)).view(1, 16, 12, 32).transpose(1, 2).amax(-1)
-
-    ids = torch.arange(16, dtype=torch.int32)[None]
-    program = quantized(function, ids, table=nn.Embedding(16, 4096), fc=nn.Linear(4096, 384))
-    with graphlint.guard(fix=True, select=["costly-reduction", "costly-transpose"]) as report:
+def test_every_input_of_a_proof_indexes_inside_its_table():
+    ids = torch.arange(4, dtype=torch.int32)[None]
+    program = quantized(lambda m, x: m.table(x).tanh(), ids, table=nn.Embedding(9, 8))
+    with tosa_capture() as sources:
         lower(program)
-    assert report.after.cycles < report.before.cycles
+    (graph,) = map(read_tosa, sources.values())
+    assert all(reference.run(graph, reference.seeded_inputs(graph), shared_worker()))
