@@ -203,4 +203,5 @@ def outcome(point: Point, start: Price) -> str:
     scratch = f"SRAM from {start.sram:,} to {point.price.sram:,} bytes"
     if not start.scratch_in_sram:
         scratch += f", scratch from {start.blob.scratch:,} to {point.price.blob.scratch:,}"
-    return f"{scratch}, for {point.cycles / max(start.estimate.cycles, 1) - 1:+.1%} cycles (Vela's estimate)"
+    change = round(point.cycles / max(start.estimate.cycles, 1) - 1, 3) or 0
+    return f"{scratch}, for {change:+.1%} cycles (Vela's estimate)"
