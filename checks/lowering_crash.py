@@ -25,5 +25,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     notes["help"] = "`graphlint reduce` shrinks the model to a few lines that still fail"
     if "call_module" in str(crash.error) and graph.stage == "export":
         notes["help"] = "take the module to quantize with `program.module(check_guards=False)`"
+    if "leaf Variable that requires grad" in str(crash.error):
+        notes["help"] = "calibrate under `torch.no_grad()`, so that the state gets no gradient"
     message = f"{crash.pass_name or 'the toolchain'} raised {first_line(crash.error)}"
     yield Fault(message, [crash.node] if crash.node else [], "error", notes)

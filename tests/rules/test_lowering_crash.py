@@ -1,10 +1,9 @@
 import pytest
+import torch
 from executorch.exir import to_edge, to_edge_transform_and_lower
 from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportPass
-from lowering import (
-    export,
-)
+from lowering import caught, export, lower, quantized
 from programs import (
     Harmless,
     Outputs,
@@ -44,3 +43,15 @@ def test_the_harness():
         fires=lambda: edge.transform([broken]),
         quiet=lambda: edge.transform([kept]),
     )
+
+
+def test_state_that_was_calibrated_with_gradients_gets_its_own_advice():
+    def function(m, x):
+        m.state.copy_(y := m.fc(x) + m.state)
+        return y.tanh()
+
+    program = quantized(function, (2, 4), fc=torch.nn.Linear(4, 4), state=torch.zeros(2, 4))
+    finding = caught(
+        "lowering-crash", lambda: lower(program).to_executorch(), select=["lowering-crash"]
+    )
+    assert "no_grad" in finding.notes["help"]
