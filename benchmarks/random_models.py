@@ -264,7 +264,9 @@ def judge(seed: int) -> Outcome:
     target = (lowering.U85, lowering.U55)[seed % 2]
     model = RandomModel(seed).eval()
     try:
-        program = lowering.quantize(torch.export.export(model, (torch.randn(model.shape),)), target)
+        exported = torch.export.export(model, (torch.randn(model.shape),))
+        with torch.no_grad():
+            program = lowering.quantize(exported, target)
     except Exception as error:
         return Outcome(seed, "not quantized", repr(error)[:100])
 
