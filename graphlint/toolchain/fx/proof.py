@@ -173,11 +173,14 @@ def _compare_memory(before: Runner, after: Runner) -> None:
     values = [
         value for spec, value in zip(graph.output_specs, graph.outputs) if not spec.is_mutation
     ]
+    is_for_arm = any(node.marks.arm is not None for node in graph.nodes)
     for slot, value in enumerate(values):
         if not after.aliases[slot] <= before.aliases[slot]:
             raise Declined(f"output {slot} would share its memory with another tensor")
-        # A dequantized output has no strides to keep: the lowering makes it contiguous.
-        is_free = not isinstance(value, Ref) or graph[value.name].op == "dequantize"
+        # A dequantized output has no strides to keep: Arm's lowering makes it contiguous.
+        is_free = not isinstance(value, Ref) or (
+            is_for_arm and graph[value.name].op == "dequantize"
+        )
         if after.layouts[slot] != before.layouts[slot] and not is_free:
             raise Declined(f"output {slot} would have other strides")
 
