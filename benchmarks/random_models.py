@@ -297,7 +297,10 @@ def judge(seed: int) -> Outcome:
     same = all(torch.equal(a, b) for old, new in zip(stock, fixed) for a, b in zip(old, new))
     changes = ", ".join(sorted({f.rule for f in report.findings if f.fixed}))
     if not same:
-        return Outcome(seed, "stock is wrong, repaired" if errors else "changed by a fix", changes)
+        # Fixed before the run that would prove it, a lost ReLU is only a warning.
+        was_wrong = errors or "lost-activation" in changes
+        verdict = "stock is wrong, repaired" if was_wrong else "changed by a fix"
+        return Outcome(seed, verdict, changes)
     if "miscompiled-delegate" in errors:
         return Outcome(seed, "Vela miscompiles, repaired")
     return Outcome(seed, "fixed, same bits" if changes else "nothing to fix", "")
