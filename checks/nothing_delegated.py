@@ -17,7 +17,7 @@ from graphlint.ir.sizes import static
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
 
-HOW_TO_QUANTIZE = """quantize it first:
+HOW_TO_QUANTIZE = """give `graphlint lower` inputs with `--calibrate FILE`, or quantize it first:
 quantizer = EthosUQuantizer(EthosUCompileSpec(target))
 quantizer.set_global(get_symmetric_quantization_config())
 prepared = prepare_pt2e(program.module(check_guards=False), quantizer)
