@@ -65,8 +65,9 @@ def _calls(path: Path, loaded: Any, wanted: Sequence[Node]) -> Iterator[list[Any
         parts = [_split(tensor, node) for tensor, node in zip(group, wanted)]
         if len(group) != count or len({len(part) for part in parts}) != 1 or not parts[0]:
             given = ", ".join(str(list(tensor.shape)) for tensor in tensors[:8]) or "nothing"
+            hint = "; put all inputs in one .npz" * (len(group) < count)
             raise GraphlintError(
-                f"{path}: holds {given}, and the model takes {', '.join(n.type for n in wanted)}"
+                f"{path}: holds {given}, and the model takes {', '.join(n.type for n in wanted)}{hint}"
             )
         for tensor, node in zip(group, wanted):
             if tensor.is_floating_point() and (not node.is_float or tensor.isnan().any()):
