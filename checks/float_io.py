@@ -35,6 +35,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         if grid and any(_is_on_npu(reader) for user in users for reader in graph.users(user)):
             firmware.append(
                 f"input {index}: {users[0].dtype} = round(value / {grid.scale:.9g}) {_plus(grid.zero_point)}"
+                f", clamped to [{grid.lowest}, {grid.highest}]"
             )
             nodes.append(node)
     results = [node for _, spec, node in graph.slots if spec.role == "user"]
