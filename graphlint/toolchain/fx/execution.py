@@ -169,7 +169,13 @@ class Runner(fx.Interpreter):
             ]
             for target, value in updates:
                 self.values[self.changing[target]].copy_(value)
-        outputs = [value for spec, value in pairs if not spec.is_mutation]
+        # Where an output is also a mutation's value, torch returns the mutated tensor itself.
+        stored = {
+            spec.name: self.values[self.changing[spec.target or ""]]
+            for spec, _ in pairs
+            if spec.is_mutation
+        }
+        outputs = [stored.get(spec.name, value) for spec, value in pairs if not spec.is_mutation]
         owners = [(key, storage_of(v)) for key, v in (*self.values.items(), *enumerate(outputs))]
         self.aliases = [{k for k, at in owners if at and at == storage_of(v)} for v in outputs]
         self.layouts = list(map(_layout, outputs))
