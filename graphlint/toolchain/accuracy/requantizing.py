@@ -34,7 +34,7 @@ from .study import Call, Original, Study, decibels
 MAX_CALLS, MAX_BYTES = 64, 256 * 2**20
 FINEST_SCALE, FINEST_WIDE_SCALE = 2.0**-24, 2.0**-20
 _MASK_DEPTHS = 16.0, 24.0, 32.0, 48.0, 64.0
-_ROUNDS = 5
+_ROUNDS = 3
 #: Real int16 tensors round too, and their neighbours once more.
 _MARGIN_DB = 1.0
 
@@ -157,12 +157,11 @@ class Calibration:
 
     def _reach(self, study: Study, wish: Requantization) -> tuple[Recipe, Study]:
         recipe = self.recipe
-        for done in range(_ROUNDS):
+        for _ in range(_ROUNDS):
             sites = [
                 r for r in roundings(study.mirror) if any(n.name in wish.tensors for n in r.nodes)
             ]
-            # Later rounds close a small gap, where a margin would widen far more than it takes.
-            sites = sites or self._fewest(study, (wish.goal or 0) + (0 if done else _MARGIN_DB))
+            sites = sites or self._fewest(study, (wish.goal or 0) + _MARGIN_DB)
             names = {node.name for site in sites for node in operators_around(study.mirror, site)}
             # A collapsed range that is returned as it is would collapse again in an int8 output.
             if wish.tensors and any(_is_returned(study.mirror, site) for site in sites):
