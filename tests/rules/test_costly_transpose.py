@@ -18,7 +18,7 @@ def attention(m, x):
 
 def shuffled(m, x):
     both = (
-        torch.cat([m.c(x), m.c(x).relu()], 1)
+        torch.cat([m.c(x), m.c(x).tanh()], 1)
         .view(1, 2, 16, 12, 12)
         .transpose(1, 2)
         .reshape(1, 32, 12, 12)
