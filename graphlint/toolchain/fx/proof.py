@@ -46,6 +46,8 @@ def prove(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
 
 
 def _prove(old: Mirror, edited: Mirror, new: Mirror, unsafe: bool) -> str | None:
+    if _returned_branch_operands(edited) > _returned_branch_operands(old):
+        raise Declined("ExecuTorch's runtime would overwrite an output that a branch reads")
     replaced = {} if unsafe else edited.replaced
     pairs = [(a, b) for a, b in replaced.items() if a in old.by_name and b in new.by_name]
     only_moves = [_same_indices(old, old[a], new, new[b]) for a, b in pairs]
@@ -63,6 +65,16 @@ def _prove(old: Mirror, edited: Mirror, new: Mirror, unsafe: bool) -> str | None
     if note is None and not (only_moves and all(only_moves)):
         raise Declined("the program does not run on seeded inputs, so the fix cannot be proven")
     return note
+
+
+def _returned_branch_operands(mirror: Mirror) -> int:
+    """The outputs that are one branch's result and another's operand."""
+
+    def branches(node: Node) -> bool:
+        return any(isinstance(value, Mirror) for value in node.args.values())
+
+    results = (node for *_, node in mirror.slots if node.op == "getitem")
+    return sum(branches(mirror.operand(n)) and any(map(branches, mirror.users(n))) for n in results)
 
 
 def _restored(mirror: Mirror, contents: Mapping[str, bytes]) -> Mirror:
