@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import functools
 import gc
-import importlib
 import logging
 import multiprocessing
 import os
@@ -14,6 +12,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+from haste import hurry
 
 
 @dataclass
@@ -28,15 +28,11 @@ class Outcome:
 
 
 def quiet() -> None:
-    torch = importlib.import_module("torch")
+    hurry()
     gc.freeze()
     gc.set_threshold(200_000)
-    # torch lists all its C++ operators anew for every decomposition: a fifth of a tiny lowering.
-    utils = importlib.import_module("torch._export.utils")
-    utils._materialize_cpp_cia_ops = functools.cache(utils._materialize_cpp_cia_ops)
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
-    torch.set_num_threads(1)
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
 

@@ -1,4 +1,3 @@
-import functools
 import gc
 import importlib.util
 import logging
@@ -10,6 +9,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
+from haste import hurry
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 
@@ -17,12 +17,7 @@ SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 def pytest_configure():
     logging.disable(logging.WARNING)
     if importlib.util.find_spec("torch"):
-        import torch
-
-        torch.set_num_threads(1)
-        # torch lists all its C++ operators anew for every decomposition: a fifth of a tiny lowering.
-        utils = importlib.import_module("torch._export.utils")
-        utils._materialize_cpp_cia_ops = functools.cache(utils._materialize_cpp_cia_ops)
+        hurry()
 
 
 def pytest_collection_finish():
