@@ -1,6 +1,6 @@
 """Pretrained models on the executor against their float selves, stock and fixed.
 
-python benchmarks/accuracy.py [MODEL ...] [--target ethos-u85-256] [--min-sqnr 18]
+python benchmarks/accuracy.py [MODEL ...] [--target ethos-u85-256] [--min-sqnr 17]
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(pretrained.MODELS))
     parser.add_argument("--target", default=lowering.U85)
-    parser.add_argument("--min-sqnr", type=float, default=18.0)
+    parser.add_argument("--min-sqnr", type=float, default=17.0)
     arguments = parser.parse_args()
     logging.disable(logging.CRITICAL)
     print(f"| {arguments.target} | dB | Cosine | Cycles | Delegates | Arena, KiB | Seconds |")

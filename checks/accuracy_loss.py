@@ -5,8 +5,9 @@ first calibration calls, and `graphlint accuracy` does the same from files. It i
 12 dB of signal to noise, and an error below `min-sqnr` where that is set. The finding names the
 tensors and weights that cause most of the error, measured by rounding only them.
 
-With `min-sqnr` and `--fix`, or with unsafe fixes and a goal of 20 dB, the fix quantizes again with
-int16 for as few tensors as reach the goal. It prints the quantizer settings that do the same.
+With `min-sqnr` and `--fix`, or with unsafe fixes and a goal of 20 dB, the fix quantizes again: with
+ranges that clip nothing if those measure better, and with int16 for as few tensors as reach the
+goal. It prints the quantizer settings that do the same.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
         [culprit.node for culprit in culprits],
         "error" if is_error else "warning",
         notes,
-        fix=f"give int16 to the fewest tensors that reach {goal:g} dB"
+        fix=f"quantize again to reach {goal:g} dB, with int16 for the fewest tensors"
         if context.may_requantize
         else None,
         unsafe=not is_error,

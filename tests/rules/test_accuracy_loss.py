@@ -10,6 +10,7 @@ from executorch.backends.arm.quantizer import (
 )
 from lowering import U85, caught, export, named, outputs, quantize, saved
 from torch import nn
+from torchao.quantization.pt2e import MinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import graphlint
@@ -53,6 +54,29 @@ def test_the_guilty_tensor_is_named_and_its_settings_give_the_same_model():
     prepared = prepare_pt2e(program.module(check_guards=False), quantizer)
     prepared(*program.example_inputs[0])
     assert torch.equal(convert_pt2e(prepared)(*program.example_inputs[0]), got)
+
+
+def test_clipping_is_mended_without_int16(monkeypatch):
+    # The histogram's search never keeps a value that is rarer than one in 100,000.
+    x = torch.rand(400, 400)
+    x[0, 0] = 10
+    program = export(lambda m, x: x + x, x)
+    (wanted,) = outputs(program)
+
+    def results():
+        return outputs(quantize(program))[0]
+
+    stock = decibels(results(), wanted)
+    with graphlint.guard(fix=True, min_sqnr=stock + 3) as report:
+        got = results()
+    (finding,) = named(report, "accuracy-loss")
+    assert decibels(got, wanted) > stock + 3 and "a16w8" not in finding.notes["settings"]
+    assert "MinMaxObserver for HistogramObserver" in finding.notes["settings"]
+    # The real configuration, with the advice taken.
+    monkeypatch.setattr(arm_quantizer, "HistogramObserver", MinMaxObserver)
+    config = get_symmetric_quantization_config.__wrapped__
+    monkeypatch.setattr("lowering.get_symmetric_quantization_config", config)
+    assert torch.equal(results(), got)
 
 
 def test_the_harness():

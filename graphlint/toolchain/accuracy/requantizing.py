@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -37,6 +37,7 @@ _MASK_DEPTHS = 16.0, 24.0, 32.0, 48.0, 64.0
 _ROUNDS = 3
 #: Real int16 tensors round too, and their neighbours once more.
 _MARGIN_DB = 1.0
+_NOISE_DB = 0.2
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,15 @@ class Recipe:
     maskings: frozenset[str] = frozenset()
     mask_depth: float = 0.0
     wide: frozenset[str] = frozenset()
+    #: The histogram's search cuts off values that calibration saw, most of all in small tensors.
+    unclipped: bool = False
 
     def settings(self) -> str:
         lines = [
             "in the quantization configs, eps=2**-24 (epsilon=2**-24 for a16w8)"
         ] * self.finer_minimum
+        if self.unclipped:
+            lines.append("in all quantization configs, MinMaxObserver for HistogramObserver")
         if self.maskings:
             lines.append(
                 f"a mask value of -{self.mask_depth:.0f}; for a boolean mask, QuantizeInfConfig(neg_inf=-{self.mask_depth:.0f})"
@@ -156,8 +161,10 @@ class Calibration:
         return quality is not None and quality.sqnr > 50
 
     def _reach(self, study: Study, wish: Requantization) -> tuple[Recipe, Study]:
-        recipe = self.recipe
+        recipe, study = self._clipped_or_not(self.recipe, study, wish.goal)
         for _ in range(_ROUNDS):
+            if wish.goal is not None and study.sqnr >= wish.goal and not wish.tensors:
+                break
             sites = [
                 r for r in roundings(study.mirror) if any(n.name in wish.tensors for n in r.nodes)
             ]
@@ -169,19 +176,28 @@ class Calibration:
             if names <= recipe.wide:
                 break
             recipe = replace(recipe, wide=recipe.wide | names)
-            study = self._quantized(recipe)
-            if wish.goal is None or (study.quality and study.quality.sqnr >= wish.goal):
+            recipe, study = self._clipped_or_not(recipe, self._quantized(recipe), wish.goal)
+            if wish.goal is None or study.sqnr >= wish.goal:
                 break
         return recipe, study
+
+    def _clipped_or_not(
+        self, recipe: Recipe, study: Study, goal: float | None
+    ) -> tuple[Recipe, Study]:
+        """Other ranges cost no cycles, so they get their turn before more int16 does."""
+        if goal is None or study.sqnr >= goal:
+            return recipe, study
+        other = replace(recipe, unclipped=not recipe.unclipped)
+        tried = self._quantized(other)
+        return (other, tried) if tried.sqnr > study.sqnr + _NOISE_DB else (recipe, study)
 
     def _fewest(self, study: Study, goal: float) -> list[Rounding]:
         """Take the worst tensors until the goal is met without their rounding, then drop the needless."""
 
         def reaches(chosen: Sequence[Rounding]) -> bool:
             error = study.error([site for site in study.sites if site not in chosen])
-            assert study.quality
             # The search sees fewer calls than the measurement.
-            return decibels(error) - decibels(study.error(study.sites)) >= goal - study.quality.sqnr
+            return decibels(error) - decibels(study.error(study.sites)) >= goal - study.sqnr
 
         chosen: list[Rounding] = []
         # In int16 an embedding's table would take twice the flash, so its readers come last.
@@ -232,6 +248,7 @@ class Calibration:
         from executorch.backends.arm.quantizer.arm_quantizer import (
             get_symmetric_a16w8_quantization_config,
         )
+        from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
         self.progress("quantizing again with other settings")
@@ -246,10 +263,11 @@ class Calibration:
             prepared = prepare_pt2e(self._float_graph(recipe), quantizer)
             for call in self.calls:
                 fx.Interpreter(prepared).run(*copy.deepcopy(call), enable_io_processing=False)
-            for observer in (
-                filter(_has_default_minimum, prepared.modules()) if recipe.finer_minimum else ()
-            ):
-                observer.eps.fill_(FINEST_SCALE)
+            for observer in prepared.modules():
+                if recipe.finer_minimum and _has_default_minimum(observer):
+                    observer.eps.fill_(FINEST_SCALE)
+                if recipe.unclipped and isinstance(observer, HistogramObserver):
+                    observer.calculate_qparams = partial(MinMaxObserver.calculate_qparams, observer)
             converted = convert_pt2e(prepared)
             for target, value in self.original.first_state.items():
                 attribute(converted, target).copy_(value)

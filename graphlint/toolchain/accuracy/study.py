@@ -78,6 +78,10 @@ class Study:
             qualities.append(Quality(decibels(_relative(a, b)), cosine, top1, slot, len(got)))
         return min(qualities, key=lambda quality: quality.sqnr, default=None)
 
+    @property
+    def sqnr(self) -> float:
+        return self.quality.sqnr if self.quality else -math.inf
+
     @cached_property
     def weights(self) -> dict[tuple[Node, ...], torch.Tensor]:
         graph, found = self.mirror, {}
