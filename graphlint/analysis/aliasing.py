@@ -21,7 +21,30 @@ def storage(mirror: Mirror) -> dict[str, str]:
 @once
 def volatile(mirror: Mirror) -> frozenset[str]:
     """Values that may differ between one read and the next, because of an in-place operator."""
-    waiting = [name for node in mirror.nodes for name in written_operands(node)]
+    return _sharing(mirror, [name for node in mirror.nodes for name in written_operands(node)])
+
+
+@once
+def seen_to_change(mirror: Mirror) -> frozenset[str]:
+    """The volatile values, without temporaries that only their writer reads, as in `relu_(conv(x))`."""
+    fresh: set[str] = set()
+    written = []
+    for node in mirror.nodes:
+        targets = written_operands(node)
+        is_unseen = (
+            is_in_place(node)
+            and len(targets) == 1
+            and targets[0] in fresh
+            and targets[0] not in mirror.returned
+            and len(mirror.users(mirror[targets[0]])) == 1
+        )
+        written += [] if is_unseen else targets
+        if is_unseen or (node.inputs and not may_share(node)):
+            fresh.add(node.name)
+    return _sharing(mirror, written)
+
+
+def _sharing(mirror: Mirror, waiting: list[str]) -> frozenset[str]:
     found = set(waiting)
     for name in waiting:
         node = mirror[name]

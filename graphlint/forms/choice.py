@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ..analysis.aliasing import is_steady
+from ..analysis.aliasing import seen_to_change
 from ..analysis.state import constants
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node
@@ -85,7 +85,7 @@ def candidates(graph: Mirror) -> Iterator[Node]:
             not result
             or not result.is_float
             or node.name in constants(graph)
-            or not is_steady(graph, node)
+            or not seen_to_change(graph).isdisjoint((node.name, result.name, *node.inputs))
         ):
             continue
         if any(static(value.shape) is None for value in (result, *graph.operands(node))):

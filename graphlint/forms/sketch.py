@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis.aliasing import volatile
 from ..analysis.islands import fuses
 from ..analysis.quantization import grid_of, input_grid, output_grid
 from ..errors import Declined
 from ..ir.grid import Grid
 from ..ir.mirror import Mirror, Node
+from ..ir.operators import may_alias
 from ..rewrite import build
 from ..rewrite.editor import Editor
 from ..rules.support import Support
@@ -108,6 +110,8 @@ class Sketch:
         if result is self.x:
             raise Declined("the operator does nothing")
         editor, graph, grid = self.editor, self.editor.mirror, self.grids[result.name]
+        if self.result.name in volatile(graph) and not self._has_its_own_memory(result):
+            raise Declined("its result is overwritten, and would be a view of another tensor")
         if grid:
             build.round_for_readers(editor, self.result, grid, instead=result)
         if not grid or not self.after:
@@ -120,6 +124,11 @@ class Sketch:
             if quantize.op == "quantize":
                 editor.replace(quantize, editor.copy(editor[quantize.name]))
         return editor
+
+    def _has_its_own_memory(self, value: Node) -> bool:
+        while value.name in self.editor.added and may_alias(value) and value.op != "expand":
+            value = self.editor[value.inputs[0]]
+        return value.name in self.editor.added and bool(value.inputs) and not may_alias(value)
 
     def reshape(self, x: Node, shape: Sequence[int]) -> Node:
         known = -math.prod(shape)

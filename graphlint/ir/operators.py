@@ -67,6 +67,13 @@ FRESH = (
         "scaled_dot_product_attention full full_like zeros zeros_like ones ones_like arange"
     )
 )
+#: These too, though their strides are not known.
+_COMPUTED = _names(
+    "conv_transpose1d conv_transpose2d max_pool1d avg_pool1d avg_pool3d adaptive_avg_pool1d "
+    "adaptive_avg_pool3d instance_norm rms_norm addcmul addcdiv std var linalg_vector_norm flip "
+    "index_select upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d "
+    "upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d"
+)
 
 _UNREPEATABLE = (
     "rand", "dropout", "bernoulli", "normal", "uniform", "multinomial", "poisson", "binomial",
@@ -138,7 +145,8 @@ def may_share(node: Node) -> bool:
     """Unknown operators count as views: a missed merge is harmless, and a wrong one is not."""
     if is_in_place(node) or node.op in VIEWS:
         return may_alias(node)
-    return node.marks.is_view or (node.op not in FRESH and not node.target.startswith("tosa."))
+    is_fresh = node.op in FRESH or node.op in _COMPUTED or node.target.startswith("tosa.")
+    return node.marks.is_view or not is_fresh
 
 
 def is_view_or_copy(node: Node) -> bool:

@@ -4,6 +4,7 @@ import torch
 from lowering import (
     U55,
     U85,
+    assert_close,
     delegates,
     export,
     lower,
@@ -58,7 +59,7 @@ def test_an_average_pool_keeps_its_bits_unless_a_table_feeds_it(activation):
 def test_a_split_stride_is_a_safe_fix(layer):
     first = nn.Conv2d(4, 4, 1)
     program = quantized(
-        lambda m, x: m.b(m.a(x)).relu(), (1, 4, 96, 96), target=U55, a=first, b=layer
+        lambda m, x: m.b(m.a(x).relu_()).relu_(), (1, 4, 48, 48), target=U55, a=first, b=layer
     )
     inputs = program.example_inputs[0]
     with graphlint.guard(fix=True, select=["cpu-fallback"]) as report:
@@ -74,6 +75,17 @@ def test_a_split_stride_is_a_safe_fix(layer):
 def test_drawn_spellings_are_one_delegate_within_5_percent(seed):
     outcome = spellings.judge(seed)
     assert outcome.verdict == "whole", outcome
+
+
+def test_a_result_that_is_overwritten_never_becomes_a_view_of_its_operand():
+    def function(m, x):
+        hidden = m.fc(x)
+        return hidden.index_select(1, m.rows).relu_(), hidden
+
+    program = export(function, (1, 4, 8), fc=nn.Linear(8, 8), rows=torch.tensor([1, 2]).int())
+    with graphlint.guard(fix=True, unsafe_fixes=True, select=["cpu-fallback"]):
+        got = outputs(quantize(program, U55))
+    assert_close(got, outputs(program))
 
 
 def _positions(m, x):
