@@ -14,7 +14,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -28,11 +27,18 @@ import torch
 
 import graphlint
 from graphlint.engine.figures import stream_counts
+from graphlint.native.worker import shared_worker
 
 TARGETS = {"u85": lowering.U85, "u55": lowering.U55}
 COLUMNS = "Stock | Fixed | Times fewer | Operations | MACs | Bytes moved | Scratch, KiB | Same bits | Time"
 #: What each timed lowering is, beside stock's.
 TIMES = {"cold": "fixing", "warm": "fixing with a warm cache", "check": "checking alone"}
+
+
+def cpu_seconds() -> float:
+    """Of this process and graphlint's worker, which take turns. A child counts once it has ended."""
+    shared_worker().close()
+    return sum(os.times()[:4])
 
 
 class Lowering:
@@ -41,14 +47,14 @@ class Lowering:
     def __init__(self, program: Any, target: str, guard: Any) -> None:
         gc.collect()
         with lowering.tosa_capture() as self.sources:
-            start = time.perf_counter()
+            start = cpu_seconds()
             with guard as self.report:
                 edge = lowering.lower(program, target)
-                paused = time.perf_counter()
+                paused = cpu_seconds()
                 self.eager = edge.exported_program().module()
-                start += time.perf_counter() - paused
+                start += cpu_seconds() - paused
                 self.pte = edge.to_executorch().buffer
-            self.seconds = time.perf_counter() - start
+            self.seconds = cpu_seconds() - start
 
     def on_reference(self, x: torch.Tensor) -> list[Any]:
         return [y.tolist() for y in lowering.run_module(self.eager, [x], self.sources)]
