@@ -120,10 +120,19 @@ def culprits(mirror: Mirror, fails: Callable[[Mirror], bool]) -> tuple[list[Node
     prefix = operators[: ends[end]]
     nearest_first = nx.bfs_tree(mirror.graph, prefix[-1].name, reverse=True)
     cone = [mirror[name] for name in nearest_first if mirror[name].inputs]
-    if not fails(part(mirror, cone)):
-        cone = prefix[::-1]
-    count = 1 + bisect_left(range(1, len(cone)), True, key=lambda n: fails(part(mirror, cone[:n])))
-    few = part(mirror, cone[:count]).by_name
+
+    def fewest(nodes: list[Node]) -> list[Node]:
+        """They are seldom many and small graphs compile soonest, so the count doubles from one."""
+        low, high = 0, 1
+        while not fails(part(mirror, nodes[:high])):
+            if high >= len(nodes):
+                return []
+            low, high = high, min(2 * high, len(nodes))
+        counts = range(low + 1, high)
+        more = bisect_left(counts, True, key=lambda n: fails(part(mirror, nodes[:n])))
+        return nodes[: low + 1 + more]
+
+    few = part(mirror, fewest(cone) or fewest(prefix[::-1]) or prefix).by_name
     return prefix, [node for node in operators if node.name in few and few[node.name].inputs]
 
 
