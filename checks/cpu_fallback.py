@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from graphlint.analysis.advice import advice_for, has_a_rewrite, written_as
-from graphlint.analysis.quantization import grid_of, is_quantized
+from graphlint.analysis.quantization import is_quantized
 from graphlint.analysis.state import constants
 from graphlint.plugin import Context, Editor, Fault, Mirror, Node, rule
 from graphlint.rules import Event
@@ -126,22 +126,14 @@ def _foreseen(graph: Mirror, context: Context, support: Support) -> Iterator[Fau
             fix="stored the result", unsafe=True, topic="constant",
             plan=partial(folding.stored, graph, node, support),
         )  # fmt: skip
-    for node in () if is_float else graph.nodes:
-        table = (
-            graph.operand(node)
-            if node.op == "embedding" and node.name not in constants(graph)
-            else None
-        )
-        if table and grid_of(table) and support.trial(support.alone(graph, [node]), False).on_cpu:
-            message = (
-                f"embedding would dequantize its whole table, {table.bytes:,} bytes, at every call"
-            )
-            yield _fault(
-                node,
-                message,
-                "gathered the int8 rows first",
-                partial(on_cpu.rows_first, graph, node),
-            )
+    for node in on_cpu.float_lookups(graph):
+        if support.trial(support.alone(graph, [node]), False).on_cpu:
+            size = graph.operand(node).bytes
+            yield Fault(
+                f"a lookup would dequantize its whole table, {size:,} bytes, at every call", [node],
+                fix="gathered the integer rows first", topic="lookup",
+                plan=partial(on_cpu.rows_first, graph, node),
+            )  # fmt: skip
 
 
 def _side_delegates(graph: Mirror) -> Iterator[Fault[Plan]]:

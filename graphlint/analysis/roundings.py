@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..ir.grid import Grid
 from ..ir.mirror import Mirror, Node
-from ..ir.operators import DATA_MOVEMENT
+from ..ir.operators import DATA_MOVEMENT, LOOKUPS
 from . import once
 from .islands import fuses
 from .quantization import grid_of, output_grid
@@ -16,7 +16,6 @@ from .state import constants
 #: The smallest scales that Arm's observers give by default.
 SMALLEST_SCALES = {"int8": 2.0**-16, "int16": 2.0**-12}
 _KEEP_VALUES = DATA_MOVEMENT | {"max_pool2d", "amax", "amin", "relu", "dropout"}
-_LOOKUPS = ("embedding", "index_select", "index", "gather")
 _MASKING = ("add", "sub", "where", "masked_fill", "minimum", "baddbmm")
 #: How much further a grid must reach below zero than above it for a mask to be the cause.
 _LOPSIDED = 4
@@ -66,7 +65,7 @@ def reads_a_table(mirror: Mirror, node: Node) -> bool:
     """Whether an operator picks a stored table's rows or reads them, and so shares the table's grid."""
     sources = [node, *(unquantized(mirror, x, DATA_MOVEMENT) for x in mirror.operands(node))]
     return any(
-        source.op in _LOOKUPS
+        source.op in LOOKUPS
         and source.inputs[0] in constants(mirror)
         and source.name not in constants(mirror)
         for source in sources

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..ir.mirror import Mirror, Node
-from ..ir.operators import DATA_MOVEMENT, SHAPE_READERS
-from ..rewrite import build
+from ..analysis.quantization import input_grid
+from ..analysis.state import constants
+from ..ir.mirror import Mirror, Node, with_references
+from ..ir.operators import DATA_MOVEMENT, LOOKUPS, SHAPE_READERS
 from ..rewrite.editor import Editor
 
 #: These give the same bits on the CPU as on the NPU.
@@ -16,11 +17,21 @@ _EXACT = DATA_MOVEMENT | SHAPE_READERS | {
 }  # fmt: skip
 
 
+def float_lookups(graph: Mirror) -> Iterator[Node]:
+    """Lookups in a quantized table, which is dequantized whole if they run on the CPU."""
+    fixed = constants(graph)
+    for node in graph.nodes:
+        if node.op in LOOKUPS and node.name not in fixed:
+            table = graph.operand(node)
+            if table.name in fixed and input_grid(table) and node.bytes < table.bytes:
+                yield node
+
+
 def rows_first(graph: Mirror, node: Node) -> Editor:
-    editor, table = Editor(graph), graph.operand(node)
+    editor, (table, *indices) = Editor(graph), graph.operands(node)
     integers = graph.operand(table)
-    args = {"weight": integers, "indices": graph.operands(node)[1]}
-    rows = build.call(editor, "aten.embedding.default", args, node.shape, node, integers.dtype)
+    args = with_references(node.args, [value.name for value in (integers, *indices)])
+    rows = editor.add(node.op, node.target, args, node.shape, node, integers.dtype)
     editor.replace(node, editor.copy(table, [rows], node.shape))
     return editor
 

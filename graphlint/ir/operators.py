@@ -51,6 +51,8 @@ VIEWS = _names(
 DATA_MOVEMENT = (VIEWS - _names("to type_as dropout real imag view_dtype")) | _names(
     "cat stack repeat tile flip reverse roll pixel_shuffle pixel_unshuffle channel_shuffle"
 )
+#: Operators that pick elements of their first operand by the indices in the others.
+LOOKUPS = _names("embedding index_select index gather")
 #: Operators that read their first operand's shape and none of its values.
 SHAPE_READERS = _names("full_like ones_like zeros_like new_full new_ones new_zeros")
 

@@ -4,6 +4,7 @@ import torch
 from lowering import (
     U55,
     U85,
+    Model,
     assert_close,
     delegates,
     export,
@@ -75,6 +76,24 @@ def test_a_split_stride_is_a_safe_fix(layer):
 def test_drawn_spellings_are_one_delegate_within_5_percent(seed):
     outcome = spellings.judge(seed)
     assert outcome.verdict == "whole", outcome
+
+
+@pytest.mark.parametrize(
+    "look_up",
+    [lambda m, ids: m.table(ids), lambda m, ids: m.table.weight[ids.long()]],
+    ids=["embedding", "index"],
+)
+def test_a_table_on_the_cpu_is_never_dequantized_whole(look_up):
+    model = Model(
+        lambda m, ids: m.fc(look_up(m, ids)), table=nn.Embedding(999, 8), fc=nn.Linear(8, 8)
+    )
+    ids = torch.tensor([[3, 998, 0, 41]], dtype=torch.int32)
+    program = quantize(torch.export.export(model, (ids,)), U55)
+    with graphlint.guard(fix=True, select=["cpu-fallback"]) as report:
+        edge = lower(program, U55)
+        (got,) = simulated(edge, [ids])
+    assert report.memory.arena < 999 * 8
+    assert torch.equal(got, simulated(lower(program, U55), [ids])[0])
 
 
 def test_a_result_that_is_overwritten_never_becomes_a_view_of_its_operand():
