@@ -64,7 +64,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[list[tuple[Node, No
             more = f", and so is the {work[-1].op} after it" if len(work) > 1 else ""
             message = f"{work[0].op} is computed a second time{more}"
             original = first[work[0].name].source
-            elsewhere = original and original != work[0].source
+            elsewhere = original and original.file and original != work[0].source
             notes = (
                 {"first": f"line {original.line}: {original.code}"}
                 if original and elsewhere
