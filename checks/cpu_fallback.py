@@ -20,6 +20,7 @@ from functools import partial
 from graphlint.analysis.advice import advice_for, has_a_rewrite, written_as
 from graphlint.analysis.quantization import is_quantized
 from graphlint.analysis.state import constants
+from graphlint.ir.operators import LOOKUPS
 from graphlint.plugin import Context, Editor, Fault, Mirror, Node, rule
 from graphlint.rules import Event
 from graphlint.rules.support import Support
@@ -76,7 +77,8 @@ def _left_behind(graph: Mirror, context: Context) -> Iterator[Fault[Plan]]:
         if is_work and not is_folded and node not in updates:
             calls.setdefault((node.marks.call or node.name, node.source), []).append(node)
     for nodes in calls.values():
-        name = written_as(nodes[0])
+        is_lookup = nodes[-1].op in LOOKUPS and nodes[-1].inputs[0] in constants(graph)
+        name = "embedding" if is_lookup else written_as(nodes[0])
         reason = next(filter(None, (node.marks.rejected for node in nodes)), None)
         by_reason = (
             advice for word, advice in _BY_REASON.items() if word in (reason or "").lower()

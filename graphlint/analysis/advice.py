@@ -45,7 +45,9 @@ _ADVICE = {op: text for ops, text in (_REWRITTEN | _OTHERS).items() for op in op
 
 def written_as(node: Node) -> str:
     """The operator that the user wrote, of which a node may be only a part."""
-    return re.sub(r"_?_\d+$", "", node.marks.call) if node.marks.call else node.op
+    # torch numbers its calls: `add__1`, `__getitem___2`, `where.self_1`.
+    name = re.sub(r"(\.\w+)?_(fix)?\d+$", "", node.marks.call or "").strip("_")
+    return "indexing" if name == "getitem" else name or node.op
 
 
 def advice_for(operator: str) -> str | None:

@@ -37,6 +37,17 @@ def test_cpu_fallback_gives_the_partitioners_reason():
     assert "reads 192 bytes" in finding.notes["traffic"]
 
 
+def test_python_operators_get_plain_names():
+    def function(m, x):
+        y = x.tanh()
+        return y[y.argmax(0)]
+
+    with graphlint.guard() as report:
+        lower(quantized(function, (3, 4), target=U55), U55)
+    names = {finding.message.split()[0] for finding in named(report, "cpu-fallback")}
+    assert names >= {"argmax", "indexing"}
+
+
 def test_the_harness():
     fires, quiet = (
         quantized(f, (2, 4)) for f in (lambda m, x: x.tanh().sort()[0], lambda m, x: x.tanh())
