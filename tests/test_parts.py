@@ -17,7 +17,7 @@ def in_bands(graph):
 def in_parts(graph):
     for cut in (cut for region in parts.regions(graph) for cut in parts.cuts(graph, region)):
         if parts.finest(graph, cut) > 1:
-            yield lambda cut=cut: parts.in_parts(graph, cut, 2)
+            yield lambda cut=cut: parts.in_parts(graph, cut, 2, "u55")
 
 
 @pytest.mark.parametrize("ways", [in_bands, in_parts])

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..errors import Declined
 from ..ir.mirror import Mirror
 from ..rewrite.editor import Editor
 from ..rules import Context
-from ..tosa.windows import cut_out, structure
+from ..tosa.windows import part, structure
 from ..vela.oracle import Oracle, Price
 from ..vela.verdict import objection_to_stream
 from .bands import in_bands, runs
@@ -74,8 +75,8 @@ def smallest(mirror: Mirror, context: Context) -> Point | None:
     search, goal = _Search(mirror, context), context.settings.optimize
     start = search.start
     limit = start.cycles * {"cycles": 1.0, "sram": float("inf")}.get(goal or "", 1 + SLACK)
-    cut = search.cut_to(0) if goal == "sram" else search.cut_cheaply(limit - start.cycles)
-    points = list(search.lowest(cut, limit)) if cut and cut.cycles <= limit else []
+    cut = search.cut_to(0) if goal == "sram" else search.cut_cheaply(limit)
+    points = list(search.lowest(cut, limit)) if cut else []
     if goal == "sram" or not points or (cut and cut.price.sram > 0.8 * start.price.sram):
         points += search.lowest(start, limit)
     if goal == "sram":
@@ -130,14 +131,15 @@ class _Search:
     def cut_to(self, room: int) -> Point | None:
         return self.cut(lambda whole, one: (max(one.estimate.sram, room), one.estimate.cycles))
 
-    def cut_cheaply(self, spare: float) -> Point | None:
+    def cut_cheaply(self, limit: float) -> Point | None:
         """Each region may spend its own share of the spare cycles, and twice that if others save."""
-        allowed = 1 + 2 * spare / max(self.start.cycles, 1)
 
-        def rank(whole: Price, one: Price) -> tuple[bool, int]:
-            return one.estimate.cycles > whole.estimate.cycles * allowed, one.estimate.sram
+        def rank(allowed: float, whole: Price, one: Price) -> tuple[bool, int]:
+            return one.estimate.cycles > whole.estimate.cycles * (1 + allowed), one.estimate.sram
 
-        return self.cut(rank)
+        share = limit / max(self.start.cycles, 1) - 1
+        tries = (self.cut(partial(rank, allowed)) for allowed in (2 * share, share))
+        return next((point for point in tries if point and point.cycles <= limit), None)
 
     def cut(self, rank: Callable[[Price, Price], Any]) -> Point | None:
         mirror, steps = self.start.mirror, []
@@ -147,7 +149,7 @@ class _Search:
             ways = self.start.mirror.analysis(_ways, self.oracle, tuple(region))
             _, cut, parts = min(ways, key=lambda way: rank(ways[0][0], way[0]), default=(0, {}, 1))
             if parts > 1:
-                mirror = in_parts(mirror, cut, parts)
+                mirror = in_parts(mirror, cut, parts, self.oracle.family)
                 steps.append(parts)
         if not steps:
             return None
@@ -177,11 +179,11 @@ class _Search:
 
 def _ways(mirror: Mirror, oracle: Oracle, region: tuple[str, ...]) -> list[tuple[Price, Cut, int]]:
     """The region's own price as it is, and then in each way to cut it."""
-    alone = cut_out(mirror, set(region))
+    alone = part(mirror, (mirror[name] for name in region))
 
     def price(cut: Cut, parts: int) -> Price | None:
         try:
-            graph = in_parts(alone, cut, parts) if cut else alone
+            graph = in_parts(alone, cut, parts, oracle.family) if cut else alone
         except Declined:
             return None
         if (key := ("parts", structure(graph))) not in oracle.memory:

@@ -30,7 +30,8 @@ def regions(mirror: Mirror) -> list[list[str]]:
     sizes = {n.name: math.prod(ops.dims(n)) for n in mirror.nodes if n.inputs}
     least = _LARGE * max(sizes.values(), default=0)
     flow = nx.DiGraph([(source, n.name) for n in mirror.nodes for source in n.inputs])
-    held = {name for name, size in sizes.items() if size >= least or is_wide(mirror[name])}
+    # Every part reads a scalar whole, so it stays outside.
+    held = {n for n, size in sizes.items() if size >= least or (is_wide(mirror[n]) and size > 1)}
     joined = nx.Graph([(a, b) for a, b in flow.edges if a in held])
     found: list[set[str]] = []
     for run in nx.connected_components(joined):
@@ -119,11 +120,11 @@ def finest(mirror: Mirror, cut: Cut) -> int:
     return math.gcd(*sizes)
 
 
-def in_parts(mirror: Mirror, cut: Cut, parts: int) -> Mirror:
+def in_parts(mirror: Mirror, cut: Cut, parts: int, family: str | None) -> Mirror:
     editor, units = Editor(mirror), finest(mirror, cut)
     nodes = [node for node in mirror.nodes if node.name in cut]
     borders = [Fraction(units * index // parts, units) for index in range(parts + 1)]
-    made = [_one_part(editor, nodes, cut, start, end) for start, end in pairwise(borders)]
+    made = [_one_part(editor, nodes, cut, start, end, family) for start, end in pairwise(borders)]
     for node in nodes:
         if node.name in mirror.returned or any(u.name not in cut for u in mirror.users(node)):
             editor.replace(node, ops.concat(editor, [m[node.name] for m in made], cut[node.name]))
@@ -131,12 +132,15 @@ def in_parts(mirror: Mirror, cut: Cut, parts: int) -> Mirror:
 
 
 def _one_part(
-    editor: Editor, nodes: list[Node], cut: Cut, start: Fraction, end: Fraction
+    editor: Editor, nodes: list[Node], cut: Cut, start: Fraction, end: Fraction, family: str | None
 ) -> dict[str, Node]:
     mirror = editor.mirror
     made: dict[str, Node] = {}
 
     def piece(value: Node, axis: int | None) -> Node:
+        # Vela fuses a widening into its reader only if it has no other.
+        if value.name not in made and axis is None and value.op == "rescale" and is_wide(value):
+            return editor.copy(value, mirror.operands(value), ops.dims(value))
         if axis is None or value.name in made:
             return made.get(value.name, value)
         first, last = (int(border * ops.dims(value)[axis]) for border in (start, end))
@@ -149,6 +153,9 @@ def _one_part(
         axis, shape = cut[node.name], ops.dims(node)
         shape = ops.with_size(shape, axis, int(shape[axis] * (end - start)))
         operands = list(map(piece, mirror.operands(node), _operand_axes(mirror, node, axis)))
+        if node.op == "matmul" and family == "u55":
+            # Vela miscompiles a MatMul of a slice there.
+            operands = [ops.solid_copy(editor, x) if x.op == "slice" else x for x in operands]
         if node.op == "reshape":
             made[node.name] = build.reshape(editor, operands[0], shape)
         else:

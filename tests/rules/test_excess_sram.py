@@ -18,6 +18,21 @@ def test_cheap_sram_is_taken_without_a_budget():
     assert report.after.cycles <= 1.02 * report.before.cycles
 
 
+@pytest.mark.parametrize("target", [U55, U85])
+def test_scaled_attention_is_computed_in_parts(target):
+    def function(m, x):
+        return (x @ x.transpose(1, 2) * 0.3).softmax(-1) @ x
+
+    program = quantized(function, (4, 64, 8), target=target)
+    stock = lower_and_run(program, target)[1]
+    with graphlint.guard(fix=True, select=["excess-sram"], optimize="sram") as report:
+        got = simulated(lower(program, target), program.example_inputs[0])
+    assert "parts" in named(report, "excess-sram")[0].notes["fix"]
+    assert all(map(torch.equal, got, stock))
+    assert report.after.sram < 0.6 * report.before.sram
+    assert report.after.cycles < 1.7 * report.before.cycles
+
+
 @pytest.mark.parametrize("option", ["--arena-cache-size=4000000", "--arena-cache 4000000"])
 def test_an_option_of_the_users_stands(option):
     options = {"target": U55, "memory_mode": "Shared_Sram", "vela_flags": [option]}
