@@ -125,7 +125,7 @@ def written_operands(node: Node) -> list[str]:
         return list(node.inputs if node.op.startswith("_foreach") else node.inputs[:1])
     if (
         "out" in node.args
-        or node.target.endswith("out")
+        or node.target.endswith((".out", "_out"))
         or not node.target.startswith(_KNOWN_NAMESPACES)
     ):
         only_reads = node.op in _READING_CALLS or node.op.startswith("operator")
