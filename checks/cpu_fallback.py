@@ -121,6 +121,12 @@ def _foreseen(graph: Mirror, context: Context, support: Support) -> Iterator[Fau
                 partial(choice.rewritten, graph, node, form, support),
                 unsafe=not choice.keeps_bits(graph, node, form),
             )  # fmt: skip
+    for node in folding.sums_in_place(graph) if is_float else ():
+        yield Fault(
+            f"{node.op} in place would keep constant indices on the CPU", [node],
+            fix="computed it out of place", unsafe=True, topic="in place",
+            plan=partial(folding.out_of_place, graph, node),
+        )  # fmt: skip
     for node in folding.refused_constants(graph, support) if is_float else ():
         yield Fault(
             f"the CPU would compute {node.type} from constants at every call", [node],

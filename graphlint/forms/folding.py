@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..analysis.aliasing import escaping, is_steady
+from ..analysis.aliasing import escaping, is_steady, seen_to_change
 from ..analysis.state import constants
 from ..ir.mirror import Mirror, Node
 from ..ir.operators import DATA_MOVEMENT, is_pure
@@ -43,6 +43,26 @@ def refused_constants(graph: Mirror, support: Support) -> Iterator[Node]:
 def stored(graph: Mirror, node: Node, support: Support) -> Editor:
     editor, value = Editor(graph), constant(support.constant(graph, node))
     editor.replace(node, editor.add("const", "const", {"value": value}, value.shape, node))
+    return editor
+
+
+def sums_in_place(graph: Mirror) -> Iterator[Node]:
+    """`indices += constant` on a temporary, which hides that the result is a constant too."""
+    for node in graph.nodes:
+        if (
+            node.op in ("add_", "sub_", "mul_")
+            and node.dtype in ("int64", "int32")
+            and all(operand.dtype == node.dtype for operand in graph.operands(node))
+            and constants(graph).issuperset(node.inputs)
+            and seen_to_change(graph).isdisjoint((node.name, *node.inputs))
+        ):
+            yield node
+
+
+def out_of_place(graph: Mirror, node: Node) -> Editor:
+    editor, op = Editor(graph), node.op.removesuffix("_")
+    target = node.target.replace(node.op, op)
+    editor.replace(node, editor.add(op, target, node.args, node.shape, node))
     return editor
 
 

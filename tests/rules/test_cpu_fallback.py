@@ -107,6 +107,26 @@ def test_a_table_on_the_cpu_is_never_dequantized_whole(look_up):
     assert torch.equal(got, simulated(lower(program, U55), [ids])[0])
 
 
+def _moved_to_a_device(m, x):
+    return m.fc(x) + m.table(torch.arange(4) + 1).to(x.device)
+
+
+def _indices_summed_in_place(m, x):
+    rows = torch.arange(4) * 2
+    rows += torch.arange(4) % 2
+    return m.fc(x) + m.table(rows)
+
+
+@pytest.mark.parametrize("function", [_moved_to_a_device, _indices_summed_in_place])
+def test_a_lookup_by_constant_indices_is_stored(function):
+    program = export(function, (1, 4, 8), fc=nn.Linear(8, 8), table=nn.Embedding(9, 8))
+    inputs, (wanted,) = program.example_inputs[0], outputs(program)
+    with graphlint.guard(fix=True, unsafe_fixes=True, select=["cpu-fallback"]) as report:
+        edge = lower(quantize(program, U55), U55)
+    assert report.findings and all(finding.fixed for finding in report.findings)
+    assert (simulated(edge, inputs)[0] - wanted).norm() < 0.05 * wanted.norm()
+
+
 def test_a_result_that_is_overwritten_never_becomes_a_view_of_its_operand():
     def function(m, x):
         hidden = m.fc(x)
