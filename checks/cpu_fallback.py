@@ -134,6 +134,12 @@ def _foreseen(graph: Mirror, context: Context, support: Support) -> Iterator[Fau
             fix="stored the result", unsafe=True, topic="constant",
             plan=partial(folding.stored, graph, node, support),
         )  # fmt: skip
+    for node in () if is_float else folding.refused_choices(graph, support):
+        yield Fault(
+            "the CPU would choose between constants by a fixed mask at every call", [node],
+            notes={"in your source": "keep the result in a buffer; attention takes a float mask too"},
+            fix="stored the result", topic="choice", plan=partial(folding.stored, graph, node, support),
+        )  # fmt: skip
     for node in on_cpu.float_lookups(graph):
         if support.trial(support.alone(graph, [node]), False).on_cpu:
             size = graph.operand(node).bytes

@@ -1,4 +1,4 @@
-"""Storing what a float graph computes from constants, where the CPU would have to compute it."""
+"""Storing what a graph computes from constants, where the CPU would have to compute it."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ..ir.sizes import static
 from ..rewrite.editor import Editor
 from ..rules.support import Support
 from ..tosa.ops import constant
+from .on_cpu import is_exact
 
 #: How much flash a stored result may take beyond the tensors that it is made of.
 MAX_GROWTH = 256 * 1024
@@ -27,15 +28,27 @@ def refused_constants(graph: Mirror, support: Support) -> Iterator[Node]:
         readers = (u for u in graph.users(node) if u.name not in fixed and _is_plain(graph, u))
         if not (reader := next(readers, None)) or node.name in escaping(graph):
             continue
-        sources = _sources(graph, node)
-        steps = [source for source in sources if source.op != "input"]
-        held = sum(source.bytes for source in sources if source.op == "input")
+        steps = _replaceable_steps(graph, node)
         if (
             any(step.op not in DATA_MOVEMENT for step in steps)
-            and all(is_steady(graph, source) for source in sources)
-            and node.bytes <= held + MAX_GROWTH
             and (on_cpu := support.trial(support.alone(graph, [*steps, reader]), False).on_cpu)
             and on_cpu > support.trial(support.alone(graph, [reader]), False).on_cpu
+        ):
+            yield node
+
+
+def refused_choices(graph: Mirror, support: Support) -> Iterator[Node]:
+    """Quantized choices between constants, which the quantizer makes of a fixed attention mask."""
+    fixed = constants(graph)
+    for node in graph.nodes:
+        if node.op != "quantize" or node.name not in fixed or node.name in escaping(graph):
+            continue
+        if (
+            (choice := graph.operand(node)).op == "where"
+            and _is_plain(graph, choice)
+            and (steps := _replaceable_steps(graph, node))
+            and all(is_exact(graph, step) for step in steps)
+            and support.trial(support.alone(graph, [choice], stores=False), False).on_cpu
         ):
             yield node
 
@@ -69,6 +82,15 @@ def out_of_place(graph: Mirror, node: Node) -> Editor:
 def _is_plain(graph: Mirror, node: Node) -> bool:
     values = node, *graph.operands(node)
     return is_pure(node) and node.bytes > 0 and all(static(v.shape) is not None for v in values)
+
+
+def _replaceable_steps(graph: Mirror, node: Node) -> list[Node]:
+    """The operators that compute a constant; none if a stored result cannot stand for them."""
+    sources = _sources(graph, node)
+    held = sum(source.bytes for source in sources if source.op == "input")
+    if node.bytes > held + MAX_GROWTH or not all(is_steady(graph, source) for source in sources):
+        return []
+    return [source for source in sources if source.op != "input"]
 
 
 def _sources(graph: Mirror, node: Node) -> list[Node]:

@@ -42,13 +42,13 @@ def side_partitions(graph: Mirror) -> Iterator[list[Node]]:
     for node in graph.nodes:
         if node.partition:
             parts.setdefault(node.partition, []).append(node)
-    light = [tag for tag, nodes in parts.items() if all(_is_exact(graph, node) for node in nodes)]
+    light = [tag for tag, nodes in parts.items() if all(is_exact(graph, node) for node in nodes)]
     if len(parts) - len(light) != 1 or graph.has_stale_tags:
         return
     yield from (parts[tag] for tag in light)
 
 
-def _is_exact(graph: Mirror, node: Node) -> bool:
+def is_exact(graph: Mirror, node: Node) -> bool:
     return node.op in _EXACT or not any(value.is_float for value in (node, *graph.operands(node)))
 
 

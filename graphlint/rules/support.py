@@ -22,8 +22,11 @@ class Support(Protocol):
     def apply(self, graph: Mirror, node: Node, values: Any) -> Any:
         """An operator's result for another first operand, in numpy."""
 
-    def alone(self, graph: Mirror, nodes: Sequence[Node]) -> Mirror:
-        """Some operators as a float graph of their own, in which they keep their names."""
+    def alone(self, graph: Mirror, nodes: Sequence[Node], stores: bool = True) -> Mirror:
+        """Some operators as a float graph of their own, in which they keep their names.
+
+        Without `stores`, their constants become inputs, so that nothing is folded away.
+        """
 
     def trial(self, small: Mirror, priced: bool) -> Trial:
         """What becomes of such a graph, edited or not, when it is quantized and lowered."""

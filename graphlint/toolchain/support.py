@@ -61,14 +61,14 @@ class ArmSupport:
         args, kwargs = fx.map_arg((rest, node.origin.kwargs), lambda n: self._value(graph, n))
         return node.origin.target(torch.tensor(values), *args, **kwargs).numpy()
 
-    def alone(self, graph: Mirror, nodes: Sequence[Node]) -> Mirror:
+    def alone(self, graph: Mirror, nodes: Sequence[Node], stores: bool = True) -> Mirror:
         """Arithmetic stands before and after them, since a move is quantized only beside some."""
         small, root, made = fx.Graph(), torch.nn.Module(), {}
         read = [source for node in nodes for source in graph.operands(node) if source not in nodes]
         for source in sorted(
             dict.fromkeys(read), key=lambda source: source.name in constants(graph)
         ):
-            if (value := self._value(graph, source.origin)) is not None:
+            if stores and (value := self._value(graph, source.origin)) is not None:
                 root.register_buffer(f"stored_{source.name}", value.detach().clone())
                 made[source.origin] = small.get_attr(f"stored_{source.name}")
             else:

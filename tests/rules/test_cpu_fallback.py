@@ -6,6 +6,7 @@ from lowering import (
     U85,
     Model,
     assert_close,
+    calls,
     delegates,
     export,
     lower,
@@ -125,6 +126,21 @@ def test_a_lookup_by_constant_indices_is_stored(function):
         edge = lower(quantize(program, U55), U55)
     assert report.findings and all(finding.fixed for finding in report.findings)
     assert (simulated(edge, inputs)[0] - wanted).norm() < 0.05 * wanted.norm()
+
+
+def test_a_fixed_attention_mask_leaves_nothing_on_the_cpu():
+    def function(m, x):
+        return nn.functional.scaled_dot_product_attention(m.fc(x), x, x, m.shown)
+
+    shown = torch.ones(4, 4).tril().bool()
+    program = quantized(function, (1, 2, 4, 8), target=U55, fc=nn.Linear(8, 8), shown=shown)
+    inputs = program.example_inputs[0]
+    stock = lower(program, U55)
+    with graphlint.guard(fix=True, select=["cpu-fallback"]):
+        edge = lower(program, U55)
+    assert any("where" in node.name for node in calls(stock))
+    assert not any("where" in node.name for node in calls(edge))
+    assert torch.equal(simulated(edge, inputs)[0], simulated(stock, inputs)[0])
 
 
 def test_a_result_that_is_overwritten_never_becomes_a_view_of_its_operand():
