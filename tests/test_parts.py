@@ -15,7 +15,8 @@ def in_bands(graph):
 
 
 def in_parts(graph):
-    for cut in (cut for region in parts.regions(graph) for cut in parts.cuts(graph, region)):
+    regions = parts.regions(graph, graph.by_name.keys())
+    for cut in (cut for region in regions for cut in parts.cuts(graph, region)):
         if parts.finest(graph, cut) > 1:
             yield lambda cut=cut: parts.in_parts(graph, cut, 2, "u55")
 

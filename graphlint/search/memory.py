@@ -145,7 +145,7 @@ class _Search:
         mirror, steps = self.start.mirror, []
         peak = self.start.price.estimate.sram
         crowded = {name for name, used in self.start.price.timeline if used > peak / 2}
-        for region in (r for r in regions(mirror) if not crowded.isdisjoint(r)):
+        for region in regions(mirror, crowded):
             ways = self.start.mirror.analysis(_ways, self.oracle, tuple(region))
             _, cut, parts = min(ways, key=lambda way: rank(ways[0][0], way[0]), default=(0, {}, 1))
             if parts > 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from fractions import Fraction
 from itertools import pairwise
 
@@ -20,28 +20,41 @@ from ..tosa.windows import is_wide
 
 #: A tensor is large if it has this share of the elements of the largest.
 _LARGE = 0.45
+_SMALLER_SIZES = 2
 _WINDOWED = "conv2d", "depthwise_conv2d", "max_pool2d", "avg_pool2d"
 #: For each node of a region, the axis of its result along which it is cut.
 Cut = Mapping[str, int]
 
 
-def regions(mirror: Mirror) -> list[list[str]]:
-    """Each run of large tensors, with the operators that read them and all that lies in between."""
+def regions(mirror: Mirror, crowded: Set[str]) -> list[list[str]]:
+    """The regions that touch a crowded layer and can be cut, those of the largest tensors first.
+
+    Smaller tensors can make the peak too, where many are alive or they are wide.
+    """
     sizes = {n.name: math.prod(ops.dims(n)) for n in mirror.nodes if n.inputs}
-    least = _LARGE * max(sizes.values(), default=0)
+    large = _LARGE * max(sizes.values(), default=0)
+    smaller = {size for name in crowded if 1 < (size := sizes.get(name, 0)) < large}
+    found: list[list[str]] = []
+    for least in (large, *sorted(smaller, reverse=True)[:_SMALLER_SIZES]):
+        for region in _runs(mirror, sizes, least):
+            is_new = all(set(region).isdisjoint(other) for other in found)
+            if is_new and not crowded.isdisjoint(region) and any(cuts(mirror, region)):
+                found.append(region)
+    return sorted(found, key=lambda names: mirror.position[names[0]])
+
+
+def _runs(mirror: Mirror, sizes: Mapping[str, int], least: float) -> Iterator[list[str]]:
+    """Each run of large tensors, with the operators that read them and all that lies in between."""
     flow = nx.DiGraph([(source, n.name) for n in mirror.nodes for source in n.inputs])
     # Every part reads a scalar whole, so it stays outside.
     held = {n for n, size in sizes.items() if size >= least or (is_wide(mirror[n]) and size > 1)}
     joined = nx.Graph([(a, b) for a, b in flow.edges if a in held])
-    found: list[set[str]] = []
     for run in nx.connected_components(joined):
         if any(sizes[name] >= least for name in run):
             after = {name for layer in nx.bfs_layers(flow, list(run)) for name in layer}
             before = nx.bfs_layers(flow.reverse(copy=False), list(run))
             region = after.intersection(name for layer in before for name in layer)
-            found += [region] if all(region.isdisjoint(other) for other in found) else []
-    ordered = [sorted(region, key=mirror.position.__getitem__) for region in found]
-    return sorted(ordered, key=lambda names: mirror.position[names[0]])
+            yield sorted(region, key=mirror.position.__getitem__)
 
 
 def cuts(mirror: Mirror, region: list[str]) -> Iterator[Cut]:
@@ -53,18 +66,22 @@ def cuts(mirror: Mirror, region: list[str]) -> Iterator[Cut]:
 
 
 def _spread(mirror: Mirror, region: set[str], cut: dict[str, int]) -> Cut:
-    waiting = list(cut)
+    waiting, whole = list(cut), set()
     for name in waiting:
         node = mirror[name]
         wanted = list(zip(mirror.operands(node), _operand_axes(mirror, node, cut[name])))
         readers = [u for u in mirror.users(node) if u.name in region and u.name not in cut]
         wanted += [(reader, _result_axis(mirror, reader, node, cut[name])) for reader in readers]
         for other, axis in (pair for pair in wanted if pair[0].name in region):
+            if axis is None and other.op == "rescale" and region.isdisjoint(other.inputs):
+                # Such as a bias that is broadcast: each part widens it anew.
+                whole.add(other.name)
+                continue
             if axis is None or cut.get(other.name, axis) != axis:
                 raise Declined("the parts depend on each other")
             waiting += [other.name] if other.name not in cut else []
             cut[other.name] = axis
-    if len(cut) != len(region):
+    if cut.keys() != region - whole:
         raise Declined("the region is not connected")
     return cut
 

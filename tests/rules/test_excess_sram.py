@@ -33,6 +33,20 @@ def test_scaled_attention_is_computed_in_parts(target):
     assert report.after.cycles < 1.7 * report.before.cycles
 
 
+def test_attention_with_a_bias_is_cut_beside_a_wider_layer():
+    def function(m, x):
+        mixed = (x @ x.transpose(1, 2) + m.bias).softmax(-1) @ x
+        return m.down(m.up(mixed).sigmoid())
+
+    parts = {"bias": torch.randn(1, 48, 48), "up": nn.Linear(8, 112), "down": nn.Linear(112, 8)}
+    program = quantized(function, (8, 48, 8), target=U55, **parts)
+    stock = lower_and_run(program, U55)[1]
+    with graphlint.guard(fix=True, select=["excess-sram"], optimize="sram") as report:
+        got = simulated(lower(program, U55), program.example_inputs[0])
+    assert all(map(torch.equal, got, stock))
+    assert report.after.sram < 0.5 * report.before.sram
+
+
 @pytest.mark.parametrize("option", ["--arena-cache-size=4000000", "--arena-cache 4000000"])
 def test_an_option_of_the_users_stands(option):
     options = {"target": U55, "memory_mode": "Shared_Sram", "vela_flags": [option]}
