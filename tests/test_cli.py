@@ -272,7 +272,9 @@ def test_without_the_extra_a_command_says_how_to_get_it(base, tmp_path):
     assert "[ethos-u]" in result.stderr
 
 
-def test_the_pre_commit_hook_passes_a_clean_model_and_stops_a_broken_one(base, tmp_path):
+def test_the_pre_commit_hook_passes_a_clean_model_and_stops_a_broken_one(
+    base, tmp_path, monkeypatch
+):
     if not (ROOT / ".git").exists():
         pytest.skip("pre-commit installs the hook from a git checkout")
     subprocess.run(["git", "init", "-q", tmp_path / "repo"], check=True)
@@ -281,7 +283,11 @@ def test_the_pre_commit_hook_passes_a_clean_model_and_stops_a_broken_one(base, t
         tmp_path / "repo/clean.pt2",
     )
     saved(delay_line(), tmp_path / "repo/broken.pt2")
-    command = [base / "bin/pre-commit", "try-repo", ROOT, "graphlint", "--files"]
+    head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT, text=True).strip()
+    hooks = {"repos": [{"repo": str(ROOT), "rev": head, "hooks": [{"id": "graphlint"}]}]}
+    (tmp_path / "repo/.pre-commit-config.yaml").write_text(json.dumps(hooks))
+    monkeypatch.setenv("PRE_COMMIT_HOME", str(tmp_path / "hooks"))
+    command = [base / "bin/pre-commit", "run", "--files"]
     runs = [
         subprocess.run([*command, name], cwd=tmp_path / "repo", capture_output=True, text=True)
         for name in ("clean.pt2", "broken.pt2")
