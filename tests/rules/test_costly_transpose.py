@@ -41,7 +41,7 @@ def test_fewer_cycles_and_the_same_bits(name):
 
 
 def test_the_harness():
-    target, _, function, shape, parts = CASES["heads"]
+    target, _, function, shape, parts = CASES["flatten"]
     fires = quantized(function, shape, target=target, **parts())
     quiet = quantized(lambda m, x: m.fc(x), (16, 16), fc=nn.Linear(16, 16))
     assert_rule("costly-transpose", fires=fires, quiet=quiet, target=target)
