@@ -67,10 +67,9 @@ def _taps(image: Array, kernel: Kernel, fill: int = 0) -> Iterator[tuple[int, in
 
 def conv(kernel: Kernel, image: Array, weights: Array) -> Array:
     """Sums stay below 2**53, so float64 is exact, and it has BLAS."""
-    matrices, depth = weights.astype(np.float64).transpose(1, 2, 3, 0), image.shape[2]
-    taps = _taps(image.astype(np.float64), kernel)
+    taps, depth = _taps(image.astype(np.float64), kernel), image.shape[2]
     parts = (
-        pixels.reshape(-1, depth) @ np.ascontiguousarray(matrices[y, x]) for y, x, pixels in taps
+        pixels.reshape(-1, depth) @ weights[:, y, x].astype(np.float64).T for y, x, pixels in taps
     )
     return reduce(operator.iadd, parts).astype(np.int64).reshape(kernel.shape)
 
