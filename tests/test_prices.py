@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from lowering import U55, U85, export, lower, quantized, saved, tosa_capture
+from lowering import U55, U85, export, lower, named, quantized, saved, tosa_capture
 from torch import nn
 
 import graphlint
@@ -40,6 +40,13 @@ def test_the_cache_changes_nothing_whether_warm_or_damaged():
         data = path.read_bytes()
         path.write_bytes((b"", data[: len(data) // 2], data[:40] + data[40:][::-1])[number % 3])
     assert fixed(program) == pte
+
+
+def test_a_kept_verdict_holds_for_its_own_stream_alone():
+    program = quantized(lambda m, x: x[:, 1:] - x[:, :-1], (1, 16, 8), target=U55)
+    for _ in ("cold", "warm"):
+        assert named(graphlint.check(program, target=U55), "miscompiled-delegate")
+        assert not named(graphlint.check(program, target=U85), "miscompiled-delegate")
 
 
 def test_a_gain_that_no_count_of_the_stream_shows_is_doubted():

@@ -55,7 +55,7 @@ verbose = click.option("-v", "--verbose", is_flag=True, help="Show what the tool
 output_format = click.option("--output-format", type=click.Choice(FORMATS), default="text")
 text_or_json = click.option("--output-format", type=click.Choice(("text", "json")), default="text")
 verify_each = switch("--verify-each", "Check the graph after every backend pass.")
-no_cache = switch("--no-cache", "Neither read nor keep Vela's prices on disk.")
+no_cache = switch("--no-cache", "Neither read nor keep prices and verdicts on disk.")
 inputs = click.option(
     "--inputs",
     type=FILE,

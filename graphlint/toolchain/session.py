@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from ..analysis.surroundings import Surroundings
@@ -104,8 +105,12 @@ class Session:
         return mirror.origin
 
     def prove_tosa(self, old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
-        if tosa_bytes(old) != tosa_bytes(edited):
-            reference.prove_equal(old, edited, self.worker)
+        if (before := tosa_bytes(old)) != (after := tosa_bytes(edited)):
+            prove = partial(reference.prove_equal, old, edited, self.worker)
+            if oracle := next(iter(self._oracles.values()), None):
+                oracle.verdict((before, after, repr(edited.replaced).encode()), prove)
+            else:
+                prove()
         return Proof(edited)
 
     def note_accuracy(self, study: Study) -> None:

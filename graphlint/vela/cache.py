@@ -1,4 +1,4 @@
-"""Vela's answers on disk. An entry that is missing, damaged or cannot be written costs only time."""
+"""Prices and verdicts on disk. An entry that is missing, damaged or unwritable costs only time."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence
-from importlib.metadata import distribution
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.metadata import distribution, distributions
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,16 @@ def folder() -> Path:
     return Path(os.environ.get("GRAPHLINT_CACHE_DIR") or shared / "graphlint") / "prices"
 
 
+@cache
+def _judges() -> bytes:
+    """What a verdict depends on beside its subject: our own code, NumPy and the reference model."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    builds = np.__version__, [d.read_text("RECORD") for d in distributions(name="tosa-tools")]
+    return hashlib.sha256(b"".join(sources) + json.dumps(builds).encode()).digest()
+
+
 class PriceCache:
-    """Keyed on the graph, the flags, the text of the configuration files and Vela's build."""
+    """A price is keyed on the graph, the flags, the configuration files' text and Vela's build."""
 
     def __init__(self) -> None:
         self.folder, self.vela = folder(), distribution("ethos-u-vela")
@@ -42,6 +51,14 @@ class PriceCache:
                 key.update(hashlib.sha256(file.read_bytes() if file.is_file() else b"").digest())
         key.update(tosa)
         return self.folder / f"{key.hexdigest()}.npz"
+
+    def verdict(self, subject: Sequence[bytes | memoryview], judge: Callable[[], Any]) -> Any:
+        """What `judge` returns, as JSON, or what it returned for the same subject before."""
+        digests = [hashlib.sha256(part).digest() for part in (_judges(), *subject)]
+        entry = self.folder / f"{hashlib.sha256(b''.join(digests)).hexdigest()}.npz"
+        if (answer := self.read(entry)) is None:
+            self.write(entry, answer := (judge(), {}))
+        return answer[0]
 
     def read(self, entry: Path) -> tuple[Any, ...] | None:
         # Damage shows as any error of zipfile, NumPy or json.

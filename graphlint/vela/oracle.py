@@ -6,7 +6,7 @@ import hashlib
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -111,6 +111,9 @@ class Oracle:
         if isinstance(known, ToolFailed):
             raise known
         return known
+
+    def verdict(self, subject: Sequence[bytes | memoryview], judge: Callable[[], Any]) -> Any:
+        return self._disk.verdict(subject, judge) if self._disk else judge()
 
     def _remembered(self, mirror: Mirror, by_layer: bool) -> tuple[Any, ...]:
         if not self._disk:

@@ -44,7 +44,7 @@ def judge(mirror: Mirror, oracle: Oracle, like: Mirror | None = None) -> Verdict
             sizes = [node.bytes for node in mirror.user_inputs], [n.bytes for *_, n in mirror.slots]
             if (price.inputs, price.outputs) != sizes:
                 raise Declined("Vela's inputs or outputs are not the graph's")
-            verdict = _judged(price.blob, like or mirror, oracle.worker)
+            verdict = _remembered(price.blob, like or mirror, oracle)
         except NotModelled as error:
             verdict = Verdict(unknown=f"the executor does not model {error}")
         except BadStream as error:
@@ -54,6 +54,11 @@ def judge(mirror: Mirror, oracle: Oracle, like: Mirror | None = None) -> Verdict
         oracle.memory[key] = verdict
     known: Verdict = oracle.memory[key]
     return known
+
+
+def _remembered(blob: Blob, mirror: Mirror, oracle: Oracle) -> Verdict:
+    subject = repr(blob).encode(), blob.commands, blob.weights, tosa_bytes(mirror)
+    return Verdict(*oracle.verdict(subject, lambda: _judged(blob, mirror, oracle.worker)))
 
 
 def _judged(blob: Blob, mirror: Mirror, worker: Worker) -> Verdict:
