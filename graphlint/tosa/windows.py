@@ -13,6 +13,8 @@ from ..rewrite.editor import Editor, serials
 
 #: Vela's time goes into encoding weights, so a larger neighbour stays outside the window.
 MAX_NEIGHBOUR_WEIGHTS = 300_000
+#: A half begins this many operators early, since a fault takes a few that lie close together.
+_OVERLAP = 32
 
 
 def is_wide(node: Node) -> bool:
@@ -113,11 +115,9 @@ def culprits(mirror: Mirror, fails: Callable[[Mirror], bool]) -> tuple[list[Node
     import networkx as nx
 
     operators = [node for node in mirror.nodes if node.inputs]
-    ends = [i + 1 for i, n in enumerate(operators[:-1]) if not is_wide(n)] + [len(operators)]
     if not operators or not is_writable(mirror):
         return [], []
-    end = bisect_left(ends[:-1], True, key=lambda count: fails(part(mirror, operators[:count])))
-    prefix = operators[: ends[end]]
+    prefix = _failing_prefix(operators, lambda nodes: fails(part(mirror, nodes)))
     nearest_first = nx.bfs_tree(mirror.graph, prefix[-1].name, reverse=True)
     cone = [mirror[name] for name in nearest_first if mirror[name].inputs]
 
@@ -134,6 +134,25 @@ def culprits(mirror: Mirror, fails: Callable[[Mirror], bool]) -> tuple[list[Node
 
     few = part(mirror, fewest(cone) or fewest(prefix[::-1]) or prefix).by_name
     return prefix, [node for node in operators if node.name in few and few[node.name].inputs]
+
+
+def _failing_prefix(operators: list[Node], fails: Callable[[list[Node]], bool]) -> list[Node]:
+    """Halves of a long graph are quicker to try than its prefixes, so they make the first guess."""
+    ends = [i + 1 for i, n in enumerate(operators[:-1]) if not is_wide(n)] + [len(operators)]
+
+    def fails_up_to(index: int, start: int = 0) -> bool:
+        return fails(operators[start : ends[index]])
+
+    low, high = 0, len(ends) - 1
+    if len(operators) > 4 * _OVERLAP:
+        while low < high:
+            middle, start = (low + high) // 2, max(ends[low] - _OVERLAP, 0)
+            low, high = (low, middle) if fails_up_to(middle, start) else (middle + 1, high)
+        if not fails_up_to(high):
+            low, high = min(high + 1, len(ends) - 1), len(ends) - 1
+        elif high and fails_up_to(high - 1):
+            low, high = 0, high - 1
+    return operators[: ends[bisect_left(range(high), True, low, key=fails_up_to)]]
 
 
 def scratch_graph(shapes: Sequence[tuple[int, ...]], dtype: str) -> Editor:
