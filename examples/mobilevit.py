@@ -1,15 +1,15 @@
-"""Quantize a MobileViT block, lower it with and without graphlint's fixes, and compare the bits."""
+"""Quantize a MobileViT block and lower it, both under graphlint's guard, with its fixes."""
 
 import logging
-import subprocess
 import sys
 import warnings
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 warnings.simplefilter("ignore")
 logging.disable(logging.WARNING)
 
-import numpy as np
 import torch
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
@@ -36,52 +36,26 @@ def quantized_block() -> torch.export.ExportedProgram:
     return torch.export.export(convert_pt2e(prepared), inputs)
 
 
-def lower(program: torch.export.ExportedProgram, folder: Path) -> bytes:
-    """An ordinary lowering, which also keeps the TOSA graph that Vela compiles."""
-    spec = EthosUCompileSpec(TARGET, memory_mode="Shared_Sram")
-    folder.mkdir(parents=True, exist_ok=True)
-    spec.dump_intermediate_artifacts_to(str(folder))
+def lower(program: torch.export.ExportedProgram) -> bytes:
+    partitioner = EthosUPartitioner(EthosUCompileSpec(TARGET, memory_mode="Shared_Sram"))
     config = EdgeCompileConfig(_check_ir_validity=False)
-    edge = to_edge_transform_and_lower(
-        program, partitioner=[EthosUPartitioner(spec)], compile_config=config
-    )
+    edge = to_edge_transform_and_lower(program, partitioner=[partitioner], compile_config=config)
     return edge.to_executorch().buffer
 
 
-def results(folder: Path) -> list[bytes]:
-    import tosa_reference_model
-
-    tosa, random = (folder / "out.tosa").read_bytes(), np.random.default_rng(0)
-    images = [random.integers(-128, 128, SHAPE, np.int8) for _ in range(4)]
-    runs = [tosa_reference_model.run(tosa, [image]) for image in images]
-    assert all(status == tosa_reference_model.GraphStatus.TOSA_VALID for _, status in runs)
-    return [outputs[0].tobytes() for outputs, _ in runs]
-
-
-def main(folder: Path) -> int:
+def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    model = folder / "mobilevit.pt2"
-    print("Quantizing a MobileViT block ...", flush=True)
-    torch.export.save(program := quantized_block(), model)
+    print(f"Lowering a MobileViT block for {TARGET} under graphlint.guard(fix=True)", flush=True)
+    with working(verbose=False), graphlint.guard(fix=True) as report:
+        (folder / "mobilevit.pte").write_bytes(lower(quantized_block()))
+    (folder / "report.txt").write_text(str(report))
 
-    print(f"\n$ graphlint check {model}", flush=True)
-    subprocess.run([sys.executable, "-m", "graphlint", "check", model], check=True)
-
-    print(
-        f"\nLowering for {TARGET}: first as it is, then under graphlint.guard(fix=True) ...\n",
-        flush=True,
-    )
-    with working(verbose=False):
-        lower(program, folder / "stock")
-        with graphlint.guard(fix=True) as report:
-            model.with_suffix(".pte").write_bytes(lower(program, folder / "fixed"))
-        same = results(folder / "stock") == results(folder / "fixed")
-    print(f"{report}Wrote {model.with_suffix('.pte')}.")
-    print(
-        f"The TOSA reference model gives {'the same' if same else 'OTHER'} bits before and after, on 4 inputs."
-    )
-    return int(not same)
+    for rule, count in Counter(f.rule for f in report.findings if f.fixed).items():
+        print(f"  fixed {count} x {rule}")
+    print(f"Wrote {folder}/mobilevit.pte. Each finding is in {folder}/report.txt, at its line.")
+    # The first line counts the findings, which are left out here.
+    print(str(replace(report, findings=[])).partition("\n")[2], end="")
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/demo")))
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/demo"))
