@@ -10,8 +10,12 @@ class GraphlintError(Exception):
     """graphlint could not do its job: bad input, bad settings or a missing toolchain."""
 
 
+class NotSimulated(GraphlintError):
+    """A `.pte` has a part that cannot be run on this machine."""
+
+
 class Declined(Exception):
-    """A fix was not made, or was rolled back. The message says why."""
+    """A fix or a comparison could not be made. The message says why."""
 
 
 class ToolFailed(Exception):

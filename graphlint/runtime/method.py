@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import GraphlintError
+from ..errors import GraphlintError, NotSimulated
 from ..ethosu.executor import Executor
 from ..ethosu.memory import Array
 from ..formats import pte_file
@@ -114,7 +114,7 @@ def _instruction(table: Table) -> tuple[int, int, Sequence[int]]:
 
 def _executor(delegate: Delegate) -> Executor:
     if delegate.blob is None:
-        raise GraphlintError(
+        raise NotSimulated(
             f"it has a delegate for {delegate.backend}, and only Ethos-U is simulated"
         )
     executor = Executor(delegate.blob)

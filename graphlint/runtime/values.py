@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import GraphlintError
+from ..errors import GraphlintError, NotSimulated
 from ..ethosu.memory import MAX_REGION_BYTES, Array
 from ..formats import limits, pte_file
 from ..formats.flat import Table
@@ -82,7 +82,7 @@ def read_value(value: Table, file: PteFile, arenas: Sequence[Array]) -> Any:
 def _tensor(table: Table, file: PteFile, arenas: Sequence[Array]) -> Tensor:
     name, shape = pte_file.DTYPES.get(table.number(0, "b")), table.numbers(2, "i")
     if name in (None, "bfloat16"):
-        raise GraphlintError(f"tensors of type {name or table.number(0, 'b')} are not simulated")
+        raise NotSimulated(f"tensors of type {name or table.number(0, 'b')} are not simulated")
     dtype, place, contents = np.dtype(name), table.table(6), file.first_contents(table)
     size = math.prod(shape) * dtype.itemsize
     if place:

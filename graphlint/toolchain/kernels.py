@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import GraphlintError, first_line
+from ..errors import NotSimulated, first_line
 from ..formats.pte_file import DTYPES
 from ..runtime.kernels import Kernel
 
 _LAYOUT_ARGUMENTS = ("memory_format", "layout", "device")
 
 
-def torch_kernel(name: str, overload: str) -> Kernel | None:
+def torch_kernel(name: str, overload: str) -> Kernel:
     namespace, _, packet = name.partition("::")
     if namespace != "aten":
         # These register their operators when they are imported.
@@ -27,7 +27,9 @@ def torch_kernel(name: str, overload: str) -> Kernel | None:
         getattr(getattr(torch.ops, namespace), packet, None), overload or "default", None
     )
     if not isinstance(operator, torch._ops.OpOverload):
-        return None
+        raise NotSimulated(
+            f"torch has no kernel for the CPU operator {name}.{overload}".rstrip(".")
+        )
 
     def run(arguments: Sequence[Any]) -> Sequence[Any]:
         schema = operator._schema.arguments
@@ -37,7 +39,7 @@ def torch_kernel(name: str, overload: str) -> Kernel | None:
         try:
             result = operator(*(value for entry, value in given if not entry.kwarg_only), **named)
         except (RuntimeError, IndexError) as error:
-            raise GraphlintError(f"{name}.{overload} fails: {first_line(error)}") from error
+            raise NotSimulated(f"{name}.{overload} fails: {first_line(error)}") from error
         leaves = torch.utils._pytree.tree_leaves(outs or result)
         return [leaf.numpy() if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
 

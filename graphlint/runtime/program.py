@@ -1,0 +1,44 @@
+"""A loaded `.pte`: its methods, and the memory that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..errors import GraphlintError, nearest
+from ..ethosu.memory import Array
+from ..formats.pte_file import PteFile
+from .kernels import Kernel
+from .method import Method
+from .values import blank
+
+#: With `share_mutable_buffers`, ExecuTorch plans all methods' state in the arena of this number.
+_SHARED_ARENA = 2
+
+
+class Program:
+    """`other_kernel` gives the CPU kernels that need more than numpy."""
+
+    def __init__(self, file: PteFile, other_kernel: Callable[[str, str], Kernel]) -> None:
+        self.file, self.other_kernel = file, other_kernel
+        self.plans = {plan.text(0): plan for plan in file.plans}
+        self._methods: dict[str, Method] = {}
+        self._shared: dict[int, Array] = {}
+
+    def require(self, name: str) -> None:
+        if name not in self.plans:
+            hint = nearest(name, self.plans) or f"; it has {', '.join(self.plans)}"
+            raise GraphlintError(f"there is no method '{name}'{hint}")
+
+    def method(self, name: str) -> Method:
+        """A method is loaded once, and keeps its state."""
+        if name not in self._methods:
+            plan = self.plans[name]
+            arenas = [blank(size * bool(i)) for i, size in enumerate(plan.numbers(8, "q"))]
+            if len(arenas) > _SHARED_ARENA:
+                own = arenas[_SHARED_ARENA]
+                arenas[_SHARED_ARENA] = self._shared.setdefault(len(own), own)
+            state = [arena.copy() for arena in arenas[_SHARED_ARENA:][:1] if self._methods]
+            self._methods[name] = Method(plan, self.file, arenas, self.other_kernel)
+            for earlier in state:
+                arenas[_SHARED_ARENA][:] = earlier
+        return self._methods[name]
