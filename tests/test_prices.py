@@ -14,6 +14,7 @@ from graphlint.formats.tosa import read_tosa
 from graphlint.native.worker import shared_worker
 from graphlint.search.objective import second_opinion
 from graphlint.tosa import reference
+from graphlint.tosa.probes import probes
 
 
 def slow():
@@ -97,4 +98,4 @@ def test_every_input_of_a_proof_indexes_inside_its_table():
     with tosa_capture() as sources:
         lower(program)
     (graph,) = map(read_tosa, sources.values())
-    assert all(reference.run(graph, reference.seeded_inputs(graph), shared_worker()))
+    assert all(reference.run(graph, probes(graph), shared_worker()))
