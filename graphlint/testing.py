@@ -33,7 +33,8 @@ def assert_matches(pte: Any, model: Any, inputs: Any, *, min_sqnr: float = 20.0)
     Each float output must reach `min_sqnr` in dB, and every other must be equal.
     """
     __tracebackhide__ = True
-    from .commands.simulate import Simulator, shortfalls
+    from .commands.simulate import Simulator
+    from .ir.difference import differences
 
     extra.require("assert_matches", extra.TORCH)
     from .toolchain.samples import arrays_of, results_of
@@ -45,7 +46,9 @@ def assert_matches(pte: Any, model: Any, inputs: Any, *, min_sqnr: float = 20.0)
     for number, (call, wanted) in enumerate(zip(calls, results_of(model, calls))):
         got = simulator.run(*arrays_of(call))
         # A `.pte` returns the inputs that it changes before its results.
-        problems = shortfalls(got[max(len(got) - len(wanted), 0) :], wanted, min_sqnr)
+        problems = list(
+            differences(wanted, got[max(len(got) - len(wanted), 0) :], min_sqnr=min_sqnr)
+        )
         _require(not problems, f"call {number}: {'; '.join(problems)}", [])
 
 

@@ -39,9 +39,10 @@ def simulate(
     tolerance: float, method: str,
 ) -> None:  # fmt: skip
     """Run a .pte on this machine. Without --inputs, a .bpte runs its own test cases."""
-    from ..commands.simulate import Simulator, briefly, bundled_cases, differences
+    from ..commands.simulate import Simulator, briefly, bundled_cases
     from ..formats.arrays import packed, read_arrays
     from ..formats.bundle import Case
+    from ..ir.difference import differences
 
     if output and any(output.resolve() == path.resolve() for path in (model, *inputs)):
         raise GraphlintError(
@@ -57,7 +58,7 @@ def simulate(
         lead = printable(f"{case.method}, call {number + 1}: ") if len(cases) > 1 else ""
         lines = [f"output {slot}  {briefly(value)}" for slot, value in enumerate(outputs)]
         if case.expected:
-            problems = list(differences(outputs, case.expected, tolerance))
+            problems = list(differences(case.expected, outputs, tolerance))
             lines += problems or ["The outputs match the expected ones."]
             failed |= bool(problems)
         click.echo("\n".join(lead + line for line in lines))

@@ -9,12 +9,12 @@ import numpy as np
 
 from ..errors import Declined, ToolFailed
 from ..formats.tosa_writer import tosa_bytes
-from ..ir.mirror import Mirror, Node, Ref, plain_specs
+from ..ir.difference import difference
+from ..ir.mirror import Mirror, Ref, plain_specs
 from ..native.worker import Worker
 from .ops import NUMPY_TYPES, Array, dims
+from .probes import KINDS, probes
 from .windows import is_wide
-
-SEED = 20240229
 
 
 def run(
@@ -43,38 +43,6 @@ def returning(mirror: Mirror, names: Sequence[str]) -> Mirror:
     return replace(mirror, outputs=outputs, output_specs=plain_specs(outputs), origin=None)
 
 
-def fewest_rows(mirror: Mirror) -> int:
-    """The rows of the smallest indexed table, or 0. The reference model crashes on an index past them."""
-    tables = (mirror.operand(node) for node in mirror.nodes if node.op in ("gather", "scatter"))
-    return min((dims(table)[1] for table in tables), default=0)
-
-
-def seeded_inputs(mirror: Mirror) -> list[list[Array]]:
-    """Values spread over the whole range, values near the middle, and only the two extremes."""
-    random, rows = np.random.default_rng(SEED), fewest_rows(mirror)
-    return [
-        [_sample(node, kind, rows, random) for node in mirror.user_inputs]
-        for kind in range(3 + any(map(is_wide, mirror.user_inputs)))
-    ]
-
-
-def _sample(node: Node, kind: int, rows: int, random: np.random.Generator) -> Array:
-    shape = dims(node)
-    if node.is_float:
-        return np.asarray(random.normal(0, (1, 0.1, 100, 1)[kind], shape)).astype(node.dtype)
-    if node.dtype not in ("int8", "int16"):
-        # Indices must stay in range for the result to be defined, so only the last run is large.
-        if kind == 3 and is_wide(node):
-            low, high = (0, rows) if rows else (-(2**14), 2**14)
-            return np.asarray(random.integers(low, high, shape)).astype(node.dtype)
-        return np.asarray(random.integers(0, (2, 1, 2, 2)[kind], shape)).astype(node.dtype)
-    limits = np.iinfo(node.dtype)
-    if kind == 2:
-        return np.asarray(random.choice([limits.min, limits.max], shape)).astype(node.dtype)
-    reach = (limits.max + 1) // (4 if kind == 1 else 1)
-    return np.asarray(random.integers(-reach, reach, shape)).astype(node.dtype)
-
-
 def prove_equal(before: Mirror, after: Mirror, worker: Worker) -> None:
     """Raise Declined unless both give the same bits: at the outputs, and wherever they were edited."""
     old_types, new_types = (
@@ -84,7 +52,7 @@ def prove_equal(before: Mirror, after: Mirror, worker: Worker) -> None:
         raise Declined("the inputs or outputs would change")
     pairs = [(old.name, new.name) for old, new in zip(before.outputs, after.outputs)]
     pairs = list(dict.fromkeys(pairs + _edited_values(before, after)))
-    inputs = seeded_inputs(before)
+    inputs = probes(before, (*KINDS, "extremes"))
     wanted = [list(dict.fromkeys(side)) for side in zip(*pairs)]
     results = [
         run(returning(m, names), inputs, worker) for m, names in zip((before, after), wanted)
@@ -98,7 +66,7 @@ def prove_equal(before: Mirror, after: Mirror, worker: Worker) -> None:
             raise Declined("the result would become undefined")
         old_values, new_values = dict(zip(wanted[0], old)), dict(zip(wanted[1], new))
         for old_name, new_name in pairs:
-            if old_values[old_name].tobytes() != new_values[new_name].tobytes():
+            if difference(old_values[old_name].ravel(), new_values[new_name].ravel()):
                 raise Declined(f"the reference model gives other bits for {old_name}")
 
 

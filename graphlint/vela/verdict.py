@@ -13,6 +13,7 @@ from ..ethosu.hazards import hazards
 from ..ethosu.isa import BadStream, NotModelled
 from ..formats.tosa_writer import tosa_bytes
 from ..ir.delegate import Blob
+from ..ir.difference import differences
 from ..ir.mirror import Mirror, Node
 from ..native.worker import Worker
 from ..tosa import reference
@@ -38,13 +39,29 @@ def judge(mirror: Mirror, oracle: Oracle, like: Mirror | None = None) -> Verdict
     key = "verdict", hashlib.sha256(tosa_bytes(mirror)).digest(), mirror.vela_options
     if key not in oracle.memory:
         price = oracle.try_price(mirror)
+        sizes = [node.bytes for node in mirror.user_inputs], [n.bytes for *_, n in mirror.slots]
+        if price is None:
+            verdict = Verdict(unknown="Vela cannot compile the graph")
+        elif (price.inputs, price.outputs) != sizes:
+            verdict = Verdict(unknown="Vela's inputs or outputs are not the graph's")
+        else:
+            verdict = judge_blob(price.blob, like or mirror, oracle)
+        oracle.memory[key] = verdict
+    known: Verdict = oracle.memory[key]
+    return known
+
+
+def judge_blob(blob: Blob, mirror: Mirror, oracle: Oracle) -> Verdict:
+    """A verdict is kept under all that the executor reads, so it holds for these very bytes."""
+    ends = [[(t.offset, t.size) for t in side] for side in (blob.inputs, blob.outputs)]
+    layout = repr((ends, blob.scratch, blob.persistent, blob.first_state)).encode()
+    subject = layout, blob.commands, blob.weights, tosa_bytes(mirror)
+    key = "blob", *(hashlib.sha256(part).digest() for part in subject)
+    if key not in oracle.memory:
         try:
-            if price is None:
-                raise Declined("Vela cannot compile the graph")
-            sizes = [node.bytes for node in mirror.user_inputs], [n.bytes for *_, n in mirror.slots]
-            if (price.inputs, price.outputs) != sizes:
-                raise Declined("Vela's inputs or outputs are not the graph's")
-            verdict = _remembered(price.blob, like or mirror, oracle)
+            verdict = Verdict(
+                *oracle.verdict(subject, lambda: _judged(blob, mirror, oracle.worker))
+            )
         except NotModelled as error:
             verdict = Verdict(unknown=f"the executor does not model {error}")
         except BadStream as error:
@@ -56,22 +73,17 @@ def judge(mirror: Mirror, oracle: Oracle, like: Mirror | None = None) -> Verdict
     return known
 
 
-def _remembered(blob: Blob, mirror: Mirror, oracle: Oracle) -> Verdict:
-    subject = repr(blob).encode(), blob.commands, blob.weights, tosa_bytes(mirror)
-    return Verdict(*oracle.verdict(subject, lambda: _judged(blob, mirror, oracle.worker)))
-
-
 def _judged(blob: Blob, mirror: Mirror, worker: Worker) -> Verdict:
     found = hazards(blob)
     certain = next((hazard.message for hazard in found if hazard.is_certain), None)
     try:
-        difference = _difference(Executor(blob), mirror.analysis(_expected, worker))
+        wrong = _difference(Executor(blob), mirror.analysis(_expected, worker))
     except (NotModelled, BadStream, Declined):
         if not certain:
             raise
-        difference = None
-    if difference or certain:
-        return Verdict("; ".join(filter(None, (difference, certain))))
+        wrong = None
+    if wrong or certain:
+        return Verdict("; ".join(filter(None, (wrong, certain))))
     return Verdict(unknown=f"{found[0].message}; run in order, it is exact" if found else None)
 
 
@@ -87,12 +99,16 @@ def _difference(executor: Executor, cases: list[tuple[list[Array], list[Array]]]
     for inputs, outputs in cases:
         executor.reset()
         results = executor.run([value.tobytes() for value in inputs])
-        for slot, (data, wanted) in enumerate(zip(results, outputs)):
-            got = np.frombuffer(data, "u1" if wanted.dtype == bool else wanted.dtype)
-            got = got != 0 if wanted.dtype == bool else got
-            if count := int((got != wanted.ravel()).sum()):
-                return f"{count:,} of the {wanted.size:,} values of output {slot} are wrong"
+        got = list(map(typed_like, results, outputs))
+        if found := next(differences([wanted.ravel() for wanted in outputs], got), None):
+            return found
     return None
+
+
+def typed_like(data: bytes, wanted: Array) -> Array:
+    """The NPU's true is any byte but zero."""
+    is_bool = wanted.dtype == bool
+    return np.frombuffer(data, "u1") != 0 if is_bool else np.frombuffer(data, wanted.dtype)
 
 
 def miscompiled_operators(mirror: Mirror, oracle: Oracle) -> tuple[list[Node], list[Node]]:

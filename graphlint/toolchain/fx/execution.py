@@ -211,3 +211,11 @@ def _layout(value: Any) -> Any:
 
 def _own(value: Any) -> Any:
     return value.detach().clone() if isinstance(value, torch.Tensor) else value
+
+
+def as_array(value: Any) -> Any:
+    """numpy has none of torch's narrow float types but float16."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    is_narrow = value.is_floating_point() and value.element_size() < 4
+    return (value.float() if is_narrow else value).detach().to_dense().numpy(force=True)

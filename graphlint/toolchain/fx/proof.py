@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
 from ...analysis.moves import MOVES
 from ...engine.prove import Proof
 from ...errors import Declined, first_line
+from ...ir.difference import difference
 from ...ir.mirror import Mirror, Node, Ref
 from ...ir.operators import permutation
 from ...ir.sizes import static
@@ -19,6 +21,7 @@ from .execution import (
     Inputs,
     Override,
     Runner,
+    as_array,
     saved_inputs,
     seeded_inputs,
     size_choices,
@@ -207,11 +210,10 @@ def identical(first: Any, second: Any) -> bool:
         return len(first) == len(second) and all(map(identical, first, second))
     if not isinstance(first, torch.Tensor) or _type(first) != _type(second):
         return _type(first) == _type(second) and bool(first == second)
-    if not first.is_floating_point():
-        return torch.equal(first, second)
-    first, second = first.double(), second.double()
-    same = (first == second) & (first.signbit() == second.signbit())
-    return bool((same | (first.isnan() & second.isnan())).all())
+    first, second = as_array(first), as_array(second)
+    has_signs = first.dtype.kind == "f"
+    flipped = has_signs and ((np.signbit(first) != np.signbit(second)) & (first == 0)).any()
+    return not flipped and not difference(first, second)
 
 
 def compute_alike(first: Any, second: Any) -> bool:
