@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .ir.source import Source
 
 SEVERITIES = ("error", "warning")
+#: From the worst to the best.
+VERDICTS = ("differs", "unknown", "agrees")
+#: The programs of a lowering after the float one. A link has the name of its later program.
+LINKS = ("rewritten", "quantized", "edge", "tosa", "pte")
 
 
 @dataclass
@@ -93,6 +98,18 @@ class Quality:
         return f"{self.sqnr:.1f} dB (cosine {self.cosine:.4f}{top1})"
 
 
+@dataclass(frozen=True)
+class Link:
+    """How one program of a lowering compares with the one before it. `outcome` is a verdict."""
+
+    outcome: str
+    reason: str | None = None
+
+
+def worst(verdicts: Iterable[str | None]) -> str | None:
+    return min(filter(None, verdicts), key=VERDICTS.index, default=None)
+
+
 @dataclass
 class Results:
     """What graphlint found in one program.
@@ -114,6 +131,27 @@ class Results:
     memory: Memory | None = None
 
     _drawings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    _links: dict[str, Link] = field(default_factory=dict, repr=False, compare=False)
+    #: The lowerings that have begun and have given no `.pte` yet, or None outside a lowering.
+    _unfinished: int | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def links(self) -> dict[str, Link]:
+        """Each link of the chain, the worst of all methods and lowerings. Empty outside one."""
+        links = dict(self._links)
+        is_open = self._unfinished or (self._unfinished == 0 and "pte" not in links)
+        if is_open and links.get("pte", Link("agrees")).outcome == "agrees":
+            links["pte"] = Link("unknown", "no .pte was written")
+        return {name: links[name] for name in LINKS if name in links}
+
+    @property
+    def verdict(self) -> str | None:
+        """The worst link's outcome: "agrees", "differs" or "unknown". None where nothing was run."""
+        return worst(link.outcome for link in self.links.values())
+
+    def note_link(self, name: str, link: Link) -> None:
+        known = self._links.get(name, link), link
+        self._links[name] = min(known, key=lambda link: VERDICTS.index(link.outcome))
 
     @property
     def errors(self) -> list[Finding]:

@@ -12,7 +12,7 @@ from ..findings import Finding, Results
 from .plain import in_bytes, printable
 from .plot import plot
 from .svg import draw
-from .text import agreement, memory_lines, notes, place, summary
+from .text import agreement, memory_lines, notes, place, summary, verdicts
 
 #: Beyond these the page would be long without telling more.
 MAX_DRAWN, MAX_MODULES, MAX_OPEN = 60, 16, 3
@@ -28,7 +28,7 @@ def _text(value: object) -> str:
 
 def render(reports: Sequence[Results]) -> str:
     style = files(__package__).joinpath("report.css").read_text()
-    told = "".join(f"<p>{_text(line)}</p>" for line in summary(reports))
+    told = "".join(f"<p>{_text(line)}</p>" for line in (*summary(reports), *verdicts(reports)))
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"

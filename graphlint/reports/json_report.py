@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..findings import Results, as_json
+from ..findings import Results, as_json, worst
 
 VERSION = 1
 
@@ -16,6 +16,8 @@ def document(reports: Sequence[Results]) -> dict[str, Any]:
     files = [
         {
             "path": report.path,
+            "verdict": report.verdict,
+            "links": {name: asdict(link) for name, link in report.links.items()},
             "stages": report.stages,
             "unchecked": report.unchecked,
             "remarks": report.remarks,
@@ -27,7 +29,8 @@ def document(reports: Sequence[Results]) -> dict[str, Any]:
         for report in reports
     ]
     findings = [as_json(finding) for report in reports for finding in report.findings]
-    return {"version": VERSION, "findings": findings, "files": files}
+    verdict = worst(report.verdict for report in reports)
+    return {"version": VERSION, "verdict": verdict, "findings": findings, "files": files}
 
 
 def render(reports: Sequence[Results]) -> str:

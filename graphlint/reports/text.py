@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import starmap
 from pathlib import Path
 
-from ..findings import Estimate, Finding, Memory, Quality, Results
+from ..findings import Estimate, Finding, Link, Memory, Quality, Results, worst
 from .locations import in_repository
 from .plain import counted, in_bytes, printable
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "fixed": "1;32", "frame": "34", "bold": "1"}
+_PROGRAMS = {"tosa": "TOSA", "pte": ".pte"}
 
 
 def _paint(text: str, colour: str, on: bool) -> str:
@@ -26,6 +28,7 @@ def render(reports: Sequence[Results], colour: bool = False) -> str:
         lines += [f"{name}{line}" for line in memory_lines(report.memory)] if report.memory else []
         if report.before and report.after:
             lines += estimates(name, report.before, report.after)
+    lines += verdicts(reports)
     return render_findings(findings, colour) + "\n".join(lines) + "\n"
 
 
@@ -102,6 +105,28 @@ def summary(reports: Sequence[Results]) -> Iterator[str]:
         f"Not checked: {', '.join(stages)} ({printable(reason)})."
         for reason, stages in reasons.items()
     )
+
+
+def verdicts(reports: Sequence[Results]) -> Iterator[str]:
+    if not any(report.verdict for report in reports):
+        yield "No verdict: nothing was run. A lowering gives one, as with --target."
+        return
+    if len(reports) == 1:
+        yield f"{_chain(reports[0])} Verdict: {reports[0].verdict}"
+        return
+    for report in reports:
+        told = f"{_chain(report)} Verdict: {report.verdict}" if report.verdict else "No verdict."
+        yield f"{printable(report.path)}: {told}"
+    yield f"Verdict: {worst(report.verdict for report in reports)}"
+
+
+def _chain(report: Results) -> str:
+    def told(name: str, link: Link) -> str:
+        outcome = {"agrees": "ok", "unknown": f"not verified ({printable(link.reason)})"}
+        return f"{_PROGRAMS.get(name, name)} {outcome.get(link.outcome, 'wrong')}"
+
+    start = "float model" if "rewritten" in report.links else "given program"
+    return f"From the {start}: {', '.join(starmap(told, report.links.items()))}."
 
 
 def _on_offer(left: Sequence[Finding]) -> str:
