@@ -79,6 +79,8 @@ class Marks:
     tag: str | None = None
     #: The debug handle, which passes keep when they rename a node.
     handle: int | None = None
+    #: In a delegate: the node of its source program that passes have made this one from.
+    lineage: str | None = None
     #: The call in the model's source that the node is a part of.
     call: str | None = None
     #: Whether Arm's quantizer quantized the operator. None where it has not seen it.

@@ -38,13 +38,16 @@ class Method:
         self.executors = [_executor(file.delegate(table)) for table in plan.tables(7)]
         self.chains = [list(map(_instruction, chain.tables(2))) for chain in plan.tables(5)]
 
-    def run(self, inputs: Sequence[Any]) -> list[Array]:
+    def run(
+        self, inputs: Sequence[Any], step: Callable[..., int | None] | None = None
+    ) -> list[Array]:
+        """`step` stands in for the method's own, to watch it."""
         self.bind(inputs)
         budget = MAX_INSTRUCTIONS
         for chain in self.chains:
             at = 0
             while at < len(chain):
-                jump = self.step(*chain[at])
+                jump = (step or Method.step)(self, *chain[at])
                 at, budget = at + 1 if jump is None else jump, budget - 1
                 if not budget:
                     raise GraphlintError(f"it runs more than {MAX_INSTRUCTIONS:,} instructions")

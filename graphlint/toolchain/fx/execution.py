@@ -148,6 +148,8 @@ class Runner(fx.Interpreter):
         #: For each output of the latest call, the inputs, state and outputs whose memory it shares.
         self.aliases: list[set[Any]] = []
         self.layouts: list[Any] = []
+        #: The operator that raised, if one did.
+        self.failed: str | None = None
 
     @property
     def state(self) -> dict[str, Any]:
@@ -190,10 +192,18 @@ class Runner(fx.Interpreter):
             value = NotImplemented
             if self.override and n.op == "call_function":
                 value = self.override(n, *self.fetch_args_kwargs_from_env(n))
-            value = super().run_node(n) if value is NotImplemented else value
+            value = self._evaluated(n) if value is NotImplemented else value
         if n.name in self.watched:
             self.seen[n.name] = _own(value)
         return value
+
+    def _evaluated(self, n: fx.Node) -> Any:
+        args, kwargs = self.fetch_args_kwargs_from_env(n)
+        try:
+            return getattr(self, n.op)(n.target, args, kwargs)
+        except Exception:
+            self.failed = n.name
+            raise
 
 
 def storage_of(value: Any) -> int | None:

@@ -134,3 +134,33 @@ def changes_only_tags(old: Mirror, edited: Mirror) -> bool:
         graph.by_name.keys() <= before.by_name.keys()
         for before, graph in zip(old.walk(), edited.walk())
     )
+
+
+def snapshot(program: Any) -> Any:
+    """A program or module that stays as it is while passes work in place. Tensors are shared."""
+    if isinstance(program, ExportedProgram):
+        kept = copy.copy(program)
+        kept._graph_module = snapshot(program.graph_module)
+        kept._graph_signature = copy.deepcopy(program.graph_signature)
+        kept._state_dict, kept._constants = dict(program.state_dict), dict(program.constants)
+        return kept
+    graph = fx.Graph()
+    twins: dict[fx.Node, fx.Node] = {}
+    for node in program.graph.nodes:
+        twins[node] = graph.node_copy(node, twins.__getitem__)
+        twins[node].name = node.name
+    module = fx.GraphModule(program, graph)
+    for name, child in module.named_children():
+        if isinstance(child, fx.GraphModule):
+            setattr(module, name, snapshot(child))
+    return module
+
+
+def own_copy(model: fx.GraphModule) -> fx.GraphModule:
+    """Metadata stays shared, since fake tensors belong to one mode."""
+    shared = {id(value): value for node in model.graph.nodes for value in node.meta.values()}
+    shared |= {id(value): value for value in model.meta.values()}
+    # torch refuses to copy a tensor that was computed from a parameter, as folded constants are.
+    held = (v for part in model.modules() for v in (*part.buffers(False), *vars(part).values()))
+    shared |= {id(v): v.detach().clone() for v in held if getattr(v, "grad_fn", None)}
+    return copy.deepcopy(model, shared)

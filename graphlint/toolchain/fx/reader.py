@@ -28,6 +28,9 @@ from ...ir.mirror import (
 from ...ir.operators import canonical
 from ...ir.source import Source, locate
 
+#: The key in a node's metadata for `Marks.lineage`.
+LINEAGE = "graphlint_lineage"
+
 
 def mirror_of(
     program: ExportedProgram | fx.GraphModule, stage: str | None = None, name: str = "forward"
@@ -163,6 +166,7 @@ def _node(node: fx.Node, module: fx.GraphModule, stage: str | None) -> Node:
     marks = Marks(
         tag=meta.get("delegation_tag"),
         handle=meta.get("debug_handle"),
+        lineage=meta.get(LINEAGE),
         keeps_initial=bool(meta.get("et_init_buffer")),
         special_type=None if special_type is None else str(special_type),
     )
