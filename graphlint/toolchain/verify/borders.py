@@ -1,0 +1,172 @@
+"""Which of the later program's tensors stand for which of the earlier one's, in one call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...analysis.quantization import grid_of
+from ...ir.difference import Difference
+from ...ir.mirror import Mirror, Node
+from ...ir.operators import FUSED
+from ...tosa.ops import Array
+from ..fx.execution import as_array
+from .matching import Match, Wanted
+from .programs import Trace
+
+_MOVES = "permute", "reshape", "identity"
+_GLUE = "quantize", "dequantize", "getitem", "input"
+#: How many tensors are tried that only their mean speaks for.
+_GUESSES = 8
+
+
+@dataclass
+class _Missed:
+    node: Node
+    wanted: Wanted
+    #: The later tensors that come from the same operator, or from the same operands.
+    counterparts: list[str]
+
+
+class Borders:
+    """A pass may fuse a border away, or split an operator in two. But where both programs have a
+    tensor left over from the same operator, they compute different things.
+    """
+
+    def __init__(self, earlier: Mirror, trace: Trace) -> None:
+        self.earlier, self.later = earlier, trace.graph.by_name if trace.graph else {}
+        self.values = {n: as_array(v) for n, v in trace.values.items() if hasattr(v, "dtype")}
+        self.kinds: dict[Any, list[str]] = {}
+        for name, array in self.values.items():
+            self.kinds.setdefault(_kind(array), []).append(name)
+        inputs = zip(earlier.user_inputs, trace.graph.user_inputs if trace.graph else ())
+        #: The later tensor of each border that was found, moves aside.
+        self.found = {old.name: new.name for old, new in inputs}
+        self.claimed = set(self.found.values())
+        self.missed: dict[str, _Missed] = {}
+        self._means: dict[str, float] = {}
+
+    def find(self, node: Node, wanted: Wanted) -> tuple[Match | None, bool]:
+        """The later tensor for a border, and whether more than its values speaks for it."""
+        alike = self.kinds.get(_kind(wanted.own), [])
+        marks = self._marks(node)
+        hinted = [n for n in alike if n == node.name or self._mark(n) in marks]
+        hinted.sort(key=lambda name: (name != node.name, self._root(name) in self.claimed))
+        match = wanted.best_of([(name, self.values[name]) for name in hinted])
+        is_sure = match is not None
+        if not match or match.excess:
+            mean = float(wanted.own.mean(dtype=float))
+            others = sorted(set(alike) - set(hinted), key=lambda n: (abs(self._mean(n) - mean), n))
+            guesses = [(n, self.values[n]) for n in others[: 1 if match else _GUESSES]]
+            guess = wanted.best_of(guesses)
+            if guess and (not match or guess.excess < match.excess):
+                match, is_sure = guess, not guess.excess
+        if match:
+            self.found[node.name] = self._root(match.name)
+            self.claimed.add(self.found[node.name])
+        else:
+            self.missed[node.name] = _Missed(node, wanted, self._counterparts(node, alike))
+        return match, is_sure
+
+    def first_wrong(self) -> tuple[Node, Difference] | None:
+        """The first border whose counterpart holds other values, not just in another order."""
+        for missed in self.missed.values():
+            missed.counterparts = [n for n in missed.counterparts if n not in self.claimed]
+        moved = {
+            (missed.node.name, name)
+            for missed in self.missed.values()
+            for name in missed.counterparts
+            if missed.wanted.has_the_values_of(self.values[name])
+        }
+        explained = {name for pair in moved for name in pair}
+        for missed in self.missed.values():
+            left = [name for name in missed.counterparts if name not in explained]
+            if left and missed.node.op == "quantize" and missed.node.name not in explained:
+                arranged = next(missed.wanted.arrangements(self.values[left[-1]]))
+                if found := missed.wanted.against(arranged):
+                    return self.culprit(missed.node), replace(found, unit="steps")
+        return None
+
+    def culprit(self, node: Node) -> Node:
+        """The operator at which a wrong value first shows."""
+        region = self._region(node, self.found)
+        suspects = [m.node for m in self.missed.values() if m.node in region and m.counterparts]
+        floats = [m.node for m in self.missed.values() if m.node in region and m.node.is_float]
+        node = next(iter(suspects or floats), node)
+        while node.inputs and node.op in _GLUE:
+            node = self.earlier.operand(node)
+        layer = self.earlier.operand(node) if node.op in FUSED and node.inputs else node
+        return node if layer.op in _GLUE or layer.name in self.found else layer
+
+    def _region(self, node: Node, borders: Any) -> set[Node]:
+        """What computes a value from the nearest of some borders."""
+        region, waiting = {node}, [node]
+        while waiting:
+            fresh = set(self.earlier.operands(waiting.pop())) - region
+            fresh = {source for source in fresh if source.name not in borders}
+            region |= fresh
+            waiting += fresh
+        return region
+
+    def _marks(self, node: Node) -> set[Any]:
+        """What passes keep of the operator before a border."""
+        if node.op != "quantize":
+            return {node.source} - {None}
+        region = self._region(node, _Quantized(self.earlier))
+        own = (n.marks.lineage for n in region if n.op not in ("dequantize", "input"))
+        return {grid_of(node), *own} - {None}
+
+    def _mark(self, name: str) -> Any:
+        node = self.later.get(name)
+        if node is None or node.op == "quantize":
+            return node and grid_of(node)
+        return node.source if node.is_float else node.marks.lineage
+
+    def _counterparts(self, node: Node, alike: list[str]) -> list[str]:
+        marks, region = self._marks(node), self._region(node, self.found)
+        read = {self.found[name] for n in region for name in n.inputs if name in self.found}
+
+        def stands_for_it(name: str) -> bool:
+            mark = self._mark(name)
+            if mark is not None and mark not in marks:
+                return False
+            # Many tensors share a grid, and some have lost their mark.
+            return isinstance(mark, str) or bool(set() < set(self._read_by(name)) <= read)
+
+        roots = (name for name in alike if name in self.later and self._root(name) == name)
+        return [name for name in roots if name not in self.claimed and stands_for_it(name)]
+
+    def _read_by(self, name: str) -> Iterator[str]:
+        """The nearest claimed tensors that a later one is computed from."""
+        seen, waiting = set(), list(self.later[name].inputs)
+        while waiting:
+            source = waiting.pop()
+            if source in self.claimed:
+                yield source
+            elif source not in seen:
+                seen.add(source)
+                waiting += self.later[source].inputs
+
+    def _root(self, name: str) -> str:
+        """A tensor's transposes and views are the same tensor."""
+        while name in self.later and self.later[name].op in _MOVES and self.later[name].inputs:
+            name = self.later[name].inputs[0]
+        return name
+
+    def _mean(self, name: str) -> float:
+        if name not in self._means:
+            self._means[name] = float(self.values[name].mean(dtype=float))
+        return self._means[name]
+
+
+@dataclass
+class _Quantized:
+    graph: Mirror
+
+    def __contains__(self, name: str) -> bool:
+        return self.graph[name].op == "quantize"
+
+
+def _kind(array: Array) -> Any:
+    return array.size, "float" if array.dtype.kind == "f" else array.dtype

@@ -1,0 +1,302 @@
+"""Comparing two programs operator by operator.
+
+The later program runs first. The earlier one follows it: at each quantized tensor it looks for its
+own result among the later one's, and goes on with theirs. So rounding noise never piles up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+from torch.utils._pytree import tree_leaves
+
+from ...analysis.quantization import grid_of
+from ...analysis.state import constants
+from ...errors import Declined
+from ...ir.difference import difference
+from ...ir.mirror import Mirror, Node, Ref
+from ...ir.operators import DATA_MOVEMENT, ELEMENTWISE, is_in_place
+from ..fx.execution import as_array, storage_of
+from ..fx.inputs import MASK, Call
+from .borders import Borders
+from .matching import Wanted
+from .programs import (
+    ChainRunner,
+    Differs,
+    OnDelegate,
+    Program,
+    Trace,
+    Unusable,
+    is_border,
+    run_earlier,
+)
+
+#: How far a tensor may be from its value before rounding, in steps.
+STEPS = 2.0
+#: Float results may differ by this share of their largest value: end to end, and for one operator.
+FLOAT_END_TO_END, FLOAT_OPERATOR = 1e-4, 1e-3
+#: Where a border is not found, this many runs with other roundings show how far its noise carries.
+NOISY_RUNS, NOISE_MULTIPLE = 4, 2.0
+_OUTLIERS = 0.005
+#: A tolerance beyond this share of an output's range would pass a wrong result.
+_BLIND = 0.25
+#: TOSA's int16 table interpolates between every 128th input.
+_TABLE_STEPS = 128
+_NEEDS_NO_TABLE = {"add", "sub", "rsub", "mul", "abs", "neg", "relu", "hardtanh", "clamp", "where", "maximum", "minimum"}  # fmt: skip
+_RANDOM = "rand", "dropout", "bernoulli", "normal", "uniform", "multinomial", "empty", "rrelu"
+
+
+@dataclass
+class Comparison:
+    """`earlier` is the judge of `later`. A fresh `on_delegate` is made for each run."""
+
+    earlier: Mirror
+    later: Program
+    steps: float = STEPS
+    #: Whether the later program computes in TOSA's integer operators.
+    is_tosa: bool = False
+    state: Mapping[str, Any] = field(default_factory=dict)
+    on_delegate: Callable[[], OnDelegate | None] = lambda: None
+
+    def require_alike(self, calls: Sequence[Call]) -> None:
+        """Raises Differs, or Declined where that cannot be told."""
+        try:
+            try:
+                self._run(calls)
+            except (Differs, Unusable):
+                # Keeping every float tensor takes much memory, so only a doubt is worth it.
+                self._run(usable(self.earlier, calls), floats=True)
+        except Unusable as reason:
+            raise Declined(f"the source program has no result to compare: {reason}") from reason
+        except Differs as differs:
+            require_repeatable(self.earlier, differs)
+            raise
+
+    def _run(self, calls: Sequence[Call], floats: bool = False) -> None:
+        follower = _Follower(self, floats)
+        for call, trace in zip(calls, self.later(calls, floats)):
+            follower.follow(call, trace)
+
+
+def usable(mirror: Mirror, calls: Sequence[Call]) -> list[Call]:
+    """The calls that a program accepts."""
+    kept, reason = [], None
+    for call in calls:
+        try:
+            _require_numbers(run_earlier(ChainRunner(mirror), call))
+            kept.append(call)
+        except Unusable as problem:
+            reason = problem
+    if reason and not kept:
+        raise reason
+    return kept
+
+
+def require_repeatable(mirror: Mirror, differs: Differs) -> None:
+    for node in (node for graph in mirror.walk() for node in graph.nodes):
+        is_off = node.args.get("train") is False or node.args.get("p") == 0
+        if (any(word in node.op for word in _RANDOM) and not is_off) or node.args.get("dropout_p"):
+            raise Declined(f"{node.op} gives other values on each run") from differs
+
+
+def _require_numbers(outputs: Sequence[Any]) -> None:
+    tensors = [v for v in outputs if isinstance(v, torch.Tensor) and v.numel()]
+    if any(tensor.isnan().all() for tensor in tensors):
+        raise Unusable("an output is all NaN")
+
+
+class _Follower(ChainRunner):
+    def __init__(self, comparison: Comparison, floats: bool) -> None:
+        super().__init__(comparison.earlier, comparison.on_delegate())
+        self.start_from(comparison.state)
+        self.comparison, self.floats = comparison, floats
+        self.fixed = constants(self.mirror)
+        self.random = torch.Generator().manual_seed(0)
+        #: What a value would be in the noisy runs, where it depends on a border that was not found.
+        self.noisy: dict[fx.Node, list[Any]] = {}
+        self.borders = Borders(self.mirror, Trace([], {}))
+        self.noise_of_outputs: dict[str, list[Any]] = {}
+
+    def follow(self, call: Call, trace: Trace) -> None:
+        self.borders, self.noisy = Borders(self.mirror, trace), {}
+        outputs = run_earlier(self, call)
+        _require_numbers(outputs)
+        if wrong := self.borders.first_wrong():
+            raise Differs(f"the result of {wrong[0].op} {wrong[1]}", wrong[0])
+        if len(outputs) != len(trace.outputs):
+            raise Differs(f"there are {len(trace.outputs)} outputs in place of {len(outputs)}")
+        specs = list(zip(self.mirror.output_specs, self.mirror.outputs))
+        results = [value for spec, value in specs if not spec.is_mutation]
+        for slot, values in enumerate(zip(results, outputs, trace.outputs)):
+            self._compare(f"output {slot}", *values)
+        updates = {spec.target: value for spec, value in specs if spec.is_mutation}
+        for target, own in self.state.items():
+            if target in trace.state:
+                writes = (n for n in self.mirror.nodes[::-1] if is_in_place(n))
+                last = next((n for n in writes if self.changing[target] in n.inputs[:1]), None)
+                update = updates.get(target) or (last and Ref(last.inputs[-1]))
+                self._compare(target, update, own, trace.state[target])
+        self.start_from(trace.state)
+
+    def _compare(self, what: str, made_by: Any, own: Any, theirs: Any) -> None:
+        node = self.mirror[made_by.name] if isinstance(made_by, Ref) else None
+        own, theirs = as_array(own), as_array(theirs)
+        if node is None or not isinstance(own, np.ndarray):
+            found = difference(
+                own, theirs, FLOAT_OPERATOR * abs(own) if isinstance(own, float) else 0
+            )
+        else:
+            step = self._step(node)
+            noise = _spread(own, list(map(as_array, self.noise_of_outputs.get(node.name, []))))
+            rounding = int(self.comparison.steps) * (step or 0) * 1.001
+            wanted = self._wanted(own, own, rounding, noise, node)
+            found = difference(own, theirs, wanted.tolerance)
+            if found and not found.types and found.count <= wanted.outliers:
+                found = None
+            if found and step:
+                found = replace(found, largest=found.largest / step, unit="steps")
+            span = float(np.ptp(own[abs(own) < MASK].astype(float))) if np.any(noise) else 0
+            if not found and np.median(noise) > max(_BLIND * span, 8 * (step or 0)) > 0:
+                raise Declined(f"rounding noise could hide a wrong {what}")
+        if found:
+            raise Differs(f"{what} {found}", node and self.borders.culprit(node))
+
+    def _step(self, node: Node) -> float | None:
+        """The size of one step, if the value has just been quantized."""
+        while node.inputs and node.op in (*DATA_MOVEMENT, "_to_copy"):
+            node = self.mirror.operand(node)
+        grid = grid_of(node)
+        return 1.0 if node.op == "quantize" else grid.scale if grid else None
+
+    def _wanted(self, exact: Any, own: Any, rounding: float, noise: Any, node: Node) -> Wanted:
+        tolerance = rounding + noise
+        if exact.dtype.kind in "fc" and exact.size:
+            is_signal = abs(exact) < MASK
+            if own.dtype.kind in "fc":
+                share = FLOAT_OPERATOR if self.floats else FLOAT_END_TO_END
+                share = 0.05 if "float16" in (node.dtype or "") else share
+                tolerance = tolerance + share * abs(exact[is_signal]).max(initial=1e-4)
+            if not is_signal.all():
+                tolerance = np.where(is_signal, tolerance, np.inf)
+        return Wanted(exact, own, tolerance, int(_OUTLIERS * exact.size) if np.any(noise) else 0)
+
+    def run_node(self, n: fx.Node) -> Any:
+        node = self.mirror.by_name.get(n.name)
+        if n.op == "output":
+            self.noise_of_outputs = {source.name: runs for source, runs in self.noisy.items()}
+        if node is None or n.op != "call_function" or node.name in self.fixed:
+            return super().run_node(n)
+        runs = self._noisy_runs(n, node)
+        value = super().run_node(n)
+        if isinstance(value, torch.Tensor) and value.numel() and is_border(node, self.floats):
+            meet = self._meet_quantized if node.op == "quantize" else self._meet_float
+            runs = meet(n, node, value, runs)
+        if runs:
+            self.noisy[n] = runs
+        for done in self.user_to_last_uses.get(n, ()) if n.op != "output" else ():
+            if done.name not in self.mirror.returned:
+                self.noisy.pop(done, None)
+        return value
+
+    def _noisy_runs(self, n: fx.Node, node: Node) -> list[Any]:
+        """For a quantize node, these are its operand's."""
+        if node.op == "quantize":
+            return self.noisy.get(n.args[0], [])
+        if self._reads_a_wide_table(node):
+            grid, source = grid_of(self.mirror.operand(node)), n.args[0]
+            assert grid
+            offsets = (k * _TABLE_STEPS * grid.scale for k in (-1, -0.5, 0.5, 1))
+            runs = self.noisy.get(source, [self.env[source]] * NOISY_RUNS)
+            self.noisy = self.noisy | {source: [run + by for run, by in zip(runs, offsets)]}
+        if self.noisy.keys().isdisjoint(n.all_input_nodes) or node.op == "delegate":
+            return []
+        if node.op == "dequantize" and (grid := grid_of(node)):
+            return [(run.float() - grid.zero_point) * grid.scale for run in self.noisy[n.args[0]]]
+
+        def operand(source: fx.Node, index: int) -> Any:
+            own = self.env[source]
+            value = self.noisy[source][index] if source in self.noisy else own
+            if not isinstance(own, torch.Tensor):
+                return value
+            if value.dtype != own.dtype and not own.is_floating_point():
+                value = value.round().clamp(torch.iinfo(own.dtype).min, torch.iinfo(own.dtype).max)
+            return value.to(own.dtype, copy=is_in_place(node))
+
+        runs = []
+        for index in range(NOISY_RUNS):
+            args, kwargs = fx.map_arg((n.args, n.kwargs), lambda s: operand(s, index))  # noqa: B023
+            try:
+                runs.append(n.target(*args, **kwargs))
+            except (RuntimeError, IndexError):
+                # Noise can take an index or an asserted value out of its range.
+                return []
+        shapes = {str([getattr(leaf, "shape", 0) for leaf in tree_leaves(run)]) for run in runs}
+        return runs if len(shapes) == 1 else []
+
+    def _reads_a_wide_table(self, node: Node) -> bool:
+        if not self.comparison.is_tosa or node.op not in ELEMENTWISE - _NEEDS_NO_TABLE:
+            return False
+        grid = grid_of(self.mirror.operand(node)) if node.inputs else None
+        return grid is not None and grid.dtype == "int16"
+
+    def _meet_quantized(self, n: fx.Node, node: Node, value: Any, runs: list[Any]) -> list[Any]:
+        own, grid = value.numpy(), grid_of(node)
+        if grid:
+            unclamped = [
+                x.float() / grid.scale + grid.zero_point for x in (self.env[n.args[0]], *runs)
+            ]
+            exact, *noisy = (x.clamp(grid.lowest, grid.highest) for x in unclamped)
+        else:
+            exact, *noisy = unclamped = [value.float()]
+        # Arm's int16 rescales have 16-bit multipliers, which are a step off at the end of the range.
+        steps = self.comparison.steps * (2 if self.comparison.is_tosa and own.itemsize > 1 else 1)
+        noise = _spread(exact.numpy(), [run.numpy() for run in noisy])
+        wanted = self._wanted(exact.numpy(), own, steps, noise, node)
+        match, is_sure = self.borders.find(node, wanted)
+        if match:
+            value.copy_(torch.from_numpy(match.values.copy()))
+            return [] if is_sure else self._rounded_otherwise([value.float()] * NOISY_RUNS)
+        if not runs and (unclamped[0] - value).abs().max() < 0.01:
+            return []
+        # A fused operator neither rounds nor clamps in between.
+        return [
+            unclamped[len(unclamped) > 1],
+            *self._rounded_otherwise(noisy or [exact] * NOISY_RUNS)[1:],
+        ]
+
+    def _rounded_otherwise(self, runs: list[Any]) -> list[Any]:
+        noise = (2 * torch.rand(run.shape, generator=self.random) - 1 for run in runs[2:])
+        return [runs[0] - 0.5, runs[1] + 0.5, *(run + by for run, by in zip(runs[2:], noise))]
+
+    def _meet_float(self, n: fx.Node, node: Node, value: Any, runs: list[Any]) -> list[Any]:
+        own = as_array(value)
+        noise = _spread(own, list(map(as_array, runs)))
+        match, _ = self.borders.find(node, self._wanted(own, own, 0, noise, node))
+        if not match:
+            return runs
+        operands = {
+            storage_of(leaf) for s in n.all_input_nodes for leaf in tree_leaves(self.env[s])
+        }
+        if is_in_place(node) or storage_of(value) not in operands:
+            value.copy_(torch.from_numpy(match.values.copy()))
+        # The last bits of a float show how much the next operator magnifies them.
+        last_bits = 4 * torch.finfo(value.dtype).eps
+        noise = (torch.randn(value.shape, generator=self.random) for _ in range(NOISY_RUNS))
+        return [(value * (1 + last_bits * by)).to(value.dtype) for by in noise]
+
+
+def _spread(own: Any, runs: Sequence[Any]) -> Any:
+    """How far noise may take each value. Few runs can miss that, so no value gets less than is usual."""
+    if not runs or not own.size or any(np.shape(run) != own.shape for run in runs):
+        return 0.0
+    with np.errstate(all="ignore"):
+        gaps = np.max([abs(run.astype(np.float32) - own) for run in runs], 0)
+    known = np.where(gaps < MASK, gaps, 0).astype(float)
+    return NOISE_MULTIPLE * np.maximum(
+        np.where(gaps < MASK, gaps, np.inf), np.sqrt(np.mean(known**2))
+    )

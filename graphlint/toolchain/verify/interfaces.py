@@ -1,0 +1,68 @@
+"""Comparing fx programs across a pass that takes the conversions off their inputs or outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ...analysis.quantization import grid_of, output_grid
+from ...errors import Declined
+from ...ir.mirror import Mirror
+from ..fx.inputs import Call, Inputs
+from ..fx.rebuilding import adapted
+from .following import Comparison
+from .programs import FxProgram, Trace
+
+
+def require_alike(
+    earlier: Mirror, later: Mirror, inputs: Inputs, state: Mapping[str, Any] | None = None
+) -> FxProgram:
+    """Gives the later program as it has run. Raises Differs, or Declined where that cannot be told."""
+    program, calls = FxProgram(later, state or {}), inputs.calls(earlier)
+    old, new = earlier.user_inputs, later.user_inputs
+    if len(old) != len(new) or any(_sizes(a.shape) != _sizes(b.shape) for a, b in zip(old, new)):
+        raise Declined("a pass has changed the program's inputs")
+    grids = [
+        output_grid(earlier, a) if a.is_float != b.is_float else None for a, b in zip(old, new)
+    ]
+    results = [node for _, spec, node in earlier.slots if not spec.is_mutation]
+
+    def converted(calls: Sequence[Call]) -> list[Call]:
+        return [
+            [
+                _typed(adapted(value, grid), node.dtype) if a.dtype != node.dtype else value
+                for value, grid, a, node in zip(call, grids, old, new)
+            ]
+            for call in calls
+        ]
+
+    def traces(calls: Sequence[Call], floats: bool) -> Iterator[Trace]:
+        for call, trace in zip(given := converted(calls), program(given, floats)):
+            values = trace.values | {node.name: value for node, value in zip(new, call)}
+            outputs = trace.outputs
+            if len(outputs) == len(results):
+                outputs = list(map(_dequantized, outputs, results))
+            yield replace(trace, values=values, outputs=outputs)
+
+    Comparison(earlier, traces, state=state or {}).require_alike(calls)
+    if any(grids):
+        inputs.remember(converted(calls))
+    return program
+
+
+def _sizes(shape: Any) -> Any:
+    """Symbols get new names when a program is traced again."""
+    return shape and [size if isinstance(size, int) else None for size in shape]
+
+
+def _typed(value: Any, dtype: str | None) -> Any:
+    return value.to(getattr(torch, dtype)) if dtype and isinstance(value, torch.Tensor) else value
+
+
+def _dequantized(value: Any, node: Any) -> Any:
+    grid = grid_of(node) if node.op == "dequantize" else None
+    is_integer = hasattr(value, "is_floating_point") and not value.is_floating_point()
+    return (value.float() - grid.zero_point) * grid.scale if grid and is_integer else value

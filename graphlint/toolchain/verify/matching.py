@@ -1,0 +1,130 @@
+"""Finding a tensor among another program's, whatever its name and layout have become."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import permutations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...ir.difference import Difference, difference
+from ...tosa.ops import Array
+
+_SAMPLES = 48
+_LARGEST_RANK = 6
+#: A near miss is kept only if it is this close, beside how much the values vary.
+_LOOSE, _CLOSE = 0.5, 0.05
+
+
+class Match(NamedTuple):
+    """`excess` is the mean error beyond the wanted tensor's own rounding, over its spread."""
+
+    name: str
+    values: Array
+    excess: float
+
+
+@dataclass
+class Wanted:
+    """A tensor as the earlier program computes it: `exact` before it is rounded to `own`.
+
+    `outliers` may pass the tolerance, where that is only an estimate.
+    """
+
+    exact: Array
+    own: Array
+    tolerance: Any
+    outliers: int = 0
+
+    @cached_property
+    def _is_cared(self) -> Array:
+        return np.broadcast_to(np.isfinite(self.tolerance), self.exact.shape)
+
+    @cached_property
+    def _spread(self) -> Array:
+        """How far each value is from the mean."""
+        cared = np.where(self._is_cared, self.own, np.nan).astype(np.float32).ravel()
+        return np.nan_to_num(abs(cared - np.nanmean(cared))) if self._is_cared.any() else cared * 0
+
+    @cached_property
+    def _places(self) -> Array:
+        """The values that tell layouts apart best, and some others."""
+        size = self.exact.size
+        some = np.random.default_rng(0).integers(0, size, _SAMPLES)
+        return np.concatenate(
+            [np.argsort(self._spread[:: size // 4096 + 1])[-_SAMPLES:] * (size // 4096 + 1), some]
+        )
+
+    def against(self, values: Array) -> Difference | None:
+        found = difference(self.exact, values.astype(self.exact.dtype), self.tolerance)
+        return found if found and found.count > self.outliers else None
+
+    def has_the_values_of(self, other: Array) -> bool:
+        """In any order at all."""
+        if not self._is_cared.all():
+            return True
+        mine, theirs = np.sort(self.exact, None), np.sort(other, None)
+        return int((abs(mine - theirs) > np.max(self.tolerance)).sum()) <= self.outliers
+
+    def best_of(self, candidates: Sequence[tuple[str, Array]]) -> Match | None:
+        best = None
+        for name, values in candidates:
+            for arranged in self.arrangements(values):
+                excess = self._excess(arranged)
+                if excess <= (best.excess if best else _LOOSE) and not self.against(arranged):
+                    best = Match(name, arranged, excess)
+                    if excess <= _CLOSE:
+                        return best
+        return best
+
+    def _excess(self, values: Array) -> float:
+        if np.array_equal(values, self.own):
+            return 0.0
+        with np.errstate(all="ignore"):
+            more = abs(values - self.exact) - abs(self.own - self.exact)
+            excess = np.where(self._is_cared, more, 0).mean()
+        # Where all values are alike, any layout is as good as another.
+        return (
+            float(excess / self._spread.mean())
+            if self._spread.any()
+            else float(excess > 0) * _LOOSE
+        )
+
+    def arrangements(self, values: Array) -> Iterator[Array]:
+        """The two orders of axes in which a sample of the values fits best."""
+        shape = self.exact.shape
+        if np.array_equal(plain := values.reshape(shape), self.own):
+            yield plain
+            return
+        views, sizes, strides = _layouts(values.shape, shape)
+        inner = np.cumprod(sizes[:, ::-1], 1)[:, ::-1] // sizes
+        at = (self._places[:, None, None] // inner % sizes * strides).sum(2)
+        with np.errstate(all="ignore"):
+            errors = abs(values.ravel()[at] - self.exact.ravel()[self._places, None])
+        errors = np.where(self._is_cared.ravel()[self._places, None], errors, 0).sum(0)
+        for index in np.argsort(errors, kind="stable")[:2]:
+            view, order = views[index]
+            yield values.reshape(view).transpose(order).reshape(shape)
+
+
+@lru_cache(256)
+def _layouts(theirs: tuple[int, ...], ours: tuple[int, ...]) -> tuple[list[Any], Array, Array]:
+    """Each order of either tensor's axes, with the sizes and strides in which it reads `theirs`."""
+    first, second = ([size for size in shape if size != 1] or [1] for shape in (theirs, ours))
+    views: list[Any] = [([math.prod(first)], (0,))]
+    if len(first) <= _LARGEST_RANK:
+        views += [(first, order) for order in permutations(range(len(first)))][1:]
+    if len(second) <= _LARGEST_RANK:
+        for order in list(permutations(range(len(second))))[1:]:
+            view = [second[axis] for axis in order]
+            views += [(view, tuple(np.argsort(order)))] if view != first else []
+    sizes = np.ones((len(views), _LARGEST_RANK), int)
+    strides = np.zeros_like(sizes)
+    for row, (view, order) in enumerate(views):
+        sizes[row, : len(view)] = [view[axis] for axis in order]
+        strides[row, : len(view)] = [math.prod(view[axis + 1 :]) for axis in order]
+    return views, sizes, strides

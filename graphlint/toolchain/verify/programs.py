@@ -1,0 +1,162 @@
+"""What the chain asks of a program, and that interface for fx graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+from torch import fx
+
+from ...errors import Declined, first_line
+from ...ir.mirror import Mirror, Node
+from ...ir.operators import canonical
+from ...rules.failures import Mismatch
+from ..fx.execution import Runner
+from ..fx.inputs import Call
+from ..fx.reader import mirror_of, target_name
+
+
+@dataclass
+class Trace:
+    """One call of a program. `values` are its quantized tensors, and on request its float ones."""
+
+    outputs: list[Any]
+    values: dict[str, torch.Tensor]
+    state: Mapping[str, Any] = field(default_factory=dict)
+    #: The graph that names the values, where there is one.
+    graph: Mirror | None = None
+
+
+class Program(Protocol):
+    def __call__(self, calls: Sequence[Call], floats: bool) -> Iterator[Trace]:
+        """Make the calls in a row from a fresh state. Raises Differs, or Declined at a limit."""
+
+
+class Differs(Exception):
+    """Ends a comparison at its first mismatch."""
+
+    def __init__(self, description: str, *nodes: Node | None) -> None:
+        self.mismatch = Mismatch(description, tuple(filter(None, nodes)))
+
+
+class Unusable(Exception):
+    """The earlier program gives nothing to compare with on this call."""
+
+
+#: Gets a delegate's node, its module and its inputs, and gives its outputs.
+OnDelegate = Callable[[fx.Node, Any, Sequence[Any]], Any]
+
+
+class ChainRunner(Runner):
+    """Takes inputs by position, and hands each delegate call to `on_delegate`, in branches too."""
+
+    def __init__(self, mirror: Mirror, on_delegate: OnDelegate | None = None) -> None:
+        super().__init__(mirror)
+        self.on_delegate = on_delegate or Sources()
+
+    def start_from(self, state: Mapping[str, Any]) -> None:
+        for target, own in self.state.items():
+            if target in state and own.shape == state[target].shape:
+                own.copy_(state[target])
+
+    def outputs(self, call: Call) -> list[Any]:
+        return self.call(dict(zip((node.name for node in self.mirror.user_inputs), call)))
+
+    def run_node(self, n: fx.Node) -> Any:
+        if n.op == "call_function" and canonical(target_name(n.target)) == "delegate":
+            (module, *inputs), _ = self.fetch_args_kwargs_from_env(n)
+            return self.on_delegate(n, module, inputs)
+        value = super().run_node(n)
+        return partial(self._branch, value) if isinstance(value, fx.GraphModule) else value
+
+    def _branch(self, module: fx.GraphModule, *inputs: Any) -> Any:
+        runner = ChainRunner(mirror_of(module), self.on_delegate)
+        runner.values |= dict(
+            zip((n.name for n in module.graph.nodes if n.op == "placeholder"), inputs)
+        )
+        return runner.run(enable_io_processing=False)
+
+
+class Tracer(ChainRunner):
+    def __init__(self, mirror: Mirror, floats: bool, on_delegate: OnDelegate | None = None) -> None:
+        super().__init__(mirror, on_delegate)
+        self.watched = {n.name for n in mirror.nodes if is_border(n, floats)}
+
+
+def is_border(node: Node, floats: bool) -> bool:
+    """The tensors at which two programs are laid side by side."""
+    if node.op == "quantize":
+        return True
+    return floats and node.is_float and node.op not in ("input", "dequantize")
+
+
+class Sources:
+    """Runs each delegate as the program that it was made from, and keeps what it was given."""
+
+    def __init__(self, floats: bool = False) -> None:
+        self.floats = floats
+        self.runners: dict[Any, Tracer] = {}
+        self.calls: dict[Any, list[Call]] = {}
+        self.values: dict[str, torch.Tensor] = {}
+
+    def __call__(self, node: fx.Node, module: Any, inputs: Sequence[Any]) -> Any:
+        if module not in self.runners:
+            self.runners[module] = Tracer(mirror_of(module.original_module), self.floats)
+        self.calls.setdefault(module, []).append([_copied(value) for value in inputs])
+        outputs = self.runners[module].outputs(inputs)
+        self.values |= self.runners[module].seen
+        return outputs
+
+
+def _copied(value: Any) -> Any:
+    return value.clone() if isinstance(value, torch.Tensor) else value
+
+
+@dataclass
+class FxProgram:
+    """`state` replaces the first contents of buffers. `sources` is of the latest run."""
+
+    mirror: Mirror
+    state: Mapping[str, Any] = field(default_factory=dict)
+    sources: Sources = field(default_factory=Sources)
+
+    def __call__(self, calls: Sequence[Call], floats: bool) -> Iterator[Trace]:
+        self.sources = Sources(floats)
+        runner = Tracer(self.mirror, floats, self.sources)
+        runner.start_from(self.state)
+        for call in calls:
+            outputs = run_later(runner, call)
+            values = self.sources.values | runner.seen
+            yield Trace(outputs, values, runner.state, self.mirror)
+
+
+def run_later(runner: ChainRunner, call: Call) -> list[Any]:
+    """A program that a step has made must run where the one before it did."""
+    try:
+        return runner.outputs(call)
+    except Exception as error:
+        node = _failed_operator(runner, error)
+        raise Differs(f"{node.op} raises {first_line(error)}", node) from error
+
+
+def run_earlier(runner: ChainRunner, call: Call) -> list[Any]:
+    try:
+        return runner.outputs(call)
+    except Exception as error:
+        node = _failed_operator(runner, error)
+        raise Unusable(f"{node.op} raises {first_line(error)}") from error
+
+
+def _failed_operator(runner: ChainRunner, error: Exception) -> Node:
+    """Only what an operator raises is the program's. Anything else goes on as it is."""
+    inner = getattr(runner.on_delegate, "runners", {}).values()
+    failed = next((r for r in (*inner, runner) if r.failed), None)
+    if failed is None or not failed.failed or isinstance(error, Differs | Declined | Unusable):
+        raise error
+    node = failed.mirror[failed.failed]
+    if isinstance(error, NotImplementedError):
+        raise Declined(f"torch cannot run {node.target} here") from error
+    return node
