@@ -1,10 +1,12 @@
-"""The lowered program computes something else than the quantized one.
+"""A step of the lowering made a program that computes something else than the one before it.
 
-Only `graphlint verify` and `guard(verify=True)` look for this. They run both programs, with the
-delegates on the TOSA reference model, and allow for honest rounding. The finding names the first
-operator that diverges and, where it can be found, the pass.
+Every lowering runs each of its programs beside the one before: float, rewritten by the quantizer,
+quantized, edge, TOSA and the `.pte`. Each operator gets the same inputs on both sides, so the
+finding names the first one that differs by more than rounding. It also names the pass, if the
+programs agree without it. The fix takes the step again without that pass.
 
-`graphlint reduce --verify` shrinks the model to a few lines that still differ.
+Turning this rule off does not change the verdict. `graphlint reduce` shrinks the model to a few
+lines that still differ.
 """
 
 from __future__ import annotations
@@ -14,11 +16,44 @@ from collections.abc import Iterator
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules.failures import Mismatch
 
+#: For each link: how its two programs are called, and the rules whose errors say more than this one.
+_LINKS = {
+    "rewritten": ("after the quantizer's rewrites", "the float model", ()),
+    "quantized": ("once quantized", "the float operator on the same inputs", ("state-lost-in-quantization",)),
+    "edge": ("in the edge program", "the program before that step", ("missing-write-back", "interface-changed")),
+    "tosa": (
+        "in TOSA", "the edge program, operator by operator",
+        (
+            "lost-activation", "lost-transpose", "scale-changes-in-move", "resize-factor-ignored",
+            "delegate-io-mismatch", "unused-delegate-input", "dim-order",
+        ),
+    ),
+    "pte": (
+        "in the .pte", "the edge program, with its delegates on the TOSA reference model",
+        (
+            "miscompiled-delegate", "command-stream-hazard", "delegate-io-mismatch", "dim-order",
+            "unused-delegate-input", "duplicate-output-slot", "pass-through-output",
+            "initial-state-lost", "missing-write-back",
+        ),
+    ),
+}  # fmt: skip
 
-@rule("result-mismatch", ("edge", "tosa"), explains=(Mismatch,))
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+
+@rule("result-mismatch", (), explains=(Mismatch,))
+def check(graph: Mirror, context: Context) -> Iterator[Fault[str | None]]:
     mismatch = context.failure
-    if isinstance(mismatch, Mismatch):
-        node = mismatch.node
-        notes = {"first to diverge": f"{node.name} ({node.target})"} if node else {}
-        yield Fault(mismatch.description, [node] if node else [], "error", notes)
+    if not isinstance(mismatch, Mismatch) or graph is not mismatch.graph:
+        return
+    where, judge, causes = _LINKS[mismatch.link]
+    if mismatch.told.isdisjoint(causes):
+        guilty = mismatch.guilty()
+        yield Fault(
+            f"{where}, {mismatch.description}",
+            mismatch.nodes,
+            "error",
+            {"compared with": judge},
+            fix=guilty and f"go on without {guilty}",
+            plan=guilty,
+            topic=mismatch.link,
+            introduced_by=guilty,
+        )

@@ -78,8 +78,9 @@ def fix(program: Any, **options: Any) -> FixResult:
 def guard(fix: bool = False, **options: Any) -> AbstractContextManager[Report]:
     """Check, and with `fix` repair, whatever is quantized or lowered inside the `with` block.
 
-    An error that is not fixed raises `LintError`. `verify=True` also runs each lowered program
-    beside its source, and `verify_each=True` checks the graph after every backend pass.
+    An error that is not fixed raises `LintError`. The report's `verdict` says whether each program
+    agrees with the one before it. `verify=True` compares them on more inputs, and
+    `verify_each=True` after every pass.
     """
     return guarded(open_session(fix=fix, **options))
 

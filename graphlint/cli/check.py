@@ -13,16 +13,14 @@ import click
 from ..commands import tasks
 from ..commands.baseline import Baseline
 from ..commands.config import matches
-from ..engine.find import explains
 from ..errors import GraphlintError
 from ..formats import c_array
 from ..formats.reading import is_model
 from ..reports.plain import counted, printable
 from ..reports.report import Report
-from ..rules.failures import BrokenRule
 from ..settings import Settings
 from . import options
-from .console import complain, show, working
+from .console import complain, exit_status, show, working
 
 _NEVER_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
@@ -93,11 +91,9 @@ def check(
             if update_baseline or prune_baseline:
                 (baseline.update if update_baseline else baseline.prune)(report, job.settings)
             baseline.apply(report, job.settings)
-        if any(explains(finding.rule, BrokenRule) for finding in report.findings):
-            status = 2
         if diff:
             click.echo(printable(change, keep_lines=True), nl=False)
-        status = max(status, int(bool(report.failing(job.settings.fail_on) or (diff and change))))
+        status = max(status, exit_status(report, job.settings), int(bool(diff and change)))
     for baseline in baselines.values():
         if update_baseline or prune_baseline:
             click.echo(printable(baseline.save()), err=True)

@@ -12,9 +12,11 @@ from typing import NoReturn
 import click
 
 from .. import reports
+from ..engine.find import explains
 from ..reports import text
 from ..reports.plain import printable
 from ..reports.report import Report
+from ..rules.failures import BrokenRule
 from ..settings import Settings
 
 #: Work shows its progress once it has taken this long.
@@ -34,7 +36,13 @@ def show(found: Sequence[Report], output_format: str, fail_on: str = "error") ->
 
 def finish(report: Report, settings: Settings, output_format: str, status: int = 0) -> NoReturn:
     show([report], output_format, settings.fail_on)
-    raise click.exceptions.Exit(status or int(bool(report.failing(settings.fail_on))))
+    raise click.exceptions.Exit(status or exit_status(report, settings))
+
+
+def exit_status(report: Report, settings: Settings) -> int:
+    if any(explains(finding.rule, BrokenRule) for finding in report.findings):
+        return 2
+    return int(bool(report.failing(settings.fail_on)))
 
 
 @contextlib.contextmanager

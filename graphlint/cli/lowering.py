@@ -23,7 +23,7 @@ from ..findings import Finding
 from ..formats import c_array, reading
 from ..reports.plain import in_bytes
 from ..reports.report import LintError, Report
-from ..rules.failures import Mismatch
+from ..rules.failures import Unverified
 from ..settings import Settings
 from . import options
 from .console import finish, working
@@ -110,30 +110,29 @@ def _lowered(
 def verify(
     model: Path, inputs: tuple[Path, ...], output_format: str, verbose: bool, **given: Any
 ) -> None:
-    """Run a quantized .pt2 beside its lowering, and find where they diverge."""
+    """Give the verdict on a .pt2's lowering, from more inputs than other commands use."""
     settings = options.settings_from(model, given | {"verify": True}, needs_target=True)
     report = Report(path=str(model))
     with working(verbose) as progress:
         programs = tasks.load(model, progress, extra.ETHOS_U)
         from ..toolchain.samples import calls_in
 
-        tensors = calls_in(inputs, next(iter(programs.values())))
-        calls = [{f"input {i}": value for i, value in enumerate(call)} for call in tensors]
-        tasks.lower(programs, settings, report, progress, keep_going=True, inputs=calls or None)
+        calls = calls_in(inputs, next(iter(programs.values())))
+        settings = tasks.without_goal(settings, report)
+        tasks.lower(programs, settings, report, progress, keep_going=True, inputs=calls)
     # Costs are `check`'s business.
     report.findings[:] = [
-        finding for finding in report.findings if finding.severity == "error" or finding.fixed
+        f
+        for f in report.findings
+        if f.severity == "error" or f.fixed or explains(f.rule, Unverified)
     ]
-    if "verify" in report.unchecked:
-        finish(report, settings, output_format, status=1 if report.errors else 2)
-    if not any(explains(finding.rule, Mismatch) for finding in report.findings):
-        report.remarks.append("The lowered program agrees with the quantized one, within rounding.")
-    finish(report, settings, output_format)
+    status = 1 if report.errors or report.verdict == "differs" else 2 * (report.verdict != "agrees")
+    finish(report, settings, output_format, status)
 
 
 @click.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
 @options.fixing
-@options.switch("--verify", "Run each lowered program beside its source.")
+@options.switch("--verify", "Compare the programs on more inputs.")
 @options.min_sqnr
 @options.verify_each
 @options.selection

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,9 @@ import click
 
 from .. import extra
 from ..commands import tasks
-from ..engine.find import explains
 from ..errors import GraphlintError
 from ..reports.plain import printable
 from ..rules import all_rules, find_rule
-from ..rules.failures import Mismatch
 from . import options
 from .console import working
 
@@ -36,7 +33,7 @@ from .console import working
 @click.option(
     "--command", help="Keep this shell command failing instead; {} stands for the candidate .pt2."
 )
-@options.switch("--verify", "Look for a result mismatch too.")
+@options.switch("--verify", "Look for a result mismatch on more inputs.")
 @options.switch("--keep-weights", "Put the model's own weights in the results, not random ones.")
 @click.option(
     "--time-limit", type=click.FloatRange(0), default=1200, show_default=True, help="Seconds."
@@ -55,7 +52,6 @@ def reduce(
     """
     settings = options.settings_from(model, given)
     rule = rule and find_rule(rule).name
-    settings = replace(settings, verify=settings.verify or explains(rule or "", Mismatch))
     output = output or model.with_suffix(".reduced.pt2")
     if (
         model.resolve() in (output.resolve(), output.with_suffix(".py").resolve())

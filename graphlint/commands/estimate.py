@@ -20,8 +20,8 @@ _COSTLIEST = 5
 
 def estimate(path: Path, settings: Settings, progress: tasks.Progress) -> dict[str, Any]:
     artifact, report = reading.read(path), Report(path=str(path))
-    settings = replace(settings, fix=True)
     is_float = artifact.kind == "pt2" and not any(map(is_quantized, artifact.mirrors))
+    settings = replace(settings, fix=True, min_sqnr=settings.min_sqnr if is_float else None)
     if artifact.kind == "tosa":
         tosa_files.lower(path, artifact.mirrors[0], settings, report, progress)
     else:

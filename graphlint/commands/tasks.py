@@ -70,7 +70,7 @@ def check_file(
     if settings.target and lowers and artifact.kind == "tosa" and extra.has(extra.ETHOS_U):
         tosa_files.examine(artifact.mirrors[0], replace(settings, fix=False), report, progress)
         return note_unchecked(report, "not in this file")
-    examine_all(artifact.mirrors, settings, report)
+    examine_all(artifact.mirrors, without_goal(settings, report), report)
     if artifact.kind != "pt2":
         for finding in report.findings:
             finding.fixable = False
@@ -97,13 +97,26 @@ def load(path: Path, progress: Progress, needs: tuple[str, ...] = extra.TORCH) -
 def check_lowering(
     programs: Mapping[str, Any], settings: Settings, report: Report, progress: Progress = silent
 ) -> Report:
-    lower(programs, replace(settings, fix=False), report, progress, keep_going=True)
+    lower(
+        programs,
+        replace(without_goal(settings, report), fix=False),
+        report,
+        progress,
+        keep_going=True,
+    )
     return report
+
+
+def without_goal(settings: Settings, report: Report) -> Settings:
+    """One configuration serves the commands that measure accuracy and those that cannot."""
+    if settings.min_sqnr is not None:
+        report.unchecked["min-sqnr"] = "`lower --calibrate` and the guard measure it"
+    return replace(settings, min_sqnr=None)
 
 
 def lower(
     programs: Mapping[str, Any], settings: Settings, report: Report, progress: Progress = silent,
-    keep_going: bool = False, tolerated: Callable[[Finding], bool] = lambda _: False, inputs: Any = None,
+    keep_going: bool = False, tolerated: Callable[[Finding], bool] = lambda _: False, inputs: Iterable[Any] = (),
     calibration: Iterable[Any] | None = None,
 ) -> bytes | None:  # fmt: skip
     """The `.pte`, or None if an error stopped the lowering."""
@@ -112,13 +125,11 @@ def lower(
     from ..toolchain.session import Session
 
     session = Session(settings, report, keep_going, progress, tolerated)
-    session.inputs = inputs
+    session.inputs.given = list(inputs)
     program = lowering.lower(programs, session, calibration)
     note_unchecked(
         report, "the lowering stopped before them" if program is None else "nothing was delegated"
     )
-    if settings.verify and not session.verified:
-        report.unchecked.setdefault("verify", "the lowering stopped")
     return program
 
 

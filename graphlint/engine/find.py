@@ -69,6 +69,9 @@ def _run(rule: Rule, graph: Mirror, context: Context) -> tuple[list[Fault], str 
     except GraphlintError:
         raise
     except Exception as error:
+        if context.lowering and not rule.plugin:
+            problem = f"graphlint itself failed in the rule {rule.name}: {first_line(error)}"
+            raise GraphlintError(problem) from error
         return faults, f"raised {first_line(error)}"
     if rule.plugin and any(fault.fix for fault in faults) and rule.name not in plugin_fixers():
         problem = "offers a fix, and no `graphlint.fixers` entry point has its fixer"
@@ -134,6 +137,7 @@ def to_finding(hits: Sequence[Hit], mirror: Mirror, context: Context) -> Finding
         message=fault.message,
         nodes=list(dict.fromkeys(n.name for hit in (lead, *hits) for n in hit.fault.nodes)),
         source=lead.source,
+        introduced_by=fault.introduced_by,
         fixable=fault.fix is not None,
         method=mirror.name,
         operator=_operator(lead),

@@ -54,6 +54,8 @@ class Fault(Generic[Plan]):
     evidence: Mirror | None = None
     #: A mere chance, which is told only if the fixer makes something of it.
     only_if_fixed: bool = False
+    #: The pass at fault, where the rule knows it.
+    introduced_by: str | None = None
 
     def __post_init__(self) -> None:
         self.severity = _one_of(SEVERITIES, self.severity, "severity")

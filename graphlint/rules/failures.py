@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..errors import ToolFailed
-from ..ir.mirror import Node
+from ..ir.mirror import Mirror, Node
 
 
 @dataclass(frozen=True)
@@ -26,17 +27,36 @@ class Unexplained:
 
 @dataclass(frozen=True)
 class Mismatch:
-    """The lowered program computes something else. `node` is the first operator that diverges."""
+    """A program computes something else than the one before it, first at `nodes` of `graph`."""
 
     description: str
-    node: Node | None
+    nodes: tuple[Node, ...] = ()
+    graph: Mirror | None = None
+    #: The name of the wrong program.
+    link: str = ""
+    #: The pass after which it was seen, where each was compared.
+    after_pass: str | None = None
+    #: Searches for a pass without which the programs agree.
+    guilty: Callable[[], str | None] = lambda: None
+    #: The rules that have reported an error so far.
+    told: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class Divergence:
-    """A lowering was run to test a rule's suspicion, and its results are wrong."""
+    """A delegate's results are wrong from `nodes` on, and a rule may know why."""
 
     description: str
+    nodes: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unverified:
+    """A link or a goal of the user's could not be tested."""
+
+    subject: str
+    reason: str
+    is_goal: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,4 +68,4 @@ class BrokenRule:
     problem: str
 
 
-Failure = Crash | Unexplained | Mismatch | Divergence | BrokenRule | ToolFailed
+Failure = Crash | Unexplained | Mismatch | Divergence | Unverified | BrokenRule | ToolFailed

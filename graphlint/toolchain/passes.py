@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,7 +29,7 @@ class PassWatcher:
 
     def __init__(self) -> None:
         self.failed: str | None = None
-        self.skipped: frozenset[str] = frozenset()
+        self._skipped: frozenset[str] = frozenset()
         self._recording: Recording | None = None
         self._depth = 0
 
@@ -42,12 +42,20 @@ class PassWatcher:
         finally:
             self._recording, self._depth = outer
 
+    @contextmanager
+    def skipping(self, passes: Collection[str]) -> Iterator[None]:
+        outer, self._skipped = self._skipped, self._skipped | set(passes)
+        try:
+            yield
+        finally:
+            self._skipped = outer
+
     def run_manager(
         self, original: Callable[..., Any], manager: Any, *args: Any, **kwargs: Any
     ) -> Any:
         passes = manager.passes
         manager.passes = [
-            self._watched(step) for step in passes if pass_name(step) not in self.skipped
+            self._watched(step) for step in passes if pass_name(step) not in self._skipped
         ]
         try:
             return original(manager, *args, **kwargs)

@@ -10,7 +10,6 @@ from typing import Any
 from ..analysis.surroundings import Surroundings
 from ..engine.blame import blame_by_rule, needs_vela
 from ..engine.examine import Outcome, examine
-from ..engine.find import explains
 from ..engine.ledger import Ledger
 from ..engine.prove import Proof, Prover
 from ..findings import Finding
@@ -19,12 +18,12 @@ from ..ir.mirror import Mirror
 from ..native.worker import shared_worker
 from ..reports.report import LintError, Report
 from ..rules import Context
-from ..rules.failures import Divergence
 from ..settings import Settings
 from ..tosa import reference
 from ..vela.oracle import Oracle
 from .accuracy.study import Study
 from .fx import proof
+from .fx.inputs import Inputs
 from .fx.reader import mirror_of
 from .passes import PassWatcher
 
@@ -53,12 +52,9 @@ class Session:
         self.npu_methods: set[str] = set()
         #: What each method needs beside its delegates.
         self.surroundings: dict[str, Surroundings] = {}
-        #: For `verify`: each method before its first partitioner.
-        self.undelegated: dict[str, Mirror] = {}
         #: The programs on their way to Ethos-U, which may explain a later crash.
         self.exports: list[Mirror] = []
-        self.inputs: list[dict[str, Any]] | None = None
-        self.verified = False
+        self.inputs = Inputs(settings.verify)
         self.withheld: dict[str, str] = {}
         #: Every warning that was fixed in an fx graph, even where the report has told it before.
         self.optional_fixes: list[Finding] = []
@@ -117,14 +113,6 @@ class Session:
         self.report.accuracy = study.quality
         if self.settings.drawings:
             self.report._drawings["accuracy"] = study.profile()
-
-    def must_run(self, method: str) -> bool:
-        """Whether the lowered method is to be run: on request, or to test a rule's suspicion."""
-        suspects = (f for f in self.report.findings if f.method == method and not f.fixed)
-        is_suspect = method in self.npu_methods and any(
-            explains(f.rule, Divergence) for f in suspects
-        )
-        return self.settings.verify or is_suspect
 
     def stop_at_errors(self) -> None:
         if not self.keep_going and not all(map(self.tolerated, self.report.errors)):

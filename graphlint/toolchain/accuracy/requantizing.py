@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import torch
@@ -26,6 +26,7 @@ from ...ir.mirror import Mirror, Requantization
 from ...rules.accuracy import GOOD_SQNR
 from ...vela.oracle import Oracle
 from .. import trials
+from ..fx.programs import own_copy
 from ..fx.reader import attribute, mirror_of
 from ..patching import unhooked
 from . import masks
@@ -78,7 +79,7 @@ class Calibration:
         oracle: Oracle | None,
         progress: Callable[[str], None],
     ) -> None:
-        self.model, self.quantizer = _own_copy(model), quantizer
+        self.model, self.quantizer = own_copy(model), quantizer
         self.oracle, self.progress = oracle, progress
         self.calls: list[Call] = []
         self.bytes = 0
@@ -94,15 +95,33 @@ class Calibration:
                 value.nbytes for value in self.calls[-1] if isinstance(value, torch.Tensor)
             )
 
+    @property
+    def tensor_calls(self) -> list[Call]:
+        """The calls without their constant arguments, which are no inputs of a mirror."""
+        names = mirror_of(self.model, "export").by_name
+        kept = [node.name in names for node in self.model.graph.find_nodes(op="placeholder")]
+        return [list(compress(call, kept)) for call in self.calls]
+
     @cached_property
     def original(self) -> Original:
-        mirror = mirror_of(self.model, "export")
-        kept = [
-            node.name in mirror.by_name for node in self.model.graph.find_nodes(op="placeholder")
-        ]
-        return Original(
-            mirror, [[v for v, is_kept in zip(call, kept) if is_kept] for call in self.calls]
-        )
+        return Original(mirror_of(self.model, "export"), self.tensor_calls)
+
+    def rewritten(self) -> fx.GraphModule:
+        """The graph that the quantizer annotates, whose nodes have the converted graph's names."""
+        from torchao.quantization.pt2e import utils
+
+        model = own_copy(self.model)
+        for fusion in ("_fuse_conv_bn_", "_fuse_linear_bn_"):
+            getattr(utils, fusion, id)(model)
+        return self.quantizer.transform_for_annotation(model)
+
+    def starting_from(self, rewritten: fx.GraphModule) -> Mirror:
+        """Quantize another rewritten graph, now and in every later fix."""
+        self._decomposed = rewritten
+        return self._quantized(self.recipe).mirror
+
+    def annotated(self) -> fx.GraphModule:
+        return self._float_graph(self.recipe)
 
     def study(self, mirror: Mirror) -> Study:
         if mirror.origin not in self._studies:
@@ -227,14 +246,10 @@ class Calibration:
         )
 
     def _float_graph(self, recipe: Recipe) -> fx.GraphModule:
-        """The graph that the quantizer annotates, whose nodes have the converted graph's names."""
         if self._decomposed is None:
-            from torchao.quantization.pt2e.utils import _fuse_conv_bn_
-
-            _fuse_conv_bn_(model := _own_copy(self.model))
             with unhooked():
-                self._decomposed = self.quantizer.transform_for_annotation(model)
-        graph = _own_copy(self._decomposed)
+                self._decomposed = self.rewritten()
+        graph = own_copy(self._decomposed)
         inputs = zip(graph.graph.find_nodes(op="placeholder"), zip(*self.calls))
         lowest = {
             n.name: min(float(v.min()) for v in seen)
@@ -312,13 +327,3 @@ def _unused_copy(quantizer: Any) -> Any:
     if hasattr(inner, "_graph_annotations"):
         forgotten[id(inner._graph_annotations)] = {}
     return copy.deepcopy(quantizer, forgotten)
-
-
-def _own_copy(model: fx.GraphModule) -> fx.GraphModule:
-    """Metadata stays shared, since fake tensors belong to one mode."""
-    shared = {id(value): value for node in model.graph.nodes for value in node.meta.values()}
-    shared |= {id(value): value for value in model.meta.values()}
-    # torch refuses to copy a tensor that was computed from a parameter, as folded constants are.
-    held = (v for part in model.modules() for v in (*part.buffers(False), *vars(part).values()))
-    shared |= {id(v): v.detach().clone() for v in held if getattr(v, "grad_fn", None)}
-    return copy.deepcopy(model, shared)

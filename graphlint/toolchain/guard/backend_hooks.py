@@ -16,39 +16,40 @@ from ...analysis.surroundings import Surroundings
 from ...engine.figures import note_prices
 from ...engine.prove import Proof
 from ...errors import GraphlintError, TimedOut, ToolFailed
+from ...findings import Link
 from ...formats.tosa import read_tosa
 from ...formats.tosa_writer import tosa_bytes
 from ...ir.mirror import Mirror, Node
 from ...rules import Event
 from ...vela.oracle import Oracle
+from ...vela.verdict import judge
 from .. import arm
 from ..fx.programs import backup
-from ..fx.reader import mirror_of, source_of
+from ..fx.reader import LINEAGE, mirror_of, source_of
 from ..session import Session
-from ..verify.relowering import Lowered, Relowering
+from ..verify import chain
+from ..verify.delegates import Lowered
 
 Original = Callable[..., Any]
 
 
 class BackendHooks:
-    def __init__(self, session: Session, behind: dict[bytes, Lowered]) -> None:
-        self.session, self.behind = session, behind
+    def __init__(self, session: Session, lowerings: list[Lowered]) -> None:
+        self.session, self.lowerings = session, lowerings
         self.oracle: Oracle | None = None
         self.max_scratch: int | None = None
         self.lowered: list[Any] = []
-        self.latest: Lowered | None = None
+        #: The TOSA graph that Vela is about to get.
+        self.latest: Mirror | None = None
 
     def ethos_u(self, original: Original, edge_program: Any, compile_specs: Any) -> Any:
         specs = arm.as_text(compile_specs)
         self.oracle, self.latest = self.session.oracle(arm.vela_flags(specs)), None
         self.max_scratch = int(specs.get("max_scratch_size", 0)) or None
         try:
-            result = original(edge_program, compile_specs)
+            return original(edge_program, compile_specs)
         finally:
             self.oracle = self.max_scratch = None
-        if self.latest:
-            self.behind[bytes(result.processed_bytes)] = self.latest
-        return result
 
     def pipeline(self, original: Original, *args: Any, **kwargs: Any) -> Any:
         self.lowered.append(result := original(*args, **kwargs))
@@ -59,6 +60,8 @@ class BackendHooks:
         name = session.methods.get(tuple(mirror_of(edge_program).by_name), "forward")
         session.stage = "tosa"
         session.progress("running Arm's passes")
+        for node in edge_program.graph.nodes:
+            node.meta[LINEAGE] = node.name
         pristine = backup(edge_program)
         before = mirror_of(pristine, "delegate", name)
 
@@ -88,22 +91,32 @@ class BackendHooks:
         if most := self.max_scratch:
             budget = min(most, session.settings.scratch_budget or most)
             context = replace(context, settings=replace(context.settings, scratch_budget=budget))
-        relower = Relowering(session, before, lambda p: lower(backup(p))[1], replay)
+        lowered = Lowered(before, mirror, lambda p: lower(p)[1], session.worker, self.oracle)
 
         def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
-            if edited.edit and edited.edit.without_pass:
-                return Proof(relower.without(edited.edit.without_pass))
-            return session.prove_tosa(old, edited, unsafe)
+            if not edited.edit or not edited.edit.without_pass:
+                return session.prove_tosa(old, edited, unsafe)
+            link = lowered.link(session.inputs.calls(before))
+            lowered.tosa = chain.without(session, link, {edited.edit.without_pass}).tosa
+            return Proof(lowered.tosa)
 
         session.progress("checking the TOSA graph")
-        outcome = session.examine(mirror, context, prover)
+        with session.postponing_errors():
+            outcome = session.examine(mirror, context, prover)
+        if (
+            self.oracle
+            and session.report.errors
+            and (wrong := judge(outcome.mirror, self.oracle).wrong)
+        ):
+            session.report.note_link("pte", Link("differs", wrong))
+        session.stop_at_errors()
         if self.oracle:
             note_prices(session.report, outcome, self.oracle)
-        self.latest = Lowered(outcome.mirror, relower)
+        self.latest = outcome.mirror
+        self.lowerings.append(lowered)
         if outcome.mirror is not mirror:
             result.processed_bytes = tosa_bytes(outcome.mirror)
             _update_dumps(arm.artifact_folder(compile_spec), stock, result.processed_bytes)
-        self.behind[bytes(result.processed_bytes)] = self.latest
         return result
 
     def mirror(self, tosa: bytes, name: str) -> Mirror:
@@ -112,7 +125,8 @@ class BackendHooks:
 
         def located(node: Node) -> Node:
             meta = metas.get(node.name, {})
-            return replace(node.marked(handle=meta.get("debug_handle")), source=source_of(meta))
+            marked = node.marked(handle=meta.get("debug_handle"), lineage=meta.get(LINEAGE))
+            return replace(marked, source=source_of(meta))
 
         return read_tosa(tosa, name).with_nodes(located)
 
@@ -126,7 +140,7 @@ class BackendHooks:
     def vela(self, original: Original, args: Any = None) -> int:
         """Vela can segfault, and must not take the user's process with it."""
         self.session.progress("compiling with Vela")
-        options = self.latest.tosa.vela_options if self.latest and self.oracle else ()
+        options = self.latest.vela_options if self.latest and self.oracle else ()
         try:
             _, printed = self.session.worker.call(
                 "vela", [*options, *(args or sys.argv[1:])], os.getcwd()
@@ -138,7 +152,7 @@ class BackendHooks:
                 self.oracle.require_working()
             if self.latest:
                 context = self.session.context(failure=failure)
-                self.session.examine(self.latest.tosa, context, again=True)
+                self.session.examine(self.latest, context, again=True)
             raise
         print(printed, end="")
         return 0

@@ -48,7 +48,10 @@ class _Attachment:
 
 def _attachments(session: Session) -> list[_Attachment]:
     programs = ProgramHooks(session)
-    partitions, backend = PartitionHooks(session, programs), BackendHooks(session, programs.behind)
+    partitions, backend = (
+        PartitionHooks(session, programs),
+        BackendHooks(session, programs.links.lowerings),
+    )
     lowered = "executorch.exir.lowered_backend_module"
     manager = session.watcher.run_manager
     quantizer = QuantizerHooks(session)
@@ -113,6 +116,7 @@ def guarding(session: Session) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(_ACTIVE.release)
         dispatch = _Dispatch(session)
+        session.report._unfinished = 0
         for attachment in _attachments(session):
             if function := locate(attachment.path, attachment.for_type):
                 stack.enter_context(intercepted(function, partial(dispatch, attachment)))

@@ -47,6 +47,7 @@ class PartitionHooks:
 
     def to_backend(self, original: Original, manager: Any, partitioner: Any) -> Any:
         methods = manager._edge_programs
+        self.programs.links.converted(methods)
         chosen = (
             partitioner if isinstance(partitioner, dict) else dict.fromkeys(methods, partitioner)
         )
@@ -86,13 +87,32 @@ class PartitionHooks:
             programs[name] = session.examine_program(
                 programs[name], "edge", name, costs=not for_arm
             )
-            if session.must_run(name):
-                session.undelegated.setdefault(name, mirror_of(programs[name], "edge", name))
+        as_it_was = session.ledger.snapshot() if session.settings.fix else None
+
+        def redo() -> Any:
+            assert as_it_was
+            as_it_was()
+            return self.partitioned(dict(programs), chosen, lower)
+
+        earlier = {
+            name: mirror_of(programs[name], "edge", name) for name in programs if name in chosen
+        }
+        return self.programs.links.delegated(
+            earlier, self.partitioned(dict(programs), chosen, lower), redo
+        )
+
+    def partitioned(
+        self,
+        programs: dict[str, Any],
+        chosen: dict[str, Any],
+        lower: Callable[[dict[str, Any]], Any],
+    ) -> Any:
         self.restarts.clear()
-        session.progress("partitioning")
+        self.session.progress("partitioning")
         while True:
-            session.stage = "partition"
+            self.session.stage = "partition"
             self.waiting = [(name, programs[name]) for name in chosen if name in programs]
+            self.programs.links.lowerings.clear()
             try:
                 return lower(programs)
             except _PartitionAgain as again:

@@ -15,14 +15,12 @@ from ...ir.mirror import Mirror, Node
 from ...rules import Event
 from .. import arm
 from ..fx import proof
-from ..fx.programs import with_programs
+from ..fx.programs import snapshot, with_programs
 from ..fx.reader import mirror_of
 from ..patching import bound
 from ..session import Session
 from ..support import ArmSupport
-from ..verify import verification
-from ..verify.expectation import expectation
-from ..verify.relowering import Lowered
+from ..verify.links import LoweringLinks
 
 Original = Callable[..., Any]
 
@@ -34,15 +32,14 @@ def _by_method(programs: Any) -> dict[str, Any]:
 class ProgramHooks:
     def __init__(self, session: Session) -> None:
         self.session = session
-
         self.lowering_in_one_call = False
-        #: What each compiled blob was made from.
-        self.behind: dict[bytes, Lowered] = {}
+        self.links = LoweringLinks(session)
 
     def to_edge(self, original: Original, *args: Any, **kwargs: Any) -> Any:
         call = bound(original, args, kwargs)
         given = call.arguments["programs"]
         fixed = {}
+        self.session.report._unfinished = (self.session.report._unfinished or 0) + 1
         for name, program in _by_method(given).items():
             partitioners = call.arguments.get("partitioner") or []
             partitioners = (
@@ -53,10 +50,12 @@ class ProgramHooks:
         self.session.stage = "edge"
         self.session.progress("converting to the edge dialect")
         self.lowering_in_one_call = "partitioner" in call.arguments
+        self.links.exported(fixed)
         try:
             manager = original(*call.args, **call.kwargs)
         finally:
             self.lowering_in_one_call = False
+        self.links.converted(manager._edge_programs)
         return (
             self.delegated(manager)
             if call.arguments.get("partitioner")
@@ -99,7 +98,8 @@ class ProgramHooks:
             name: mirror_of(program, "edge", name)
             for name, program in manager._edge_programs.items()
         }
-        expected = {name: expectation(m) for name, m in before.items() if session.settings.verify}
+        self.links.converted(manager._edge_programs)
+        kept = with_programs(manager, {name: snapshot(m.origin) for name, m in before.items()})
         with session.watcher.recording("edge") as recording:
             try:
                 result = original(manager, *args, **kwargs)
@@ -120,9 +120,15 @@ class ProgramHooks:
             )
             outcome = session.examine(mirror, context, proof.prove, costs=False, again=True)
             programs[name] = outcome.mirror.origin
-            if name in expected:
-                verification.verify_passes(session, expected[name], outcome.mirror, steps)
-        return with_programs(result, programs)
+        if not recording.steps:
+            return with_programs(result, programs)
+
+        def redo() -> Any:
+            copies = {name: snapshot(program) for name, program in kept._edge_programs.items()}
+            return original(with_programs(manager, copies), *args, **kwargs)
+
+        settled = self.links.transformed(kept, result, redo)
+        return with_programs(result, programs) if settled is result else settled
 
     def explain_failure(self, start: Mirror, steps: Any) -> None:
         last = replace(with_signature(steps[-1][1], start), name=start.name)
@@ -143,8 +149,6 @@ class ProgramHooks:
         mirror = _with_rejections(mirror_of(program, "edge", name), session.rejections)
         context = session.context(event=Event.DELEGATED, for_npu=name in session.npu_methods)
         outcome = session.examine(mirror, context, proof.prove, again=True)
-        if source := session.undelegated.pop(name, None):
-            verification.verify_lowering(session, source, mirror, self.behind)
         return outcome.mirror.origin
 
     def to_executorch(self, original: Original, manager: Any, *args: Any, **kwargs: Any) -> Any:
@@ -166,6 +170,7 @@ class ProgramHooks:
             ).mirror.origin
         session.stage = "runtime"
         session.progress("planning memory and writing the program")
+        kept = {name: snapshot(program) for name, program in programs.items()}
         result = original(with_programs(manager, programs), *args, **kwargs)
         external = {name: len(data) for name, data in (result._tensor_data or {}).items()}
         needs = []
@@ -174,7 +179,9 @@ class ProgramHooks:
             method = replace(method, plan=(plan := replace(method.plan, external=external)))
             needs += [footprint(plan)] if method.name in session.npu_methods else []
             session.report.memory = max(needs, key=lambda memory: memory.sram, default=None)
-            session.examine(method, session.context(for_npu=method.name in session.npu_methods))
+            with session.postponing_errors():
+                session.examine(method, session.context(for_npu=method.name in session.npu_methods))
+        self.links.shipped(kept, result)
         return result
 
 

@@ -20,6 +20,8 @@ from ..fx import proof
 from ..fx.reader import mirror_of
 from ..session import Session
 from ..support import ArmSupport
+from ..verify.links import NO_FLOAT_MODEL, require_measured_goal
+from ..verify.quantizer_links import QuantizerLinks
 
 Original = Callable[..., Any]
 
@@ -30,7 +32,8 @@ class _Prepared:
 
     before: Mirror
     support: ArmSupport | None
-    calibration: Calibration | None = None
+    calibration: Calibration
+    links: QuantizerLinks
     hook: Any = None
 
 
@@ -54,35 +57,37 @@ class QuantizerHooks:
                 if not hasattr(model, name):
                     model.register_buffer(name, buffer)
             model.graph = mirror.origin.graph
-        record = _Prepared(_with_state_as_it_is(mirror_of(model, "export")), support)
-        # Training moves the weights, so that the float model is no measure of the result.
-        if event is Event.QUANTIZING and not mirror.nested:
-            record.calibration = Calibration(model, quantizer, oracle, session.progress)
+        before = _with_state_as_it_is(mirror_of(model, "export"))
+        calibration = Calibration(model, quantizer, oracle, session.progress)
+        links = QuantizerLinks(session, calibration, is_trained=event is Event.TRAINING)
+        record = _Prepared(before, support, calibration, links)
         session.progress("preparing the model for quantization")
         prepared = original(model, quantizer)
-        if record.calibration:
-            record.hook = prepared.register_forward_pre_hook(
-                _Recorder(record.calibration), with_kwargs=True
-            )
-        elif event is Event.TRAINING:
-            context = session.context(event=Event.PREPARED, before=record.before)
+        record.hook = prepared.register_forward_pre_hook(_Recorder(calibration), with_kwargs=True)
+        links.prepared(prepared)
+        if event is Event.TRAINING:
+            context = session.context(event=Event.PREPARED, before=before)
             session.examine(mirror_of(prepared, "export"), context)
         self.prepared[prepared] = record
         return prepared
 
     def convert(self, original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
         session, record = self.session, self.prepared.pop(model, None)
-        if record and record.hook:
+        if record:
             record.hook.remove()
+            record.links.converting(model)
         session.progress("converting the model to integers")
         mirror = mirror_of(original(model, *args, **kwargs), "export")
         if record:
             session.ledger.revise(Event.QUANTIZED)
-        calibration = self.measured(record.calibration, mirror) if record else None
+            mirror = record.links.converted(mirror)
+        calibration = self.measured(record, mirror) if record else None
 
         def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
-            if calibration and edited.edit and edited.edit.requantization:
-                return calibration.prove(old, edited.edit.requantization)
+            if record and calibration and edited.edit and edited.edit.requantization:
+                proved = calibration.prove(old, edited.edit.requantization)
+                record.links.quantized_again(proved.mirror)
+                return proved
             proved = proof.prove(old, edited, unsafe)
             return (
                 calibration.judged(old, proved, session.settings.min_sqnr)
@@ -96,14 +101,24 @@ class QuantizerHooks:
             accuracy=calibration and calibration.study,
             support=record and record.support,
         )
-        mirror = session.examine(mirror, context, prover).mirror
-        if calibration:
-            session.note_accuracy(calibration.study(mirror))
+        with session.postponing_errors():
+            mirror = session.examine(mirror, context, prover).mirror
+            if calibration:
+                session.note_accuracy(calibration.study(mirror))
+            if record:
+                record.links.fixed(mirror)
+            require_measured_goal(session, session.report.unchecked.get("accuracy", NO_FLOAT_MODEL))
+        session.stop_at_errors()
         return mirror.origin
 
-    def measured(self, calibration: Calibration | None, mirror: Mirror) -> Calibration | None:
+    def measured(self, record: _Prepared, mirror: Mirror) -> Calibration | None:
         """A model that cannot be measured is still quantized."""
-        if not calibration or not calibration.calls:
+        calibration = record.calibration
+        if record.links.is_trained or mirror.nested:
+            kind = "branches or loops" if mirror.nested else "fake quantization"
+            self.session.report.unchecked["accuracy"] = f"the model has {kind}"
+            return None
+        if not calibration.calls:
             return None
         self.session.progress("comparing the quantized model with the float one")
         try:

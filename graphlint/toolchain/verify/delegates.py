@@ -1,0 +1,220 @@
+"""The link from a delegate's source program to its TOSA graph, on the reference model."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export.graph_signature import (
+    InputKind,
+    InputSpec,
+    OutputKind,
+    OutputSpec,
+    TensorArgument,
+)
+
+from ...analysis.state import constants, mutated
+from ...errors import Declined
+from ...formats.tosa_writer import is_writable
+from ...ir.mirror import Mirror, Node
+from ...native.worker import Worker
+from ...rules.failures import Mismatch
+from ...tosa import reference
+from ...tosa.ops import NUMPY_TYPES, Array, dims
+from ...vela.oracle import Oracle
+from ..fx.inputs import Call
+from ..fx.programs import backup
+from ..fx.reader import mirror_of
+from .chain import Link, shows_mismatch
+from .following import Comparison
+from .programs import ChainRunner, Differs, Trace
+
+_NARROW = "int8", "int16"
+_FLOATS = "float16", "float32"
+#: A fault is looked for in its own operator and in this many before it, which passes may fuse.
+_CONTEXT = 2
+
+
+@dataclass
+class Lowered:
+    """One delegate: its source, the TOSA graph that Arm's passes made, and the means to do so again."""
+
+    source: Mirror
+    tosa: Mirror
+    lower: Callable[[Any], Mirror]
+    worker: Worker
+    oracle: Oracle | None = None
+    _results: dict[bytes, list[Array]] = field(default_factory=dict)
+
+    def link(self, calls: Sequence[Call], source: Mirror | None = None) -> Link[Lowered]:
+        """The step from the delegate's source, or from a part of it, to TOSA."""
+        source = source or self.source
+
+        def redo() -> Lowered:
+            return Lowered(source, self.lower(backup(source.origin)), self.lower, self.worker)
+
+        return Link("tosa", "tosa", source, lambda lowered: lowered.require_alike(calls), redo)
+
+    def narrowed(self, mismatch: Mismatch, calls: Sequence[Call]) -> Link[Lowered]:
+        part, given = self._around(mismatch.nodes, calls)
+        small = self.link(given, part)
+        return small if shows_mismatch(small) else self.link(calls)
+
+    def require_alike(self, calls: Sequence[Call]) -> None:
+        """Raises Differs, or Declined where that cannot be told."""
+        if mutated(self.source):
+            raise Declined("a delegate keeps state of its own")
+        try:
+            Comparison(self.source, self.traces, is_tosa=True).require_alike(calls)
+        except Differs as differs:
+            if self.source.nested:
+                raise Declined("a delegate has branches or loops of its own") from differs
+            differs.mismatch = replace(differs.mismatch, graph=self.source)
+            raise
+
+    def traces(self, calls: Sequence[Call], floats: bool) -> Iterator[Trace]:
+        tosa, types = self.tosa, _NARROW + _FLOATS * floats
+        if len(tosa.outputs) != len(self.source.outputs):
+            raise Differs(
+                f"there are {len(tosa.outputs)} outputs in place of {len(self.source.outputs)}"
+            )
+        watched = [
+            n.name for n in tosa.nodes if n.inputs and n.dtype in types and is_writable(tosa)
+        ]
+        for call in calls:
+            values = self._run(self._bound(call), watched)
+            outputs = [
+                as_tensor(values[theirs.name], own.origin.meta["val"])
+                for (*_, own), (*_, theirs) in zip(self.source.slots, tosa.slots)
+            ]
+            yield Trace(
+                outputs,
+                {name: torch.from_numpy(v.copy()) for name, v in values.items()},
+                graph=tosa,
+            )
+
+    def outputs(self, inputs: Sequence[bytes]) -> list[Array]:
+        """The reference model's results for the bytes that the runtime passes."""
+        if _digest(inputs) not in self._results:
+            self._run(inputs, [])
+        return self._results[_digest(inputs)]
+
+    def _bound(self, call: Call) -> list[bytes]:
+        """The runtime binds by position and copies bytes: shapes are never compared."""
+        pairs = list(zip(self.source.user_inputs, call))
+        # Some releases drop the inputs that nothing reads, and some keep them.
+        if len(pairs) > len(self.tosa.user_inputs):
+            pairs = [(node, value) for node, value in pairs if self.source.users(node)]
+        if not all(isinstance(value, torch.Tensor) for _, value in pairs):
+            raise Declined("a delegate takes something else than tensors")
+        ordered = (
+            value.permute(node.dim_order or tuple(range(value.dim()))) for node, value in pairs
+        )
+        return [
+            value.contiguous().reshape(-1).view(torch.uint8).numpy().tobytes() for value in ordered
+        ]
+
+    def _run(self, inputs: Sequence[bytes], watched: Sequence[str]) -> dict[str, Array]:
+        tosa = self.tosa
+        given = {}
+        for node, data in zip(tosa.user_inputs, inputs):
+            if len(data) != np.prod(dims(node), dtype=int) * np.dtype(_numpy_type(node)).itemsize:
+                raise Differs(
+                    f"the delegate takes {node.type} where the call passes {len(data)} bytes", node
+                )
+            given[node.name] = np.frombuffer(data, node.dtype).reshape(dims(node))
+        if len(inputs) != len(tosa.user_inputs):
+            raise Differs(
+                f"the delegate takes {len(tosa.user_inputs)} inputs, and the call passes {len(inputs)}"
+            )
+        returned = [value.name for value in tosa.outputs]
+        names = [name for name in dict.fromkeys([*returned, *watched]) if name not in given]
+        graph = reference.returning(tosa, names) if is_writable(tosa) else tosa
+        (results,) = reference.run(graph, [list(given.values())], self.worker) if names else [[]]
+        if results is None:
+            raise Declined("TOSA leaves the result undefined for these inputs")
+        values = given | dict(zip((value.name for value in graph.outputs), results))
+        self._results[_digest(inputs)] = [values[name] for name in returned]
+        return values
+
+    def _around(self, nodes: Sequence[Node], calls: Sequence[Call]) -> tuple[Mirror, list[Call]]:
+        """A wrong operator and the few before it as a program, and the inputs that they got."""
+        source = self.source
+        last = next(
+            (n for n in source.nodes if n.op == "quantize" and _follows(source, n, nodes)), None
+        )
+        if last is None or source.nested:
+            return source, list(calls)
+        inputs, depth = [], {last.name: 0}
+        for node in reversed(source.nodes):
+            if node.name not in depth or node.name in constants(source):
+                continue
+            level = depth[node.name] + (node.op == "quantize")
+            if node.op == "input" or level > _CONTEXT + 1:
+                inputs.append(node.name)
+            else:
+                depth |= {name: min(level, depth.get(name, level)) for name in node.inputs}
+        runner = ChainRunner(source)
+        runner.watched, seen = inputs, list[Call]()
+        for call in calls:
+            runner.outputs(call)
+            seen.append([runner.seen[name] for name in inputs])
+        return mirror_of(_cut(source, inputs, last), "delegate", source.name), seen
+
+
+def _follows(graph: Mirror, border: Node, nodes: Sequence[Node]) -> bool:
+    while border.inputs and (border := graph.operand(border)).op != "dequantize":
+        if border in nodes:
+            return True
+    return False
+
+
+def _cut(source: Mirror, inputs: Sequence[str], last: Node) -> Any:
+    program = backup(source.origin)
+    graph, signature = program.graph, program.graph_signature
+    twins = {node.name: twin.origin for node, twin in zip(source.nodes, mirror_of(program).nodes)}
+    stored = [s for s in signature.input_specs if s.kind != InputKind.USER_INPUT]
+    old = [twins[node.name] for node in source.user_inputs]
+    graph.output_node().args = ((twins[last.name],),)
+    first = next(node for node in graph.nodes if node.op != "placeholder")
+    specs = []
+    for name in inputs:
+        with graph.inserting_before(first):
+            given = graph.placeholder(f"given_{name}")
+        given.meta["val"] = twins[name].meta["val"]
+        twins[name].replace_all_uses_with(given)
+        specs.append(InputSpec(InputKind.USER_INPUT, TensorArgument(given.name), None))
+    graph.eliminate_dead_code()
+    for node in old:
+        graph.erase_node(node)
+    signature.input_specs = stored + specs
+    result = TensorArgument(twins[last.name].name)
+    signature.output_specs = [OutputSpec(OutputKind.USER_OUTPUT, result, None)]
+    program.graph_module.recompile()
+    return program
+
+
+def _numpy_type(node: Node) -> str:
+    if node.dtype not in NUMPY_TYPES:
+        raise Declined(f"a delegate takes {node.dtype}, which cannot be compared")
+    return str(node.dtype)
+
+
+def _digest(inputs: Sequence[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(inputs)).digest()
+
+
+def as_tensor(output: Array, fake: Any) -> Any:
+    """A delegate's result as its caller reads it."""
+    result = torch.empty_strided(tuple(fake.shape), tuple(fake.stride()), dtype=fake.dtype)
+    if output.size != result.numel():
+        raise Differs(
+            f"the delegate gives {output.size} values where the call takes {result.numel()}"
+        )
+    stored = result.permute(result.dim_order())
+    stored.copy_(torch.from_numpy(output.copy()).reshape(stored.shape))
+    return result

@@ -1,0 +1,175 @@
+"""The links from the exported program to the `.pte`, as the guard's hooks meet them."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from ...analysis.quantization import is_quantized
+from ...errors import Declined
+from ...formats.pte_file import PteFile
+from ...ir.mirror import Mirror
+from ...rules import Event
+from ...rules.failures import Mismatch, Unverified
+from ..fx.inputs import Call
+from ..fx.reader import mirror_of
+from ..session import Session
+from . import interfaces
+from .chain import Link, settle, tell_unverified
+from .delegates import Lowered
+from .programs import Differs, Sources
+from .shipped import Shipped
+
+NO_FLOAT_MODEL = "it needs the float model and its calibration"
+
+
+def require_measured_goal(session: Session, reason: str) -> None:
+    report = session.report
+    if session.settings.min_sqnr is None or report.accuracy or "min-sqnr" in report.unchecked:
+        return
+    report.unchecked["min-sqnr"] = reason
+    tell_unverified(session, "export", Unverified("min-sqnr", reason, is_goal=True))
+
+
+class LoweringLinks:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        #: What Arm's backend has made in the latest partitioning.
+        self.lowerings: list[Lowered] = []
+        self._by_blob: dict[bytes, Lowered] = {}
+        self._exported: dict[str, Mirror] = {}
+
+    def exported(self, programs: Mapping[str, Any]) -> None:
+        self._exported = {
+            name: mirror_of(program, "export", name)
+            for name, program in programs.items()
+            if isinstance(program, ExportedProgram)
+        }
+        if any(map(is_quantized, self._exported.values())):
+            require_measured_goal(self.session, NO_FLOAT_MODEL)
+
+    def converted(self, programs: Mapping[str, Any]) -> None:
+        """The first edge programs that are seen after `exported`."""
+        exported, self._exported = self._exported, {}
+        for name in exported.keys() & programs.keys():
+            link = Link("edge", "edge", exported[name], self._same_as(exported[name]))
+            settle(self.session, link, mirror_of(programs[name], "edge", name))
+
+    def transformed(self, before: Any, after: Any, redo: Callable[[], Any]) -> Any:
+        for name, program in before._edge_programs.items():
+            earlier = mirror_of(program, "edge", name)
+
+            def require_alike(manager: Any, earlier: Mirror = earlier) -> None:
+                self._same_as(earlier)(_method(manager, earlier.name))
+
+            after = settle(self.session, Link("edge", "edge", earlier, require_alike, redo), after)
+        return after
+
+    def delegated(self, before: Mapping[str, Mirror], after: Any, redo: Callable[[], Any]) -> Any:
+        """`after` is a manager or one program."""
+        for earlier in before.values():
+            after = _Delegation(self, earlier).settled(after, redo)
+        if (
+            "tosa" in self.session.report.links
+            and self.session.report.links["tosa"].outcome == "agrees"
+        ):
+            self.session.ledger.revise(Event.AGREED)
+        return after
+
+    def shipped(self, before: Mapping[str, Any], manager: Any) -> None:
+        report = self.session.report
+        report._unfinished = max((report._unfinished or 0) - 1, 0)
+        with tempfile.TemporaryDirectory() as folder:
+            if manager._tensor_data:
+                manager.write_tensor_data_to_file(folder)
+            file = PteFile(bytes(manager.buffer), Path(folder))
+            for name, program in before.items():
+                edge = mirror_of(program, "edge", name)
+
+                def require_alike(shipped: Shipped) -> None:
+                    shipped.require_alike(self.session.inputs.calls(shipped.edge))
+
+                link = Link("pte", "runtime", edge, require_alike)
+                settle(self.session, link, Shipped(edge, file, self._by_blob))
+
+    def _same_as(self, earlier: Mirror) -> Callable[[Mirror], Any]:
+        return lambda later: interfaces.require_alike(earlier, later, self.session.inputs)
+
+    def lowering_of(self, module: Any, method: str) -> Lowered | None:
+        """Vela's bytes may have been changed since, so a delegate is known by its source."""
+        handles = _handles(mirror_of(module.original_module))
+        alike = [lowered for lowered in self.lowerings if _handles(lowered.source) == handles]
+        lowered = max(alike, key=lambda lowered: lowered.source.name == method, default=None)
+        if lowered:
+            self._by_blob[bytes(module.processed_bytes)] = lowered
+        return lowered
+
+
+class _Delegation:
+    """One method's partitioning: the cut itself, and then each delegate on the inputs that it got."""
+
+    def __init__(self, links: LoweringLinks, earlier: Mirror) -> None:
+        self.links, self.earlier = links, earlier
+        self.ran: tuple[Any, Sources] | None = None
+        self.wrong: tuple[Lowered, list[Call]] | None = None
+
+    def settled(self, result: Any, redo: Callable[[], Any]) -> Any:
+        session = self.links.session
+        settle(session, Link("edge", "partition", self.earlier, self.sources), result)
+        if not self._new_delegates(result):
+            return result
+        link = Link("tosa", "tosa", self.earlier, self.require_alike, redo, self.narrowed)
+        return settle(session, link, result)
+
+    def sources(self, result: Any) -> Sources:
+        if self.ran is None or self.ran[0] is not result:
+            later = _method(result, self.earlier.name)
+            self.ran = result, self.links._same_as(self.earlier)(later).sources
+        return self.ran[1]
+
+    def _new_delegates(self, result: Any) -> list[Any]:
+        known = {bytes(module.processed_bytes) for module in _delegates(self.earlier)}
+        modules = _delegates(_method(result, self.earlier.name))
+        return [module for module in modules if bytes(module.processed_bytes) not in known]
+
+    def require_alike(self, result: Any) -> None:
+        modules = self._new_delegates(result)
+        lowerings = [self.links.lowering_of(module, self.earlier.name) for module in modules]
+        try:
+            calls = self.sources(result).calls
+        except Differs as differs:
+            raise Declined("the partitioned program is wrong already") from differs
+        limit = None
+        for module, lowered in zip(modules, lowerings):
+            try:
+                if lowered is None:
+                    raise Declined(f"delegates for {module.backend_id} are not run")
+                # No call may have taken the branch that a delegate is in.
+                given = calls.get(module) or self.links.session.inputs.calls(lowered.source)
+                self.wrong = lowered, given
+                lowered.require_alike(given)
+            except Declined as reason:
+                limit = reason
+        if limit:
+            raise limit
+
+    def narrowed(self, mismatch: Mismatch) -> Link[Lowered]:
+        assert self.wrong
+        return self.wrong[0].narrowed(mismatch, self.wrong[1])
+
+
+def _method(result: Any, name: str) -> Mirror:
+    return mirror_of(getattr(result, "_edge_programs", {name: result})[name], "edge", name)
+
+
+def _delegates(mirror: Mirror) -> list[Any]:
+    module = mirror.origin.graph_module
+    return [part for part in module.modules() if hasattr(part, "processed_bytes")]
+
+
+def _handles(mirror: Mirror) -> list[Any]:
+    return [(node.target, node.marks.handle) for node in mirror.nodes]

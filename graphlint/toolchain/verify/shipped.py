@@ -1,0 +1,165 @@
+"""The link to the `.pte`: its own blobs, bindings and memory plan, against the TOSA graphs' bits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import fx
+
+from ...errors import Declined, GraphlintError, NotSimulated
+from ...ethosu.isa import NotModelled
+from ...formats import pte_file
+from ...formats.pte_file import PteFile
+from ...ir.delegate import Blob
+from ...ir.difference import difference
+from ...ir.mirror import Mirror, Node
+from ...runtime.program import Program
+from ...runtime.values import Items, Tensor
+from ...vela.verdict import judge_blob, typed_like
+from ..fx.execution import as_array
+from ..fx.inputs import Call
+from ..kernels import torch_kernel
+from .delegates import Lowered, as_tensor
+from .following import FLOAT_OPERATOR, Comparison
+from .programs import Differs, Trace
+
+#: The CPU's kernels round a tie to either side, and nothing more.
+_STEPS = 0.6
+
+
+class _DelegateCall(NamedTuple):
+    blob: Blob
+    inputs: list[Any]
+    raw_inputs: list[bytes]
+    raw_outputs: list[bytes]
+
+
+@dataclass
+class Shipped:
+    """One method of a `.pte`, beside the edge program that it was written from."""
+
+    edge: Mirror
+    file: PteFile
+    #: What each delegate was compiled from, by its bytes in the edge program.
+    lowered: Mapping[bytes, Lowered]
+    _calls: list[_DelegateCall] = field(default_factory=list)
+    _ran: dict[Blob, Lowered] = field(default_factory=dict)
+
+    def require_alike(self, calls: Sequence[Call]) -> None:
+        """Raises Differs, or Declined where that cannot be told."""
+        for node in (n for graph in self.edge.walk() for n in graph.nodes if n.marks.delegate):
+            if node.marks.delegate and not node.blob:
+                raise Declined(f"delegates for {node.marks.delegate.backend} are not run")
+        Comparison(self.edge, self.traces, _STEPS, on_delegate=lambda: self.delegate).require_alike(
+            calls
+        )
+        for blob, lowered in self._ran.items():
+            require_right_stream(blob, lowered)
+
+    def traces(self, calls: Sequence[Call], floats: bool) -> Iterator[Trace]:
+        results = [spec for spec in self.edge.output_specs if not spec.is_mutation]
+        specs = [spec for spec in self.edge.input_specs if spec.role == "user"]
+        try:
+            method = Program(self.file, torch_kernel).method(self.edge.name)
+            for call in calls:
+                given = iter(call)
+                inputs = [
+                    as_array(next(given)) if spec.name else method.values[index]
+                    for spec, index in zip(specs, method.inputs)
+                ]
+                self._calls, values = [], dict[str, Any]()
+                outputs = method.run(inputs, lambda *step: self._record(values, floats, *step))  # noqa: B023
+                # A `.pte` returns the inputs that it changes before its results.
+                yield Trace(outputs[max(len(outputs) - len(results), 0) :], values)
+        except NotModelled as error:
+            raise Declined(f"the executor does not model {error}") from error
+        except NotSimulated as error:
+            raise Declined(str(error)) from error
+        except GraphlintError as error:
+            raise Differs(f"the .pte cannot run: {error}") from error
+
+    def _record(
+        self,
+        values: dict[str, Any],
+        floats: bool,
+        method: Any,
+        kind: int,
+        first: int,
+        rest: Sequence[int],
+    ) -> Any:
+        """Takes one step. Inputs are read before it, since its results may overwrite them."""
+        tensors: list[Any] = [method.values[index] if index >= 0 else None for index in rest]
+        if kind == pte_file.DELEGATE:
+            blob = method.executors[first].blob
+            inputs, outputs = tensors[: len(blob.inputs)], tensors[len(blob.inputs) :]
+            given = [t.array.copy() for t in inputs], [t.raw.tobytes() for t in inputs]
+            method.step(kind, first, rest)
+            self._calls.append(_DelegateCall(blob, *given, [t.raw.tobytes() for t in outputs]))
+            return None
+        jump = method.step(kind, first, rest)
+        result = tensors[-1] if kind == pte_file.KERNEL else None
+        for tensor in (
+            [method.values[i] for i in result.indices] if isinstance(result, Items) else [result]
+        ):
+            if isinstance(tensor, Tensor) and (floats or tensor.dtype.kind != "f"):
+                values[f"value {len(values)}"] = torch.from_numpy(tensor.array.copy())
+        return jump
+
+    def delegate(self, node: fx.Node, module: Any, inputs: Sequence[Any]) -> Any:
+        """The reference model's results for the very bytes that the `.pte` gave its delegate."""
+        lowered = self.lowered.get(bytes(module.processed_bytes))
+        if lowered is None:
+            raise Declined("a delegate was compiled outside the guard")
+        source = lowered.source
+        if len(lowered.tosa.outputs) != len(node.meta["val"]):
+            raise Declined("a delegate keeps state of its own")
+        if not self._calls:
+            raise Differs("the .pte leaves out a call of a delegate", _first_operator(source))
+        call = self._calls.pop(0)
+        self._ran[call.blob] = lowered
+        for slot, (own, theirs) in enumerate(zip(map(as_array, inputs), call.inputs)):
+            noise = FLOAT_OPERATOR * abs(own).max(initial=0) if own.dtype.kind == "f" else 0
+            if found := difference(own, theirs, noise):
+                reader = _first_operator(source, source.user_inputs[slot])
+                raise Differs(f"a delegate's input {slot} {found}", reader)
+        results = lowered.outputs(call.raw_inputs)
+        for slot, (wanted, data) in enumerate(zip(results, call.raw_outputs)):
+            got = (
+                typed_like(data, wanted)
+                if len(data) == wanted.nbytes
+                else np.frombuffer(data, "u1")
+            )
+            if found := difference(wanted.ravel(), got):
+                raise Differs(
+                    f"a delegate's output {slot} {found}", _maker(source, source.slots[slot][2])
+                )
+        return list(map(as_tensor, results, node.meta["val"]))
+
+
+def require_right_stream(blob: Blob, lowered: Lowered) -> None:
+    """Probes show what a model's usual inputs can hide, and addresses what no input shows."""
+    if not lowered.oracle:
+        raise Declined("a delegate was compiled outside the guard")
+    verdict = judge_blob(blob, lowered.tosa, lowered.oracle)
+    if verdict.wrong:
+        last = lowered.source.slots[0][2] if lowered.source.slots else None
+        raise Differs(f"on the NPU, {verdict.wrong}", last and _maker(lowered.source, last))
+    if verdict.unknown:
+        raise Declined(verdict.unknown)
+
+
+def _maker(graph: Mirror, node: Node) -> Node:
+    while node.inputs and node.op in ("quantize", "dequantize", "getitem"):
+        node = graph.operand(node)
+    return node
+
+
+def _first_operator(graph: Mirror, node: Node | None = None) -> Node | None:
+    node = node or next(iter(graph.user_inputs), None)
+    while node and node.op in ("input", "quantize", "dequantize") and graph.users(node):
+        node = graph.users(node)[0]
+    return node
