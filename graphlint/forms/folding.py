@@ -31,6 +31,8 @@ def refused_constants(graph: Mirror, support: Support) -> Iterator[Node]:
         steps = _replaceable_steps(graph, node)
         if (
             any(step.op not in DATA_MOVEMENT for step in steps)
+            # A trial copies fx nodes, so what a fix has just made waits for the next round.
+            and all(n.origin for step in (*steps, reader) for n in (step, *graph.operands(step)))
             and (on_cpu := support.trial(support.alone(graph, [*steps, reader]), False).on_cpu)
             and on_cpu > support.trial(support.alone(graph, [reader]), False).on_cpu
         ):
