@@ -113,6 +113,7 @@ class Requantization:
 
     finer_minimum: bool = False
     softer_masks: bool = False
+    fits_biases: bool = False
     #: int16 for as few tensors as bring the outputs to this many dB, or for these quantize nodes.
     goal: float | None = None
     tensors: tuple[str, ...] = ()

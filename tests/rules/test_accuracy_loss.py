@@ -19,7 +19,7 @@ from graphlint.testing import assert_rule
 from graphlint.toolchain.fx.reader import mirror_of
 
 
-def with_an_outlier(size=300.0):
+def with_an_outlier(size=200.0):
     """One hidden channel is huge, and the last layer does not read it."""
     torch.manual_seed(0)
     first, up, down = nn.Linear(8, 8), nn.Linear(8, 16), nn.Linear(16, 8, bias=False)

@@ -29,7 +29,7 @@ from .. import trials
 from ..fx.programs import own_copy
 from ..fx.reader import attribute, mirror_of
 from ..patching import unhooked
-from . import masks
+from . import biases, masks
 from .study import Call, Original, Study, decibels
 
 MAX_CALLS, MAX_BYTES = 64, 256 * 2**20
@@ -143,12 +143,14 @@ class Calibration:
             raise Declined(
                 f"{wish.goal:g} dB is out of reach: int16 for {len(recipe.wide)} operators gives {after.quality}"
             )
-        if after.quality.sqnr <= before.quality.sqnr and not wish.tensors:
+        if after.quality.sqnr <= before.quality.sqnr and not (wish.tensors or wish.fits_biases):
             raise Declined(f"the error does not fall: {notes['measured']}")
         if wish.widens:
             notes["cycles"] = self._cost(before.mirror, after.mirror)
         self.recipe = recipe
-        return Proof(after.mirror, notes | {"settings": recipe.settings()})
+        return Proof(
+            after.mirror, notes | ({"settings": lines} if (lines := recipe.settings()) else {})
+        )
 
     def judged(self, old: Mirror, proof: Proof, goal: float | None) -> Proof:
         """An inexact edit may cost accuracy only down to the goal, and below it next to none."""
@@ -283,6 +285,7 @@ class Calibration:
                     observer.eps.fill_(FINEST_SCALE)
                 if recipe.unclipped and isinstance(observer, HistogramObserver):
                     observer.calculate_qparams = partial(MinMaxObserver.calculate_qparams, observer)
+            biases.make_room(prepared)
             converted = convert_pt2e(prepared)
             for target, value in self.original.first_state.items():
                 attribute(converted, target).copy_(value)
