@@ -18,8 +18,8 @@ from graphlint.rules.failures import Mismatch
 
 #: For each link: how its two programs are called, and the rules whose errors say more than this one.
 _LINKS = {
-    "rewritten": ("after the quantizer's rewrites", "the float model", ()),
-    "quantized": ("once quantized", "the float operator on the same inputs", ("state-lost-in-quantization",)),
+    "rewritten": ("after the quantizer's rewrites", "the float model", ("state-lost-in-quantization",)),
+    "quantized": ("once quantized", "the float operator on the same inputs", ("state-lost-in-quantization", "bias-overflow")),
     "edge": ("in the edge program", "the program before that step", ("missing-write-back", "interface-changed")),
     "tosa": (
         "in TOSA", "the edge program, operator by operator",

@@ -155,7 +155,7 @@ def test_lower_writes_a_pte_and_ends_with_the_estimates(cli):
     )
     result = cli("lower", "model.pt2", *options, "--fix", "-o", "out.pte")
     assert result.exit_code == 0
-    assert [line.split()[0] for line in result.stdout.splitlines()[-3:]] == [
+    assert [line.split()[0] for line in result.stdout.splitlines()[-4:-1]] == [
         "cycles",
         "SRAM",
         "flash",

@@ -85,7 +85,8 @@ def test_several_methods_merge_and_still_run_on_xnnpack(in_one_call):
         else:
             edge = to_edge(programs).to_backend(XnnpackPartitioner())
         manager = edge.to_executorch()
-    told = [(f.rule, f.method, f.fixed) for f in report.findings]
+    told = [(f.rule, f.method, f.fixed) for f in report.findings if f.rule != "unverified"]
+    assert report.verdict == "unknown" and "Xnnpack" in report.links["pte"].reason
     assert told == [
         ("common-subexpression", "forward", True),
         ("redundant-transpose", "second", True),

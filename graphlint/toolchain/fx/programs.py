@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from torch import fx, nn
+from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 
 from ...analysis.partitions import cycles
@@ -89,12 +89,22 @@ def _with_own_state(mirror: Mirror) -> Any:
 
 
 def backup(program: Any) -> Any:
-    """A copy that passes can change freely. Weights are shared, since passes replace and never write them."""
+    """A copy of the graph that passes can change freely. Weights are shared."""
     shared = {
         id(tensor): tensor for tensor in (*program.state_dict.values(), *program.constants.values())
     }
     shared |= {id(value): value for node in program.graph.nodes for value in node.meta.values()}
     return copy.deepcopy(program, shared)
+
+
+def with_own_weights(copied: Any) -> Any:
+    """A pass that writes to a weight must not change the program that it is compared with."""
+    held = copied.state_dict, copied.constants
+    tensors = (value for part in held for value in part.values())
+    computed = {id(v): v.detach().clone() for v in tensors if getattr(v, "grad_fn", None)}
+    objects = {id(v): v for v in copied.constants.values() if not isinstance(v, Tensor)}
+    copied._state_dict, copied._constants = copy.deepcopy(held, computed | objects)
+    return copied
 
 
 def with_programs(manager: Any, programs: dict[str, Any]) -> Any:

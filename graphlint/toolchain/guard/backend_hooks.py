@@ -24,7 +24,7 @@ from ...rules import Event
 from ...vela.oracle import Oracle
 from ...vela.verdict import judge
 from .. import arm
-from ..fx.programs import backup
+from ..fx.programs import backup, with_own_weights
 from ..fx.reader import LINEAGE, mirror_of, source_of
 from ..session import Session
 from ..verify import chain
@@ -62,7 +62,7 @@ class BackendHooks:
         session.progress("running Arm's passes")
         for node in edge_program.graph.nodes:
             node.meta[LINEAGE] = node.name
-        pristine = backup(edge_program)
+        pristine = with_own_weights(backup(edge_program))
         before = mirror_of(pristine, "delegate", name)
 
         def lower(program: Any) -> tuple[Any, Mirror]:
@@ -74,7 +74,7 @@ class BackendHooks:
         def replay(source: Mirror) -> Steps:
             session.progress("looking for the pass that brought the fault in")
             with session.watcher.recording("tosa") as recording, contextlib.suppress(Exception):
-                lower(backup(source.origin))
+                lower(with_own_weights(backup(source.origin)))
             return recording.steps
 
         if session.settings.verify_each:

@@ -15,7 +15,7 @@ from ...ir.mirror import Mirror, Node
 from ...rules import Event
 from .. import arm
 from ..fx import proof
-from ..fx.programs import snapshot, with_programs
+from ..fx.programs import snapshot, with_own_weights, with_programs
 from ..fx.reader import mirror_of
 from ..patching import bound
 from ..session import Session
@@ -27,6 +27,11 @@ Original = Callable[..., Any]
 
 def _by_method(programs: Any) -> dict[str, Any]:
     return programs if isinstance(programs, dict) else {"forward": programs}
+
+
+def _copied(manager: Any) -> Any:
+    methods = manager._edge_programs.items()
+    return with_programs(manager, {name: with_own_weights(snapshot(p)) for name, p in methods})
 
 
 class ProgramHooks:
@@ -99,7 +104,7 @@ class ProgramHooks:
             for name, program in manager._edge_programs.items()
         }
         self.links.converted(manager._edge_programs)
-        kept = with_programs(manager, {name: snapshot(m.origin) for name, m in before.items()})
+        kept = _copied(manager)
         with session.watcher.recording("edge") as recording:
             try:
                 result = original(manager, *args, **kwargs)
@@ -124,8 +129,7 @@ class ProgramHooks:
             return with_programs(result, programs)
 
         def redo() -> Any:
-            copies = {name: snapshot(program) for name, program in kept._edge_programs.items()}
-            return original(with_programs(manager, copies), *args, **kwargs)
+            return original(_copied(kept), *args, **kwargs)
 
         settled = self.links.transformed(kept, result, redo)
         return with_programs(result, programs) if settled is result else settled

@@ -80,7 +80,8 @@ class QuantizerHooks:
         mirror = mirror_of(original(model, *args, **kwargs), "export")
         if record:
             session.ledger.revise(Event.QUANTIZED)
-            mirror = record.links.converted(mirror)
+            # A rewrite must be left out before other fixes, and is best told after the rules.
+            mirror = record.links.converted(mirror) if session.settings.fix else mirror
         calibration = self.measured(record, mirror) if record else None
 
         def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
@@ -103,6 +104,8 @@ class QuantizerHooks:
         )
         with session.postponing_errors():
             mirror = session.examine(mirror, context, prover).mirror
+            if record and not session.settings.fix:
+                record.links.converted(mirror)
             if calibration:
                 session.note_accuracy(calibration.study(mirror))
             if record:

@@ -27,7 +27,7 @@ from ...tosa import reference
 from ...tosa.ops import NUMPY_TYPES, Array, dims
 from ...vela.oracle import Oracle
 from ..fx.inputs import Call
-from ..fx.programs import backup
+from ..fx.programs import backup, with_own_weights
 from ..fx.reader import mirror_of
 from .chain import Link, shows_mismatch
 from .following import Comparison
@@ -55,7 +55,9 @@ class Lowered:
         source = source or self.source
 
         def redo() -> Lowered:
-            return Lowered(source, self.lower(backup(source.origin)), self.lower, self.worker)
+            return Lowered(
+                source, self.lower(with_own_weights(backup(source.origin))), self.lower, self.worker
+            )
 
         return Link("tosa", "tosa", source, lambda lowered: lowered.require_alike(calls), redo)
 
@@ -66,6 +68,8 @@ class Lowered:
 
     def require_alike(self, calls: Sequence[Call]) -> None:
         """Raises Differs, or Declined where that cannot be told."""
+        if any(size == -1 for node in self.tosa.user_inputs for size in node.shape or ()):
+            raise Declined("a delegate has inputs of dynamic size")
         if mutated(self.source):
             raise Declined("a delegate keeps state of its own")
         try:
@@ -102,6 +106,12 @@ class Lowered:
         if _digest(inputs) not in self._results:
             self._run(inputs, [])
         return self._results[_digest(inputs)]
+
+    def narrow_values(self, inputs: Sequence[bytes]) -> dict[str, Array]:
+        """The quantized tensors in the graph's order."""
+        names = [node.name for node in self.tosa.nodes if node.inputs and node.dtype in _NARROW]
+        values = self._run(inputs, names)
+        return {name: values[name] for name in names if name in values}
 
     def _bound(self, call: Call) -> list[bytes]:
         """The runtime binds by position and copies bytes: shapes are never compared."""

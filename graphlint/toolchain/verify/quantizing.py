@@ -96,10 +96,12 @@ class _Unrounded(ChainRunner):
             clamped, step = clamped.clamp(low, high), torch.maximum(step, scale)
         wanted = as_array(clamped)
         if found := difference(wanted, as_array(theirs), _tolerance(wanted, 1.01 * step.numpy())):
-            is_stored = source.name in constants(self.mirror) or source.op == "placeholder"
-            node = self.mirror[n.name if is_stored and n.op != "output" else source.name]
+            while rounding.op in _ROUNDING:
+                rounding = self.later.mirror.operand(rounding)
+            is_operand = source.op != "call_function" or rounding.name != source.name
+            node = self.mirror[n.name if is_operand and n.op != "output" else source.name]
             found = replace(found, largest=found.largest / float(step.max()), unit="steps")
-            what = f"the operand {source.name}" if is_stored else "the result"
+            what = f"the operand {source.name}" if is_operand else "the result"
             raise Differs(f"{what} of {node.op} {found}", node)
         if source.name in constants(self.mirror):
             self.weights[source, twin] = theirs

@@ -26,6 +26,7 @@ from ..kernels import torch_kernel
 from .delegates import Lowered, as_tensor
 from .following import FLOAT_OPERATOR, Comparison
 from .programs import Differs, Trace
+from .streams import first_operator, first_wrong
 
 #: The CPU's kernels round a tie to either side, and nothing more.
 _STEPS = 0.6
@@ -118,13 +119,13 @@ class Shipped:
         if len(lowered.tosa.outputs) != len(node.meta["val"]):
             raise Declined("a delegate keeps state of its own")
         if not self._calls:
-            raise Differs("the .pte leaves out a call of a delegate", _first_operator(source))
+            raise Differs("the .pte leaves out a call of a delegate", first_operator(source))
         call = self._calls.pop(0)
         self._ran[call.blob] = lowered
         for slot, (own, theirs) in enumerate(zip(map(as_array, inputs), call.inputs)):
             noise = FLOAT_OPERATOR * abs(own).max(initial=0) if own.dtype.kind == "f" else 0
             if found := difference(own, theirs, noise):
-                reader = _first_operator(source, source.user_inputs[slot])
+                reader = first_operator(source, source.user_inputs[slot])
                 raise Differs(f"a delegate's input {slot} {found}", reader)
         results = lowered.outputs(call.raw_inputs)
         for slot, (wanted, data) in enumerate(zip(results, call.raw_outputs)):
@@ -134,9 +135,9 @@ class Shipped:
                 else np.frombuffer(data, "u1")
             )
             if found := difference(wanted.ravel(), got):
-                raise Differs(
-                    f"a delegate's output {slot} {found}", _maker(source, source.slots[slot][2])
-                )
+                culprit = first_wrong(call.blob, lowered, call.raw_inputs)
+                culprit = culprit or _maker(source, source.slots[slot][2])
+                raise Differs(f"a delegate's output {slot} {found}", culprit)
         return list(map(as_tensor, results, node.meta["val"]))
 
 
@@ -155,11 +156,4 @@ def require_right_stream(blob: Blob, lowered: Lowered) -> None:
 def _maker(graph: Mirror, node: Node) -> Node:
     while node.inputs and node.op in ("quantize", "dequantize", "getitem"):
         node = graph.operand(node)
-    return node
-
-
-def _first_operator(graph: Mirror, node: Node | None = None) -> Node | None:
-    node = node or next(iter(graph.user_inputs), None)
-    while node and node.op in ("input", "quantize", "dequantize") and graph.users(node):
-        node = graph.users(node)[0]
     return node

@@ -1,0 +1,74 @@
+"""Where a blob that ships goes wrong, if Vela's own blob for the same graph is right."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...ethosu.executor import Executor
+from ...ethosu.operations import FeatureMap, Kernel
+from ...ir.delegate import Blob
+from ...ir.mirror import Mirror, Node
+from ...ir.operators import ELEMENTWISE, FUSED
+from ...tosa.ops import Array
+from .delegates import Lowered
+
+
+def first_wrong(blob: Blob, lowered: Lowered, inputs: Sequence[bytes]) -> Node | None:
+    """The operator of the delegate's source that first reads or makes a wrong value."""
+    source, price = lowered.source, lowered.oracle and lowered.oracle.try_price(lowered.tosa)
+    if not price or price.inputs != list(map(len, inputs)):
+        return None
+    if (blob.commands, blob.weights) == (price.blob.commands, price.blob.weights):
+        moved = (n for n, a, b in zip(source.user_inputs, blob.inputs, price.blob.inputs) if a != b)
+        return next((first_operator(source, node) for node in moved), None)
+    lost = _Recording(price.blob).results(inputs) - _Recording(blob).results(inputs)
+    values = lowered.narrow_values(inputs)
+    wrong = (lowered.tosa[name] for name, value in values.items() if _signature(value) in lost)
+    return next(
+        (node for tensor in wrong if tensor.inputs for node in _origins(lowered, tensor)), None
+    )
+
+
+def first_operator(graph: Mirror, node: Node | None = None) -> Node | None:
+    node = node or next(iter(graph.user_inputs), None)
+    while node and node.op in ("input", "quantize", "dequantize") and graph.users(node):
+        node = graph.users(node)[0]
+    return node
+
+
+def _origins(lowered: Lowered, tensor: Node) -> Iterator[Node]:
+    """Tables lose their origin, but keep their order."""
+    source = lowered.source
+    if origin := source.by_name.get(tensor.marks.lineage or ""):
+        yield origin
+    yield from (node for node in source.nodes if tensor.source and node.source == tensor.source)
+    kept = {node.marks.lineage for node in lowered.tosa.nodes}
+    lost = (
+        n
+        for n in source.nodes
+        if n.name not in kept and n.op not in ("input", "quantize", "dequantize")
+    )
+    tables = (node for node in lowered.tosa.nodes if node.op == "table")
+    yield from (node for node, table in zip(filter(_is_function, lost), tables) if table is tensor)
+
+
+def _is_function(node: Node) -> bool:
+    return len(node.inputs) == 1 and node.op in ELEMENTWISE - FUSED
+
+
+def _signature(values: Array) -> bytes:
+    """Equal for the same values in any layout."""
+    return np.sort(values.astype(np.int32), None).tobytes()
+
+
+class _Recording(Executor):
+    def results(self, inputs: Sequence[bytes]) -> set[bytes]:
+        self.signatures: set[bytes] = set()
+        self.run(inputs)
+        return self.signatures
+
+    def _store(self, kernel: Kernel, output: FeatureMap, values: Array) -> None:
+        self.signatures.add(_signature(values))
+        super()._store(kernel, output, values)
