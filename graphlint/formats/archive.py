@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import math
-import re
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,15 +12,12 @@ from typing import Any
 
 from ..errors import GraphlintError
 from ..ir.mirror import ELEMENT_BYTES, Mirror
-from ..ir.sizes import is_arithmetic
 from . import limits
 from .graph_json import DTYPES, is_exir, parse_json, read_program
 from .refusal import naming
 
-_FLAT_GRAPH = "serialized_exported_program.json"
+FLAT_GRAPH = "serialized_exported_program.json"
 _COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-_PICKLED_OBJECTS = ("custom_obj_", "opaque_obj_")
-_EXPRESSION = re.compile(r'"expr_str": ("(?:[^"\\]|\\.)*")')
 _RECORD_EXTRAS = ("_state_dict", "_constants", "_example_inputs", "_map", "_outputs", "_inputs")
 
 
@@ -39,8 +34,8 @@ def read_archive(path: Path) -> tuple[str, list[Mirror]]:
     root = names[0].split("/")[0] if names else ""
     if "ETRECORD_V0" in names:
         return "etrecord", list(_record_graphs(archive))
-    if _FLAT_GRAPH in names:
-        program = _json(archive, _FLAT_GRAPH)
+    if FLAT_GRAPH in names:
+        program = read_json(archive, FLAT_GRAPH)
         return "exir" if is_exir(program) else "pt2", list(read_program(program, "forward"))
     models = [n for n in names if n.startswith(f"{root}/models/") and n.endswith(".json")]
     if models:
@@ -57,7 +52,7 @@ def read_archive(path: Path) -> tuple[str, list[Mirror]]:
     raise GraphlintError("a zip archive that holds no exported program")
 
 
-def _json(archive: zipfile.ZipFile, member: str) -> Any:
+def read_json(archive: zipfile.ZipFile, member: str) -> Any:
     info = archive.getinfo(member)
     limits.require(info.file_size, limits.MAX_GRAPH_BYTES, f"the unpacked size of {member}")
     if info.file_size > 2**20:
@@ -73,7 +68,7 @@ def _record_graphs(archive: zipfile.ZipFile) -> Iterator[Mirror]:
         if member.endswith(_RECORD_EXTRAS) or member in ("ETRECORD_V0", "export_graph_id"):
             continue
         found = True
-        yield from read_program(_json(archive, member), member)
+        yield from read_program(read_json(archive, member), member)
     if not found:
         raise GraphlintError("an ETRecord with no graph in it")
 
@@ -85,9 +80,11 @@ def _archived_model(archive: zipfile.ZipFile, root: str, member: str) -> Iterato
         folder = f"{root}/data/{kind}"
         index = f"{folder}/{model}_{kind}_config.json"
         if index in archive.NameToInfo:
-            for target, entry in _json(archive, index)["config"].items():
+            for target, entry in read_json(archive, index)["config"].items():
                 readers[target] = partial(_tensor_bytes, archive, folder, entry)
-    return read_program(_json(archive, member), "forward" if model == "model" else model, readers)
+    return read_program(
+        read_json(archive, member), "forward" if model == "model" else model, readers
+    )
 
 
 def _tensor_bytes(archive: zipfile.ZipFile, folder: str, entry: Any) -> bytes | None:
@@ -116,17 +113,3 @@ def _tensor_bytes(archive: zipfile.ZipFile, folder: str, entry: Any) -> bytes | 
         return None
     steps = [[index * stride * width for index in range(s)] for s, stride in zip(sizes, strides)]
     return b"".join(storage[at : at + width] for at in map(sum, product(*steps)))
-
-
-def refuse_unsafe_to_load(path: Path) -> None:
-    """torch evaluates size expressions, unpickles custom objects and checks no checksum."""
-    with naming(path), zipfile.ZipFile(path) as archive:
-        for member in archive.namelist():
-            if "/data/aotinductor/" in member or Path(member).name.startswith(_PICKLED_OBJECTS):
-                raise GraphlintError(f"loading it would run the code in {member}")
-            if member == _FLAT_GRAPH or ("/models/" in member and member.endswith(".json")):
-                for text in _EXPRESSION.findall(json.dumps(_json(archive, member))):
-                    if not is_arithmetic(json.loads(text)):
-                        raise GraphlintError(f"loading it would evaluate {text[:80]}")
-        if damaged := archive.testzip():
-            raise GraphlintError(f"the file is damaged (a wrong checksum for {damaged})")

@@ -15,7 +15,7 @@ import torch
 from torch.export import ExportedProgram
 
 from ...errors import GraphlintError, first_line
-from ...formats.archive import refuse_unsafe_to_load
+from ...formats.vetting import refuse_unsafe_to_load
 from ..patching import intercepted, locate
 
 _WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
