@@ -2,7 +2,7 @@
 
 Where a size times `scale_factor` is no whole number, PyTorch rounds the size down and still samples
 by the factor. Arm's backend samples by the ratio of the two sizes, so the image drifts by up to a
-pixel.
+pixel. It is a warning before quantization, and an error once the lowered model is seen to differ.
 
 Pass `size=`, or `recompute_scale_factor=True`, and both agree. The unsafe fix resizes with one constant
 matrix for each axis, which rounds twice.
@@ -18,22 +18,31 @@ from graphlint.plugin import Context, Editor, Fault, Mirror, Node, rule
 from graphlint.rules import Event
 from graphlint.rules.failures import Divergence
 
+_HELP = {"help": "pass `size=`, or `recompute_scale_factor=True`"}
 
-@rule("resize-factor-ignored", ("export",), events=[Event.QUANTIZING], explains=(Divergence,))
+
+@rule(
+    "resize-factor-ignored", ("export", "edge"), events=[Event.QUANTIZING], explains=(Divergence,)
+)
 def check(graph: Mirror, context: Context) -> Iterator[Fault[Callable[[], Editor]]]:
-    if not (support := context.support):
-        return
-    from graphlint.forms import choice
+    failure, support = context.failure, context.support
+    for node in (node for node in graph.nodes if _drifts(graph, node)):
+        old, new = ("x".join(map(str, (n.shape or ())[2:])) for n in (graph.operand(node), node))
+        message = f"resizing {old} to {new} ignores the scale factor on the NPU"
+        if isinstance(failure, Divergence):
+            if any(wrong.source == node.source for wrong in failure.nodes):
+                yield Fault(message, [node], "error", _HELP | {"measured": failure.description})
+        elif (
+            graph.stage == "export"
+            and support
+            and not support.trial(support.alone(graph, [node]), False).on_cpu
+        ):
+            from graphlint.forms import choice
 
-    for node in graph.nodes:
-        if _drifts(graph, node) and not support.trial(support.alone(graph, [node]), False).on_cpu:
-            old, new = (
-                "x".join(map(str, (n.shape or ())[2:])) for n in (graph.operand(node), node)
-            )
             yield Fault(
-                f"resizing {old} to {new} ignores the scale factor on the NPU",
+                message,
                 [node],
-                notes={"help": "pass `size=`, or `recompute_scale_factor=True`"},
+                notes=_HELP,
                 fix="resize with one constant `F.linear` for each axis",
                 unsafe=True,
                 plan=partial(choice.rewritten, graph, node, choice.MATRICES, support),

@@ -20,7 +20,11 @@ def test_the_fix_gives_torchs_image():
     inputs = program.example_inputs[0]
     wanted = program.module()(*inputs)
     for fix in (False, True):
-        with graphlint.guard(fix=fix, unsafe_fixes=fix, select=["resize-factor-ignored"]) as report:
+        told = {
+            "select": ["resize-factor-ignored"],
+            "severity": {"resize-factor-ignored": "warning"},
+        }
+        with graphlint.guard(fix=fix, unsafe_fixes=fix, **told) as report:
             got = simulated(lower(program, U85), inputs)[0]
         assert [f.fixed for f in named(report, "resize-factor-ignored")] == [fix]
         errors.append(torch.dist(got, wanted) / wanted.norm())
