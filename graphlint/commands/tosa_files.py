@@ -44,4 +44,6 @@ def lower(
         assert method.plan
         report.memory = footprint(method.plan)
         session.examine(method, session.context(for_npu=True))
+        for blob in filter(None, (delegate.blob for delegate in method.plan.delegates)):
+            from_tosa.verify_shipped(blob, mirror, session)
     return program

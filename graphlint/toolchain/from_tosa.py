@@ -2,26 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 
 from ..engine.figures import note_prices
 from ..errors import GraphlintError
 from ..formats.tosa_writer import tosa_bytes
+from ..ir.delegate import Blob
 from ..ir.mirror import Mirror
 from ..tosa.ops import dims
+from ..vela.oracle import Oracle
+from ..vela.verdict import Verdict, judge, judge_blob
 from . import arm
 from .session import Session
+from .verify.chain import Link, settle
+from .verify.shipped import require_right
 
 
 def examined(mirror: Mirror, session: Session) -> Mirror:
-    oracle = session.oracle(arm.vela_flags(arm.specs_of(arm.partitioner(session.settings))))
-    assert oracle
+    oracle = _oracle(session)
     session.stage = "tosa"
     session.progress("checking the TOSA graph")
     context = session.context(for_npu=True, oracle=oracle)
     outcome = session.examine(mirror, context, session.prove_tosa)
     note_prices(session.report, outcome, oracle)
+    _settle(session, outcome.mirror, lambda: judge(outcome.mirror, oracle))
     return outcome.mirror
+
+
+def verify_shipped(blob: Blob, mirror: Mirror, session: Session) -> None:
+    _settle(session, mirror, lambda: judge_blob(blob, mirror, _oracle(session)))
+
+
+def _settle(session: Session, mirror: Mirror, verdict: Callable[[], Verdict]) -> None:
+    settle(session, Link("pte", "runtime", mirror, lambda _: require_right(verdict())), None)
+
+
+def _oracle(session: Session) -> Oracle:
+    oracle = session.oracle(arm.vela_flags(arm.specs_of(arm.partitioner(session.settings))))
+    assert oracle
+    return oracle
 
 
 class _Interface(torch.nn.Module):

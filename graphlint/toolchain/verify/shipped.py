@@ -19,7 +19,7 @@ from ...ir.difference import difference
 from ...ir.mirror import Mirror, Node
 from ...runtime.program import Program
 from ...runtime.values import Items, Tensor
-from ...vela.verdict import judge_blob, typed_like
+from ...vela.verdict import Verdict, judge_blob, typed_like
 from ..fx.execution import as_array
 from ..fx.inputs import Call
 from ..kernels import torch_kernel
@@ -58,8 +58,11 @@ class Shipped:
         Comparison(self.edge, self.traces, _STEPS, on_delegate=lambda: self.delegate).require_alike(
             calls
         )
+        # Probes show what a model's usual inputs can hide, and addresses what no input shows.
         for blob, lowered in self._ran.items():
-            require_right_stream(blob, lowered)
+            assert lowered.oracle
+            last = (_maker(lowered.source, node) for *_, node in lowered.source.slots[:1])
+            require_right(judge_blob(blob, lowered.tosa, lowered.oracle), *last)
 
     def traces(self, calls: Sequence[Call], floats: bool) -> Iterator[Trace]:
         results = [spec for spec in self.edge.output_specs if not spec.is_mutation]
@@ -113,7 +116,7 @@ class Shipped:
     def delegate(self, node: fx.Node, module: Any, inputs: Sequence[Any]) -> Any:
         """The reference model's results for the very bytes that the `.pte` gave its delegate."""
         lowered = self.lowered.get(bytes(module.processed_bytes))
-        if lowered is None:
+        if lowered is None or not lowered.oracle:
             raise Declined("a delegate was compiled outside the guard")
         source = lowered.source
         if len(lowered.tosa.outputs) != len(node.meta["val"]):
@@ -141,14 +144,9 @@ class Shipped:
         return list(map(as_tensor, results, node.meta["val"]))
 
 
-def require_right_stream(blob: Blob, lowered: Lowered) -> None:
-    """Probes show what a model's usual inputs can hide, and addresses what no input shows."""
-    if not lowered.oracle:
-        raise Declined("a delegate was compiled outside the guard")
-    verdict = judge_blob(blob, lowered.tosa, lowered.oracle)
+def require_right(verdict: Verdict, *nodes: Node) -> None:
     if verdict.wrong:
-        last = lowered.source.slots[0][2] if lowered.source.slots else None
-        raise Differs(f"on the NPU, {verdict.wrong}", last and _maker(lowered.source, last))
+        raise Differs(f"on the NPU, {verdict.wrong}", *nodes)
     if verdict.unknown:
         raise Declined(verdict.unknown)
 
