@@ -18,14 +18,14 @@ from seeded import Outcome, main
 import graphlint
 
 _PLUMBING = "quantize", "delegate", "getitem", "assert"
-_WRONG_STREAM = "miscompiled-delegate"
+#: Stock's wrong results are told, and its placement still counts.
+_WRONG = "miscompiled-delegate", "lost-activation", "result-mismatch"
 
 
 def lowered(program: Any, target: str, **options: Any) -> tuple[str, str]:
-    """Where the model runs, and what is on the CPU or wrong. Float inputs and outputs stay."""
+    """Where the model runs with its verdict, and what is on the CPU or wrong. Float inputs and outputs stay."""
     ignore = ["float-io", "boundary-transpose"]
-    # Stock's wrong stream is told, and its placement still counts.
-    options["severity"] = {} if options else {_WRONG_STREAM: "warning"}
+    options["severity"] = {} if options else dict.fromkeys(_WRONG, "warning")
     try:
         with graphlint.guard(ignore=ignore, no_cache=True, **options) as report:
             edge = lowering.lower(lowering.quantize(program, target), target)
@@ -35,10 +35,12 @@ def lowered(program: Any, target: str, **options: Any) -> tuple[str, str]:
     except graphlint.LintError as error:
         return "stopped", "; ".join(f"{f.rule}: {f.message}" for f in error.report.errors)
     on_cpu = {n.rstrip("_0123456789") for n in names if not any(w in n for w in _PLUMBING)}
-    errors = [f for f in report.findings if f.severity == "error" or f.rule == _WRONG_STREAM]
+    errors = [
+        f for f in report.findings if f.severity == "error" or f.rule in (*_WRONG, "unverified")
+    ]
     told = {f"[{f.rule}: {'mended' if f.fixed else f.message}]" for f in errors}
     place = "split" if delegates != 1 else "one delegate" if on_cpu else "whole"
-    return place, " ".join(sorted(on_cpu | told))
+    return f"{place} ({report.verdict})", " ".join(sorted(on_cpu | told))
 
 
 def judge(seed: int) -> Outcome:

@@ -1,24 +1,25 @@
-"""Small random quantized models, lowered by stock ExecuTorch and under `guard(fix=True)`.
+"""Small random quantized models under the guard, with torch's quantized model as their judge.
 
 python benchmarks/random_models.py --count 1000 [--first SEED] [--jobs 2]
 """
 
 from __future__ import annotations
 
+import copy
 import random
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
-from tosa_serializer import TosaSerializer
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import lowering
+from noisy_runs import NoisyRuns
 from seeded import Outcome, main
 
 import graphlint
@@ -195,115 +196,87 @@ class RandomModel(nn.Module):
         )
 
 
-@contextmanager
-def _serialized() -> Iterator[list[bytes]]:
-    """Each TOSA graph as ExecuTorch wrote it, before any fix."""
-    serialize, graphs = TosaSerializer.serialize, []
+@dataclass
+class _Run:
+    """One lowering. Its results are the `.pte`'s, and its TOSA graphs' on the reference model."""
 
-    def keep(serializer: Any) -> Any:
-        graphs.append(bytes(data := serialize(serializer)))
-        return data
+    report: graphlint.Report
+    error: Exception | None = None
+    shipped: list[Any] = field(default_factory=list)
+    on_reference: list[Any] = field(default_factory=list)
 
-    TosaSerializer.serialize = keep
-    try:
-        yield graphs
-    finally:
-        TosaSerializer.serialize = serialize
+    def rules(self, is_wanted: Callable[[Any], bool]) -> str:
+        return ", ".join(sorted({f.rule for f in self.report.findings if is_wanted(f)}))
 
 
-#: Unless one of these was fixed, stock's graphs are at hand in the fixed run, and stock completes.
-_UNRUNNABLE = {"vela-crash", "pass-through-output", "duplicate-output-slot", "delegate-io-mismatch"}
-
-
-def _lowered(program: Any, target: str, fix: bool) -> tuple[Any, Any, graphlint.Report]:
-    """The results or the exception, stock's results where this run shows them, and the report.
-
-    Fixed results are the `.pte`'s on the executor, and stock's are its TOSA graphs' on the reference
-    model. Without `fix` every rule is off. The guard then only keeps Vela in a process of its own.
-    """
-    report = graphlint.Report()
-
-    def results(sources: dict[bytes, bytes]) -> list[Any]:
-        module = edge.exported_program().module()
-        for buffer in (value for name, value in module.named_buffers() if name == "state"):
-            buffer.zero_()
-        (example,) = program.example_inputs[0]
-        return [lowering.run_module(module, [example * loud], sources) for loud in (1, -3)]
-
+def _lowered(program: Any, target: str, calls: list[Any], **options: Any) -> _Run:
+    run = _Run(graphlint.Report())
+    for buffer in (value for name, value in program.state_dict.items() if name == "state"):
+        buffer.zero_()
     try:
         with (
-            graphlint.guard(fix=fix, select=None if fix else []) as report,
+            graphlint.guard(no_cache=True, **options) as run.report,
             lowering.tosa_capture() as sources,
-            _serialized() as unfixed,
         ):
             edge = lowering.lower(program, target)
-            on_reference = results(sources)
-            only_tosa = all(f.stage == "tosa" for f in report.findings if f.fixed)
-            shown = (
-                fix and only_tosa and not {f.rule for f in report.findings if f.fixed} & _UNRUNNABLE
-            )
-            stock = (
-                results(dict(zip(sources, unfixed)))
-                if shown and len(unfixed) == len(sources)
-                else None
-            )
-            pte = edge.to_executorch().buffer
-        if not fix or "command stream" in report.unchecked:
-            return on_reference, stock, report
-        simulator, (example,) = graphlint.Simulator(pte), program.example_inputs[0]
-        shipped = [simulator.run((example * loud).numpy()) for loud in (1, -3)]
-        count = len(on_reference[0])
-        return [list(map(torch.from_numpy, call[-count:])) for call in shipped], stock, report
-
+            module = copy.deepcopy(edge.exported_program()).module()
+            run.on_reference = [lowering.run_module(module, call, sources) for call in calls]
+            simulator = graphlint.Simulator(edge.to_executorch().buffer)
+        results = (simulator.run(*(value.numpy() for value in call)) for call in calls)
+        run.shipped = [list(map(torch.from_numpy, r[-len(run.on_reference[0]) :])) for r in results]
     except Exception as error:
-        return error, None, report
+        run.error = error
+    return run
+
+
+def _same_bits(first: list[Any], second: list[Any]) -> bool:
+    return all(torch.equal(a, b) for old, new in zip(first, second) for a, b in zip(old, new))
 
 
 def judge(seed: int) -> Outcome:
+    """Stock is lowered too where something was changed or stopped, with every rule off."""
     torch.manual_seed(seed)
     target = (lowering.U85, lowering.U55)[seed % 2]
     model = RandomModel(seed).eval()
+    example = torch.randn(model.shape)
     try:
-        exported = torch.export.export(model, (torch.randn(model.shape),))
         with torch.no_grad():
-            program = lowering.quantize(exported, target)
+            program = lowering.quantize(torch.export.export(model, (example,)), target)
     except Exception as error:
         return Outcome(seed, "not quantized", repr(error)[:100])
+    calls = [(example,), (example * -3,), (torch.randn(model.shape),)]
+    fixed = _lowered(program, target, calls, fix=True)
+    changes, errors = fixed.rules(lambda f: f.fixed), fixed.rules(lambda f: f.severity == "error")
+    stock = _lowered(program, target, calls, select=[]) if changes or fixed.error else fixed
+    oracle = NoisyRuns(program, calls)
 
-    def fresh() -> Any:
-        for buffer in (value for name, value in program.state_dict.items() if name == "state"):
-            buffer.zero_()
-        return program
+    def is_right(run: _Run) -> bool:
+        return (
+            not run.error
+            and _same_bits(run.shipped, run.on_reference)
+            and oracle.allows(run.shipped)
+        )
 
-    fixed, stock, report = _lowered(fresh(), target, fix=True)
-    if stock is None:
-        stock = _lowered(fresh(), target, fix=False)[0]
-    errors = ", ".join(sorted({f.rule for f in report.findings if f.severity == "error"}))
-    if isinstance(stock, Exception):
-        is_named = errors.replace("lowering-crash", "").strip(", ")
-        verdict = (
-            "repaired" if not isinstance(fixed, Exception) else "named" if is_named else "not named"
-        )
-        return Outcome(seed, f"stock fails, {verdict}", errors or repr(stock)[:100])
-    if isinstance(fixed, Exception):
-        stopped = isinstance(fixed, graphlint.LintError) and "crash" not in errors
-        return Outcome(
-            seed,
-            "error on a lowering that stock completes" if stopped else "broken by a fix",
-            errors or repr(fixed),
-        )
-    if "command stream" in report.unchecked:
-        return Outcome(seed, "stream not checked", report.unchecked["command stream"])
-    same = all(torch.equal(a, b) for old, new in zip(stock, fixed) for a, b in zip(old, new))
-    changes = ", ".join(sorted({f.rule for f in report.findings if f.fixed}))
-    if not same:
-        # Fixed before the run that would prove it, a lost ReLU is only a warning.
-        was_wrong = errors or "lost-activation" in changes
-        verdict = "stock is wrong, repaired" if was_wrong else "changed by a fix"
-        return Outcome(seed, verdict, changes)
-    if "miscompiled-delegate" in errors:
-        return Outcome(seed, "Vela miscompiles, repaired")
-    return Outcome(seed, "fixed, same bits" if changes else "nothing to fix", "")
+    reasons = {link.reason for run in (stock, fixed) for link in run.report.links.values()}
+    detail = "; ".join(
+        filter(None, (changes, errors, *reasons, fixed.error and repr(fixed.error)[:100]))
+    )
+    after = "stopped" if fixed.error else fixed.report.verdict
+    if any(run.report.verdict == "agrees" and not is_right(run) for run in (stock, fixed)):
+        verdict = "wrong, and called right"
+    elif stock.error:
+        verdict = f"stock fails; fixed: {after}"
+    elif not is_right(stock):
+        verdict = f"stock is wrong and {stock.report.verdict}; fixed: {after}"
+    elif stock.report.verdict == "differs":
+        verdict = "false error"
+    elif fixed.error:
+        verdict = "broken by a fix"
+    elif not _same_bits(stock.shipped, fixed.shipped) and "lost-activation" not in changes:
+        verdict = "changed by a fix"
+    else:
+        verdict = f"stock is right and {stock.report.verdict}; fixed: {after}"
+    return Outcome(seed, verdict, detail)
 
 
 if __name__ == "__main__":

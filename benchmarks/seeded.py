@@ -15,6 +15,14 @@ from typing import Any
 
 from haste import hurry
 
+_OUR_FAULTS = (
+    "changed by a fix",
+    "broken by a fix",
+    "false error",
+    "wrong, and called right",
+    "escaped",
+)
+
 
 @dataclass
 class Outcome:
@@ -24,7 +32,7 @@ class Outcome:
 
     @property
     def is_ours(self) -> bool:
-        return self.verdict in ("changed by a fix", "broken by a fix", "false error")
+        return self.verdict in _OUR_FAULTS
 
 
 def quiet() -> None:
