@@ -41,10 +41,11 @@ def test_verify_carries_state_over_several_calls():
         m.h.copy_(m.fc(x) + m.h * 0.5)
         return m.h.tanh()
 
-    program = quantized(function, (1, 4), fc=nn.Linear(4, 4), h=torch.zeros(1, 4))
+    with torch.no_grad():
+        program = quantized(function, (1, 4), fc=nn.Linear(4, 4), h=torch.zeros(1, 4))
     with graphlint.guard(verify=True, fix=True) as report:
-        lower(program)
-    assert "verify" not in report.unchecked
+        lower(program).to_executorch()
+    assert report.verdict == "agrees"
 
 
 @pytest.mark.every_release
