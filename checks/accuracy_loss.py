@@ -16,14 +16,14 @@ from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
-from graphlint.rules.accuracy import GOOD_SQNR, POOR_SQNR, Culprit
+from graphlint.rules.accuracy import GOOD_SQNR, POOR_SQNR, Culprit, Requantizer, measured
 
 _SHOWN = 4
 
 
 @rule("accuracy-loss", ("export",), events=[Event.QUANTIZED, Event.COMPARED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
-    study = context.accuracy(graph) if context.accuracy else None
+    study = measured(graph, context)
     least = context.settings.min_sqnr
     if not study or not study.quality or study.quality.sqnr >= max(least or 0, POOR_SQNR):
         return
@@ -33,7 +33,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
         "causes": "\n".join(map(_told, culprits))
         or "no tensor stands out; the error is spread over many"
     }
-    if not context.may_requantize:
+    if not context.ask(Requantizer):
         notes["help"] = (
             "`graphlint lower FLOAT.pt2 --calibrate DATA --fix --min-sqnr DB` gives these tensors int16"
         )
@@ -44,7 +44,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
         "error" if is_error else "warning",
         notes,
         fix=f"quantize again to reach {goal:g} dB, with int16 for the fewest tensors"
-        if context.may_requantize
+        if context.ask(Requantizer)
         else None,
         unsafe=not is_error,
         plan=goal,

@@ -12,17 +12,18 @@ from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
+from graphlint.rules.services import Figures
 
 
 @rule("baseline-regression", (), events=[Event.MEASURED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    if context.estimate is None:
+    if not (figures := context.ask(Figures)):
         return
     measures = (
-        ("cycles", "cycles", context.estimate.cycles, context.settings.cycles_margin),
-        ("sram", "bytes of SRAM", context.estimate.sram, context.settings.sram_margin),
+        ("cycles", "cycles", figures.estimate.cycles, context.settings.cycles_margin),
+        ("sram", "bytes of SRAM", figures.estimate.sram, context.settings.sram_margin),
     )
     for name, what, now, margin in measures:
-        if (known := context.accepted.get(name)) and now > known * (1 + margin):
+        if (known := figures.accepted.get(name)) and now > known * (1 + margin):
             message = f"Vela estimates {now:,} {what}, {now / known - 1:.1%} above the baseline's {known:,}"
             yield Fault(message, severity="error", operator=name)

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
+from graphlint.rules.accuracy import Requantizer
 
 _ENDS = -(2**31), 1 - 2**31, 2**31 - 1
 
@@ -32,5 +33,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 f"the bias of {layer.op} overflows int32 in {count} of {stored.elements} channels",
                 [layer],
                 "error",
-                fix="quantize those channels' weights more coarsely" if context.accuracy else None,
+                fix="quantize those channels' weights more coarsely"
+                if context.ask(Requantizer)
+                else None,
             )

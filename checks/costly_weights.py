@@ -18,6 +18,8 @@ from graphlint.analysis.state import constants
 from graphlint.ir.sizes import static
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
 from graphlint.rules import Event
+from graphlint.rules.accuracy import Requantizer
+from graphlint.rules.support import Support
 
 #: With more uses of each weight than this, the arithmetic takes longer than the fetch.
 _FEW_USES = 8
@@ -27,7 +29,8 @@ _MIN_SAVED_BITS = 0.25
 
 @rule("costly-weights", ("export",), events=[Event.QUANTIZED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    if not (context.may_requantize and context.support and context.settings.unsafe_fixes):
+    support = context.ask(Support)
+    if not (context.ask(Requantizer) and support and context.settings.unsafe_fixes):
         return
     import numpy as np
 
@@ -39,7 +42,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         weight = graph[node.args["weight"].name]
         if node.op != "linear" or grid_of(weight) or not grid_of(graph.operand(node)):
             continue
-        scales = context.support.constant(graph, graph[weight.inputs[1]])
+        scales = support.constant(graph, graph[weight.inputs[1]])
         # A bit less for each halving of a row's levels, down to none.
         if (saved := float(np.log2(scales.max() / scales).clip(max=8).mean())) >= _MIN_SAVED_BITS:
             yield Fault(

@@ -52,8 +52,8 @@ _GENERAL_ADVICE = "rewrite it with operators that the target supports, or move i
 )  # fmt: skip
 def check(graph: Mirror, context: Context) -> Iterator[Fault[Plan]]:
     if graph.stage == "export":
-        if context.support and context.settings.fix:
-            yield from _foreseen(graph, context, context.support)
+        if (support := context.ask(Support)) and context.settings.fix:
+            yield from _foreseen(graph, context, support)
     elif graph.stage == "partition":
         yield from _side_delegates(graph) if context.for_npu and context.settings.fix else ()
     elif any(node.blob for node in graph.nodes) and (

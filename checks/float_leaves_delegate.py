@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from graphlint.analysis.quantization import grid_of
 from graphlint.analysis.ranges import behind_moves
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules.services import Repartitioning
 
 
 @rule("float-leaves-delegate", ("partition",))
@@ -29,7 +30,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Node]]:
         ):
             origin = behind_moves(graph, node)
             if origin.op == "dequantize":
-                fixable = grid_of(origin) and context.may_repartition
+                fixable = grid_of(origin) and context.ask(Repartitioning)
                 fix = "quantize it with the scale that it has already" if fixable else None
                 yield Fault(
                     f"{node.op} leaves partition {tag} as {node.dtype}",

@@ -15,11 +15,12 @@ from collections.abc import Iterator
 from graphlint.analysis.state import constants
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
 from graphlint.rules import Event
+from graphlint.rules.support import Support
 
 
 @rule("foldable-norm", ("export",), events=[Event.QUANTIZING])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    if context.event is not Event.QUANTIZING or not context.support:
+    if context.event is not Event.QUANTIZING or not context.ask(Support):
         return
     for node in graph.nodes:
         if node.op != "layer_norm" or len(node.inputs) == 1 or node.name in graph.returned:

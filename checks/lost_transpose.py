@@ -22,6 +22,7 @@ from graphlint.ir.operators import CONVOLUTIONS
 from graphlint.ir.sizes import static
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
 from graphlint.rules import Event
+from graphlint.rules.services import Passes
 
 _NHWC = (0, 2, 3, 1)
 
@@ -31,7 +32,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[str]]:
     before = context.before
     if before is None or not (fault := _scrambled(before, graph)):
         return
-    steps = context.passes() if context.passes else ()
+    steps = passes.steps() if (passes := context.ask(Passes)) else ()
     if culprit := onset(before, steps, lambda later: _scrambled(before, later) is not None):
         fault.fix, fault.plan = f"lower again without {culprit.pass_name}", culprit.pass_name
     yield fault

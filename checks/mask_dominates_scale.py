@@ -20,7 +20,7 @@ from graphlint.analysis.quantization import grid_of
 from graphlint.analysis.roundings import masked_scores
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
-from graphlint.rules.accuracy import POOR_SQNR
+from graphlint.rules.accuracy import POOR_SQNR, Requantizer, measured
 
 _WARNING_STEP, _ERROR_STEP, _CERTAIN_STEP = 0.25, 0.75, 4.0
 
@@ -33,16 +33,16 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         if (grid := grid_of(scores)) and grid.scale >= _WARNING_STEP
     ]
     notes, is_harmful = {}, False
-    if found and context.accuracy:
+    if found and (study := measured(graph, context)):
         rounded = [
             name
             for m, scores, *_ in found
             for name in (*scores.inputs, *(q.name for q in graph.users(m)))
         ]
-        alone = context.accuracy(graph).with_only(rounded)
+        alone = study.with_only(rounded)
         notes["measured"] = f"masks alone bring the outputs to {alone:.1f} dB"
         is_harmful = alone < POOR_SQNR
-    if not context.may_requantize:
+    if not context.ask(Requantizer):
         notes["help"] = "use a mask value of about -16, or quantize under --fix"
     for masking, _, softmax, grid in found:
         is_certain = grid.scale >= (_CERTAIN_STEP if context.lowering else _ERROR_STEP)
@@ -51,5 +51,5 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             [masking, softmax],
             "error" if is_harmful or is_certain else "warning",
             notes,
-            fix="quantize again with a smaller mask value" if context.may_requantize else None,
+            fix="quantize again with a smaller mask value" if context.ask(Requantizer) else None,
         )

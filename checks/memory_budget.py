@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from graphlint.analysis.surroundings import Surroundings
 from graphlint.plugin import Context, Fault, Mirror, rule
 
 
@@ -55,7 +56,9 @@ def _before_vela(graph: Mirror, context: Context) -> Iterator[Fault[Mirror | Non
         return
     point, closest = within_budget(graph, context)
     # The arena is not planned yet, but it will hold at least the delegate's inputs and outputs.
-    least_arena = min(sum(price.inputs) + sum(price.outputs), context.surroundings.arena)
+    least_arena = min(
+        sum(price.inputs) + sum(price.outputs), (context.ask(Surroundings) or Surroundings()).arena
+    )
     certain = [what for what, (n, most) in needs(price, context, least_arena).items() if n > most]
     what = (certain or list(over))[0]
     notes = {"peak": describe_peak(graph, price)}

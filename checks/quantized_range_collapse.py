@@ -21,6 +21,7 @@ from graphlint.analysis.state import constants
 from graphlint.ir.operators import DATA_MOVEMENT
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
+from graphlint.rules.accuracy import Requantizer
 
 _ERROR_LEVELS, _WARNING_LEVELS = 2, 8
 #: Weights are read only to judge a step that is coarser than this.
@@ -33,7 +34,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     settings = context.settings
     # Without a fix on offer, the exported program is soon enough to tell.
     may_fix = (
-        context.may_requantize and settings.fix and (settings.unsafe_fixes or settings.min_sqnr)
+        context.ask(Requantizer) and settings.fix and (settings.unsafe_fixes or settings.min_sqnr)
     )
     if context.event is Event.QUANTIZED and not may_fix:
         return

@@ -17,6 +17,7 @@ from graphlint.ir.sizes import static
 from graphlint.plugin import Context, Editor, Fault, Mirror, Node, rule
 from graphlint.rules import Event
 from graphlint.rules.failures import Divergence
+from graphlint.rules.support import Support
 
 _HELP = {"help": "pass `size=`, or `recompute_scale_factor=True`"}
 
@@ -25,7 +26,7 @@ _HELP = {"help": "pass `size=`, or `recompute_scale_factor=True`"}
     "resize-factor-ignored", ("export", "edge"), events=[Event.QUANTIZING], explains=(Divergence,)
 )
 def check(graph: Mirror, context: Context) -> Iterator[Fault[Callable[[], Editor]]]:
-    failure, support = context.failure, context.support
+    failure, support = context.failure, context.ask(Support)
     for node in (node for node in graph.nodes if _drifts(graph, node)):
         old, new = ("x".join(map(str, (n.shape or ())[2:])) for n in (graph.operand(node), node))
         message = f"resizing {old} to {new} ignores the scale factor on the NPU"

@@ -21,6 +21,7 @@ from graphlint.ir.grid import Grid
 from graphlint.ir.operators import DATA_MOVEMENT
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
 from graphlint.rules import Event
+from graphlint.rules.accuracy import Requantizer, measured
 
 #: With more steps than this, a factor is off by 2% at most.
 _FEW_STEPS = 25
@@ -32,14 +33,14 @@ _HELP = {
 
 @rule("scale-at-minimum", ("export",), events=[Event.QUANTIZED, Event.COMPARED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    fix = "quantize again with a smaller minimum" if context.may_requantize else None
+    fix = "quantize again with a smaller minimum" if context.ask(Requantizer) else None
     notes = {} if fix else _HELP
     for node in graph.nodes:
         if node.op == "mul" and len(node.inputs) == 2:
             for factor, other in (graph.operands(node), graph.operands(node)[::-1]):
                 if message := _coarse_factor(graph, node, factor, other):
                     yield Fault(message, [node], notes=notes, fix=fix)
-    study = context.accuracy(graph) if context.accuracy else None
+    study = measured(graph, context)
     if not study or not study.quality or study.quality.sqnr > _HARMLESS_SQNR:
         return
     starved = study.starved()

@@ -14,11 +14,13 @@ from collections.abc import Iterator
 from graphlint.errors import nearest
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
+from graphlint.rules.services import IdleOverrides
 
 
 @rule("unmatched-override", ("export",), events=[Event.QUANTIZING, Event.TRAINING])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    for name, known in context.idle_overrides.items():
+    idle = context.ask(IdleOverrides)
+    for name, known in idle.known.items() if idle else ():
         tails = [
             path
             for path in known

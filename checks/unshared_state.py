@@ -15,6 +15,7 @@ from graphlint.analysis.state import in_place_writes, mutated_buffers
 from graphlint.analysis.verifier import is_sound
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
+from graphlint.rules.services import Methods
 
 _HELP = {
     "help": "ExecutorchBackendConfig(memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=True))"
@@ -23,10 +24,11 @@ _HELP = {
 
 @rule("unshared-state", ("export", "edge"), events=[Event.EMITTING])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    if context.shares_state:
+    program = context.ask(Methods)
+    if not program or program.share_state:
         return
     # An ETRecord holds one method at several stages.
-    methods = [m for m in context.methods if m.stage == graph.stage and is_sound(m)]
+    methods = [m for m in program.graphs if m.stage == graph.stage and is_sound(m)]
     updates = {spec.target: [node] for _, spec, node in graph.slots} | in_place_writes(graph)
     for target, buffer in mutated_buffers(graph).items():
         users = [m for m in methods if target in m.by_target and _uses(m, target)]

@@ -18,6 +18,7 @@ from graphlint.analysis.state import constants
 from graphlint.ir.operators import SHAPE_READERS
 from graphlint.ir.sizes import static
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules.services import Repartitioning
 
 _FIX = "pass the shape as numbers"
 _WHY = {"why": "Vela drops the input, and the runtime then binds the others to the wrong tensors"}
@@ -32,7 +33,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         if graph.stage == "partition"
         else is_quantized(graph) and not context.lowering
     ):
-        yield from _read_for_shape(graph, graph.stage == "export" or context.may_repartition)
+        yield from _read_for_shape(
+            graph, graph.stage == "export" or bool(context.ask(Repartitioning))
+        )
 
 
 def _dropped(graph: Mirror, context: Context) -> Iterator[Fault]:

@@ -1,12 +1,13 @@
-"""Quantize again, with room for every bias."""
+"""Quantize again: graphlint's own quantizations always leave room for every bias."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from graphlint.plugin import Context, Editor, Fault, fixer
+from graphlint.rules.accuracy import requantizer
 
 
 @fixer("bias-overflow")
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    editor.quantize_again(fits_biases=True)
+    editor.quantize_again(requantizer(context).recipe)

@@ -13,7 +13,7 @@ from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Pha
 from graphlint.rewrite import build
 from graphlint.rewrite.relayout import reroot
 from graphlint.search.descent import Form
-from graphlint.search.spelling import halves
+from graphlint.search.transposes import halves
 from graphlint.tosa import ops
 
 _PAIRWISE = {"reduce_max": "MAXIMUM", "reduce_min": "MINIMUM"}

@@ -15,8 +15,15 @@ from graphlint.rewrite import build
 from graphlint.rewrite.relayout import relayout, reroot, shorten
 from graphlint.rules.costs import cycles_by_node, total
 from graphlint.search import channels
-from graphlint.search.descent import MAX_ROUNDS, Proposer, attempts, improve, objection_to, respell
-from graphlint.search.spelling import best_plans, carry_out
+from graphlint.search.descent import (
+    MAX_ROUNDS,
+    Proposer,
+    attempts,
+    improve,
+    objection_to,
+    rewrite_route,
+)
+from graphlint.search.transposes import best_plans, carry_out
 from graphlint.tosa import ops
 from graphlint.tosa.windows import is_wide
 from graphlint.vela.oracle import Oracle
@@ -29,7 +36,7 @@ DEAR_SHARE = 0.1
 _SWAP = (0, 2, 1)
 
 
-@fixer("costly-transpose", phase=Phase.SPELLING)
+@fixer("costly-transpose", phase=Phase.TRANSPOSES)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     assert context.oracle
     start, structure = editor.mirror, (_early_slices, _layouts, _absorbed_moves)
@@ -44,8 +51,8 @@ def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
 def _search(editor: Editor, context: Context, *structure: Proposer) -> None:
     assert context.oracle
     improve(editor, context, *structure, rounds=MAX_ROUNDS)
-    improve(editor, context, partial(_spellings, context.oracle), final=True)
-    improve(editor, context, partial(_further_spellings, context), final=True)
+    improve(editor, context, partial(_cheaper_routes, context.oracle), final=True)
+    improve(editor, context, partial(_further_routes, context), final=True)
 
 
 def _matmuls(mirror: Mirror) -> set[str]:
@@ -163,10 +170,10 @@ def _moved(mirror: Mirror) -> list[Node]:
 
 def _spelled(oracle: Oracle, mirror: Mirror, end: Node, choice: int) -> Editor | None:
     editor = Editor(mirror)
-    return editor if respell(editor, end, oracle, choice) else None
+    return editor if rewrite_route(editor, end, oracle, choice) else None
 
 
-def _further_spellings(context: Context, mirror: Mirror) -> Places:
+def _further_routes(context: Context, mirror: Mirror) -> Places:
     """Where a move is still dear, its first plans may have needed too much SRAM."""
     assert context.oracle
     cycles = cycles_by_node(mirror, context)
@@ -183,7 +190,7 @@ def _steps_to(mirror: Mirror, node: Node) -> Iterator[Node]:
         node = mirror.operand(node)
 
 
-def _spellings(oracle: Oracle, mirror: Mirror) -> Places:
+def _cheaper_routes(oracle: Oracle, mirror: Mirror) -> Places:
     def end_with_swap(end: Node) -> Editor | None:
         """Vela cancels a final swap against the one that it adds for a matmul."""
         editor, route = Editor(mirror), routes(mirror)[end.name]

@@ -9,11 +9,12 @@ import numpy as np
 from graphlint.forms.sketch import Sketch
 from graphlint.plugin import Context, Editor, Fault, Phase, fixer
 from graphlint.rewrite import build
+from graphlint.rules.support import Support
 
 
 @fixer("foldable-norm", phase=Phase.SIMPLIFY, safety="unsafe")
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    graph, support = editor.mirror, context.support
+    graph, support = editor.mirror, context.ask(Support)
     assert support
     for (norm,) in (fault.nodes for fault in faults):
         gain, shift = (

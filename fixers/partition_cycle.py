@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from graphlint.analysis.partitions import Cycle, split
 from graphlint.plugin import Context, Editor, Fault, Phase, fixer
+from graphlint.rules.services import Repartitioning
 
 
 @fixer("partition-cycle", phase=Phase.STRUCTURE)
 def fix(editor: Editor, faults: Sequence[Fault[Cycle]], context: Context) -> None:
-    tags_only = editor.mirror.stage == "partition" and not context.may_repartition
+    tags_only = editor.mirror.stage == "partition" and not context.ask(Repartitioning)
     if tags_only or not _unshare(editor):
         taken = {node.marks.tag for node in editor.mirror.nodes}
         for fault in faults:

@@ -3,13 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from graphlint.analysis.roundings import (
+    operators_around,
+    roundings,
+)
 from graphlint.plugin import Context, Editor, Fault, Phase, fixer
+from graphlint.rules.accuracy import requantizer
 
 
 @fixer(
     "quantized-range-collapse", phase=Phase.SIMPLIFY, safety="unsafe, or asked for by `min-sqnr`"
 )
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    graph = editor.mirror
-    editor.quantize_again(tensors=tuple(q.name for f in faults for q in graph.users(f.nodes[0])))
+    graph, recipe = editor.mirror, requantizer(context).recipe
+    collapsed = {user for fault in faults for user in graph.users(fault.nodes[0])}
+    sites = [site for site in roundings(graph) if not collapsed.isdisjoint(site.nodes)]
+    wide = {node.name for site in sites for node in operators_around(graph, site)}
+    # A range that is returned as it is would collapse again in an int8 output.
+    if any(
+        user.name in graph.returned
+        for site in sites
+        for node in site.nodes
+        for user in graph.users(node)
+    ):
+        wide.add(graph.origin.graph.output_node().name)
+    editor.quantize_again(replace(recipe, wide=recipe.wide | wide))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from graphlint.plugin import Context, Editor, Fault, fixer
+from graphlint.rules.accuracy import requantizer
 
 
 @fixer("scale-at-minimum")
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    editor.quantize_again(finer_minimum=True)
+    editor.quantize_again(replace(requantizer(context).recipe, finer_minimum=True))

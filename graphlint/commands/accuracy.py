@@ -15,6 +15,7 @@ from ..errors import GraphlintError, first_line
 from ..formats import reading
 from ..reports.report import Report
 from ..rules import Context, Event
+from ..rules.accuracy import Measurer
 from ..settings import Settings
 from .tasks import Progress, load
 
@@ -78,7 +79,9 @@ def compare(
     if quality is None:
         raise GraphlintError(f"{float_path}: no output is a float tensor other than zero")
     report = Report(path=str(path), stages=["export"], accuracy=quality)
-    context = Context(settings, event=Event.COMPARED, before=before, accuracy=lambda _: study)
+    context = Context(settings, event=Event.COMPARED, before=before).having(
+        Measurer(lambda _: study)
+    )
     Ledger(report).record(examine(after, context).findings)
     if not inputs:
         report.remarks.append("That is on the saved example alone; --inputs takes real data.")

@@ -16,6 +16,7 @@ from ..findings import Finding
 from ..ir.mirror import STAGES, Mirror
 from ..reports.report import Report
 from ..rules import Context, Event
+from ..rules.services import Figures
 from ..settings import Settings
 from .config import read_text
 
@@ -157,6 +158,8 @@ def _was_looked_for(key: Key, model: _Model, report: Report, settings: Settings)
 
 
 def _regressions(model: _Model, report: Report, settings: Settings) -> list[Finding]:
-    context = Context(settings, event=Event.MEASURED, estimate=report.after, accepted=model.figures)
+    context = Context(settings, event=Event.MEASURED).having(
+        report.after and Figures(report.after, model.figures)
+    )
     found = examine(Mirror("tosa", "tosa", [], (), (), ()), context).findings
     return [replace(finding, path=report.path) for finding in found]

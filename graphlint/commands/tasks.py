@@ -19,6 +19,7 @@ from ..formats import reading
 from ..ir.mirror import STAGES, Mirror
 from ..reports.report import Report
 from ..rules import Context
+from ..rules.services import Methods
 from ..settings import Settings
 from . import tosa_files
 
@@ -38,7 +39,8 @@ def examine_all(
     results = []
     mirrors = list(mirrors)
     for mirror in mirrors:
-        outcome = examine(mirror, context := Context(settings, methods=mirrors), prover, costs)
+        context = Context(settings).having(Methods(mirrors))
+        outcome = examine(mirror, context, prover, costs)
         if outcome.mirror is not mirror and mirror.stage == "export":
             from ..toolchain.fx import lowerable
 

@@ -10,6 +10,7 @@ from ..analysis.verifier import is_sound
 from ..findings import Finding
 from ..ir.mirror import Mirror, Node, Ref
 from ..rules import Context, all_rules
+from ..rules.services import Passes
 from .find import find
 
 _EXCERPT = 4
@@ -20,7 +21,7 @@ def needs_vela(finding: Finding, graph: Mirror, context: Context) -> bool:
     rule = all_rules().get(finding.rule)
     if not rule or finding.stage != "tosa":
         return False
-    return not any(find(graph, replace(context, oracle=None, passes=None), [rule]))
+    return not any(find(graph, replace(context.without(Passes), oracle=None), [rule]))
 
 
 def blame_by_rule(finding: Finding, start: Mirror, steps: Steps, context: Context) -> None:
@@ -28,7 +29,7 @@ def blame_by_rule(finding: Finding, start: Mirror, steps: Steps, context: Contex
     rule = all_rules().get(finding.rule)
     if rule is None:
         return
-    context = replace(context, before=start, oracle=None, passes=None)
+    context = replace(context.without(Passes), before=start, oracle=None)
 
     def culprits(graph: Mirror) -> list[Node] | None:
         if not rule.reads_malformed and not is_sound(graph):

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..analysis.halving import refusals
 from ..errors import Declined
 from ..ir.mirror import Mirror
 from ..rules import Context, Fixer, Phase, Rule
+from ..rules.services import LaterTransposes
 from ..search.descent import objection_to, prices_of
 from ..search.objective import second_opinion
 from ..vela.verdict import objection_to_stream
@@ -44,9 +46,9 @@ def repair_costs(
 ) -> Repair:  # fmt: skip
     """Run each cost fixer once. One proof covers them all; if it fails, each gets its own."""
     fixers = in_fixing_order(rules)
-    respells = any(fixer.order >= Phase.SPELLING for _, fixer in fixers)
-    context = replace(context, before=mirror, respells=respells)
-
+    context = replace(context, before=mirror)
+    if any(fixer.order >= Phase.TRANSPOSES for _, fixer in fixers):
+        context = context.having(LaterTransposes())
     prove = on_the_stream(prover, context)
 
     result = _Pricing(mirror, context, None, progress).run(fixers)
@@ -78,8 +80,8 @@ class _Pricing:
     def run(self, fixers: Sequence[tuple[Rule, Fixer]]) -> Repair:
         for rule, fixer in fixers:
             self.fix(rule, fixer)
-        # Steps were priced as if their transposes were respelled, which may not have come true.
-        stock, as_it_is = self.steps[0].mirror, replace(self.context, respells=False)
+        # Steps were priced with the cheapest transposes, which may not have come true.
+        stock, as_it_is = self.steps[0].mirror, self.context.without(LaterTransposes)
         while self.latest is not stock and (reason := objection_to(self.latest, stock, as_it_is)):
             self.refusals |= dict.fromkeys(by_place(self.steps.pop().hits), reason)
         result = Repair(stock, refusals=self.refusals)
@@ -91,22 +93,15 @@ class _Pricing:
         return [hit for hit in find(mirror, self.context, [rule]) if can_fix(hit, self.context)]
 
     def fix(self, rule: Rule, fixer: Fixer) -> None:
-        waiting, failures = [list(by_place(self.hits(rule, self.latest)))], 0
-        while waiting:
-            places = waiting.pop()
+        def attempt(places: Sequence[Any]) -> None:
             hits = [hit for hit in self.hits(rule, self.latest) if hit.place in places]
-            if not hits or not (edited := self.priced(rule, fixer, hits)):
-                continue
-            try:
+            if hits and (edited := self.priced(rule, fixer, hits)):
                 if self.prover:
                     self.prover(self.latest, edited, False)
                 self.steps.append(_Step(_changed(hits, self.hits(rule, edited), edited), edited))
-            except Declined as reason:
-                failures += 1
-                if len(places) == 1 or failures > MAX_FAILURES:
-                    self.refusals |= dict.fromkeys(places, str(reason))
-                else:
-                    waiting += [places[len(places) // 2 :], places[: len(places) // 2]]
+
+        places = list(by_place(self.hits(rule, self.latest)))
+        self.refusals.update(refusals(places, attempt, MAX_FAILURES))
 
     def doubt(self, edited: Mirror, context: Context) -> str | None:
         """Earlier steps that stand only with this one are judged together with it."""
@@ -116,9 +111,8 @@ class _Pricing:
 
     def priced(self, rule: Rule, fixer: Fixer, hits: Sequence[Hit]) -> Mirror | None:
         self.progress(f"pricing fixes for {rule.name}")
-        context = replace(
-            self.context, respells=self.context.respells and fixer.order < Phase.SPELLING
-        )
+        is_last = fixer.order >= Phase.TRANSPOSES
+        context = self.context.without(LaterTransposes) if is_last else self.context
         try:
             edited = apply(fixer, self.latest, hits, context)
             if reason := objection_to(edited, self.latest, context) or self.doubt(edited, context):

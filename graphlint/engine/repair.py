@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..analysis import verifier
+from ..analysis.halving import refusals
 from ..errors import Declined, GraphlintError, first_line
 from ..ir.mirror import Mirror
 from ..rewrite.editor import Editor
 from ..rules import Context, Fixer, Rule, all_fixers
-from .find import Hit, find
+from ..rules.services import Withheld
+from .find import Hit, by_place, find
 from .prove import Proof, Prover
 
 MAX_SWEEPS = 6
@@ -66,41 +68,38 @@ def repair(mirror: Mirror, context: Context, rules: Sequence[Rule], prover: Prov
 def _repair_rule(
     result: Repair, context: Context, rule: Rule, fixer: Fixer, prover: Prover
 ) -> None:
-    def hits_in(mirror: Mirror, places: Sequence[Any] | None) -> list[Hit]:
-        hits = [hit for hit in find(mirror, context, [rule]) if can_fix(hit, context)]
-        hits = [hit for hit in hits if hit.place not in result.refusals]
-        chosen = set(places or ())
-        return [hit for hit in hits if places is None or hit.place in chosen]
+    def hits_in(mirror: Mirror, spared: Collection[Any] = ()) -> list[Hit]:
+        hits = (hit for hit in find(mirror, context, [rule]) if can_fix(hit, context))
+        return [h for h in hits if h.place not in result.refusals and h.place not in spared]
 
-    if rule.name in context.withheld:
-        for hit in hits_in(result.mirror, None):
-            if hit.fault.severity != "error":
-                result.refusals[hit.place] = context.withheld[rule.name]
-    waiting: list[list[Any] | None] = [None]
-    failures = 0
-    while waiting:
-        places = waiting.pop()
-        hits = made = hits_in(result.mirror, places)
-        if not hits:
-            continue
-        try:
-            edited, fewest, patience = result.mirror, len(hits), MAX_IDLE_ROUNDS
-            while hits:
-                edited = apply(fixer, edited, hits, context)
-                hits = [] if edited.edit and edited.edit.is_deferred else hits_in(edited, places)
-                made = made + hits
-                fewest, patience = min(fewest, len(hits)), patience - (len(hits) >= fewest)
-                if not patience:
-                    raise Declined("the fix does not settle")
+    first = hits_in(result.mirror)
+    if (withheld := context.ask(Withheld)) and (reason := withheld.reasons.get(rule.name)):
+        result.refusals |= {hit.place: reason for hit in first if hit.fault.severity != "error"}
+    start, places = result.mirror, [p for p in by_place(first) if p not in result.refusals]
+
+    def attempt(group: Sequence[Any]) -> None:
+        """A fix may show more faults of its rule, which go with it."""
+        spared = set(places) - set(group)
+        edited = result.mirror
+        hits = made = (
+            [h for h in first if h.place not in spared and h.place not in result.refusals]
+            if edited is start
+            else hits_in(edited, spared)
+        )
+        fewest, patience = len(hits), MAX_IDLE_ROUNDS
+        while hits:
+            edited = apply(fixer, edited, hits, context)
+            hits = [] if edited.edit and edited.edit.is_deferred else hits_in(edited, spared)
+            hits = [hit for hit in hits if not spared or hit.place in group]
+            made = made + hits
+            fewest, patience = min(fewest, len(hits)), patience - (len(hits) >= fewest)
+            if not patience:
+                raise Declined("the fix does not settle")
+        if made:
             unsafe = any(hit.fault.unsafe for hit in made)
             result.keep(made, edited, prover(result.mirror, edited, unsafe))
-        except Declined as reason:
-            failures += 1
-            failed = list(dict.fromkeys(hit.place for hit in made))
-            if len(failed) == 1 or failures > MAX_FAILURES:
-                result.refusals.update(dict.fromkeys(failed, str(reason)))
-            else:
-                waiting += [failed[len(failed) // 2 :], failed[: len(failed) // 2]]
+
+    result.refusals.update(refusals(places, attempt, MAX_FAILURES))
 
 
 def apply(fixer: Fixer, mirror: Mirror, hits: Sequence[Hit], context: Context) -> Mirror:

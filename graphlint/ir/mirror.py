@@ -108,19 +108,16 @@ class Marks:
 
 
 @dataclass(frozen=True)
-class Requantization:
-    """A wish to quantize the float model again, with something changed."""
+class Recipe:
+    """What differs from the user's own quantization. Nodes are named as the quantizer sees them."""
 
     finer_minimum: bool = False
-    softer_masks: bool = False
-    fits_biases: bool = False
-    #: int16 for as few tensors as bring the outputs to this many dB, or for these quantize nodes.
-    goal: float | None = None
-    tensors: tuple[str, ...] = ()
-
-    @property
-    def widens(self) -> bool:
-        return self.goal is not None or bool(self.tensors)
+    maskings: frozenset[str] = frozenset()
+    mask_depth: float = 0.0
+    #: The operators that get int16.
+    wide: frozenset[str] = frozenset()
+    #: The histogram's search cuts off values that calibration saw, most of all in small tensors.
+    unclipped: bool = False
 
 
 @dataclass(frozen=True)
@@ -138,7 +135,7 @@ class Edit:
     stale_tags: bool = False
     #: The backend pass without which the delegate is to be lowered again.
     without_pass: str | None = None
-    requantization: Requantization | None = None
+    requantization: Recipe | None = None
     #: Further options for Vela. Once they are chosen, even as none, memory is settled.
     vela_options: tuple[str, ...] | None = None
 

@@ -16,8 +16,8 @@ from ..ir.mirror import (
     Marks,
     Mirror,
     Node,
+    Recipe,
     Ref,
-    Requantization,
     Spec,
     with_references,
 )
@@ -152,8 +152,8 @@ class Editor:
     def partition_again(self) -> None:
         self._outside = replace(self._outside, stale_tags=True)
 
-    def quantize_again(self, **wishes: Any) -> None:
-        self._outside = replace(self._outside, requantization=Requantization(**wishes))
+    def quantize_again(self, recipe: Recipe) -> None:
+        self._outside = replace(self._outside, requantization=recipe)
 
     def lower_without(self, backend_pass: str) -> None:
         self._outside = replace(self._outside, without_pass=backend_pass)

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from ..analysis.history import Steps
-from ..analysis.surroundings import Surroundings
-from ..findings import Estimate
 from ..ir.mirror import Mirror
 from ..settings import Settings
-from .accuracy import Accuracy
 from .failures import Failure
-from .support import Support
 
 if TYPE_CHECKING:
     from ..vela.oracle import Oracle
@@ -25,7 +20,6 @@ class Event(str, Enum):
 
     # At these, every rule of the graph's stage runs.
     STAGE = ""
-    TRANSFORMED = "transformed"
     #: Inside a pass, which sees no signature and no partitions.
     IN_PASS = "in a pass"
     DELEGATED = "delegated"
@@ -52,7 +46,10 @@ class Event(str, Enum):
 
     @property
     def is_for_all(self) -> bool:
-        return self in (Event.STAGE, Event.TRANSFORMED, Event.IN_PASS, Event.DELEGATED)
+        return self in (Event.STAGE, Event.IN_PASS, Event.DELEGATED)
+
+
+Service = TypeVar("Service")
 
 
 @dataclass(frozen=True)
@@ -61,36 +58,24 @@ class Context:
     lowering: bool = False
     for_npu: bool = False
     event: Event = Event.STAGE
-    #: The same program earlier on, and the graph after each pass since then.
+    #: The same program earlier on.
     before: Mirror | None = None
-    passes: Callable[[], Steps] | None = None
-    #: All methods of the program, and whether it is set to keep one state for them.
-    methods: Sequence[Mirror] = ()
-    shares_state: bool = False
-    #: Measures a quantized graph against its float original, where that is at hand.
-    accuracy: Callable[[Mirror], Accuracy] | None = None
-    #: The quantizer's settings for single modules that apply to no operator, with the known paths.
-    idle_overrides: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    #: Asks Arm's backend what it takes. It is there before a lowering for Ethos-U.
-    support: Support | None = None
     #: Asks Vela. It is there in a lowering for Ethos-U.
     oracle: Oracle | None = None
-    #: At the `tosa` stage: the memory that the rest of the method will take.
-    surroundings: Surroundings = field(default_factory=Surroundings)
     #: What went wrong outside the graph. Only the rules that may explain it run then.
     failure: Failure | None = None
-    #: At the `partition` stage: whether a fix may change more than tags.
-    may_repartition: bool = False
-    #: The rules whose fixes must not be made, each with the reason.
-    withheld: Mapping[str, str] = field(default_factory=dict)
-    #: Whether a later fixer will respell the transposes that a cost fix leaves.
-    respells: bool = False
-    #: Vela's estimate for the whole program, and the figures that a baseline has accepted.
-    estimate: Estimate | None = None
-    accepted: Mapping[str, int] = field(default_factory=dict)
     #: Here a rule says what it could not check, and why.
     unchecked: dict[str, str] = field(default_factory=dict)
+    #: What only some rules need, and only some moments have. See `services.py`.
+    services: tuple[object, ...] = ()
 
-    @property
-    def may_requantize(self) -> bool:
-        return self.event is Event.QUANTIZED and self.accuracy is not None
+    def ask(self, kind: Callable[..., Service]) -> Service | None:
+        """The service of this class, if there is one now."""
+        found: Any = (s for s in self.services if isinstance(kind, type) and isinstance(s, kind))
+        return cast("Service | None", next(found, None))
+
+    def having(self, *services: object) -> Context:
+        return replace(self, services=(*services, *self.services))
+
+    def without(self, kind: type) -> Context:
+        return replace(self, services=tuple(s for s in self.services if not isinstance(s, kind)))

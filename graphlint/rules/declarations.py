@@ -86,7 +86,7 @@ class Phase(IntEnum):
     FUSION = 75
     PLACEMENT = 80
     #: The transposes that all other fixes have left get their layout and their spelling.
-    SPELLING = 90
+    TRANSPOSES = 90
     #: After every cost fix, since any later edit would change Vela's schedule.
     MEMORY = 1000
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from ..ir.mirror import Mirror, Node
 
@@ -15,6 +15,7 @@ class Trial(NamedTuple):
     cycles: int | None
 
 
+@runtime_checkable
 class Support(Protocol):
     def constant(self, graph: Mirror, node: Node) -> Any:
         """The numpy value of a node that depends on constants alone."""

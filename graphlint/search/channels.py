@@ -16,7 +16,7 @@ from ..rewrite import build
 from ..rewrite.editor import Editor
 from ..rewrite.relayout import reroot
 from ..tosa import ops
-from .spelling import gather_order, whole_sizes
+from .transposes import gather_order, whole_sizes
 
 _AFTER_CONVOLUTION = ("rescale", "table", "clamp")
 

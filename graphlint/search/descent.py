@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ..analysis.halving import refusals
 from ..analysis.moves import route_ends, routes
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node
@@ -15,11 +16,12 @@ from ..ir.operators import permutation
 from ..rewrite.editor import Editor
 from ..rewrite.relayout import Claims
 from ..rules import Context, Fault
+from ..rules.services import LaterTransposes
 from ..tosa import ops
 from ..tosa.windows import structure, window
 from ..vela.oracle import Oracle, Price
 from .objective import objection
-from .spelling import best_plans, carry_out
+from .transposes import best_plans, carry_out
 
 #: A rewrite must save this share of its window's cycles: less is noise in the estimate.
 MIN_GAIN = 0.01
@@ -67,7 +69,10 @@ def prices_of(mirrors: Iterable[Mirror], context: Context) -> list[Price | None]
     oracle = context.oracle
     assert oracle
     return [
-        oracle.try_price(m.analysis(respelled, oracle) if context.respells else m) for m in mirrors
+        oracle.try_price(
+            m.analysis(with_cheapest_transposes, oracle) if context.ask(LaterTransposes) else m
+        )
+        for m in mirrors
     ]
 
 
@@ -85,12 +90,12 @@ def improve(
 ) -> None:
     """Make the proposed rewrites that lower the cycles of the whole graph.
 
-    Unless this is the `final` search, graphs are priced as if their transposes were already
-    respelled, so that a good structure is not judged by a bad spelling.
+    Unless this is the `final` search, graphs are priced with their cheapest transposes, so
+    that a good structure is not judged by a bad way to write those.
     """
     if context.oracle is None or editor.mirror.dialect != "tosa":
         raise Declined("only Vela can price this fix, in a lowering for Ethos-U")
-    search = _Search(replace(context, respells=context.respells and not final), context.oracle)
+    search = _Search(context.without(LaterTransposes) if final else context, context.oracle)
     start = editor.mirror
     result = search.run(start, proposers, rounds, careful=False)
     if result is not start and not search.is_better(result, start):
@@ -146,16 +151,20 @@ class _Search:
 
     def cycles(self, part: Mirror) -> float:
         cycles = math.inf
-        for spelled in self.spellings(part):
-            key = "window", structure(spelled)
+        for variant in self.variants(part):
+            key = "window", structure(variant)
             if key not in self.oracle.memory:
-                price = self.oracle.try_price(spelled, by_layer=False)
+                price = self.oracle.try_price(variant, by_layer=False)
                 self.oracle.memory[key] = price.estimate.cycles if price else math.inf
             cycles = min(cycles, self.oracle.memory[key])
         return cycles
 
-    def spellings(self, mirror: Mirror) -> list[Mirror]:
-        return [mirror, respelled(mirror, self.oracle)] if self.context.respells else [mirror]
+    def variants(self, mirror: Mirror) -> list[Mirror]:
+        return (
+            [mirror, with_cheapest_transposes(mirror, self.oracle)]
+            if self.context.ask(LaterTransposes)
+            else [mirror]
+        )
 
     def is_better(self, new: Mirror, old: Mirror) -> bool:
         reason = objection_to(new, old, self.context)
@@ -169,19 +178,18 @@ class _Search:
             kinds.setdefault(offer.kind, []).append(offer)
         kept: list[_Offer] = []
         best = mirror
-        waiting = [list(kinds)] if kinds else []
-        while waiting and self.retrials > 0:
-            group = waiting.pop()
+
+        def attempt(group: Sequence[Any]) -> None:
+            nonlocal kept, best
+            if self.retrials <= 0:
+                return
             tried = kept + [offer for kind in group for offer in kinds[kind]]
-            trial = _applied(mirror, tried)
-            if self.is_better(trial, best):
-                kept, best = tried, trial
-                continue
-            self.retrials -= 1
-            if len(group) == 1:
-                self.banned.update(group)
-            else:
-                waiting += [group[len(group) // 2 :], group[: len(group) // 2]]
+            if not self.is_better(trial := _applied(mirror, tried), best):
+                self.retrials -= 1
+                raise Declined(self.objection)
+            kept, best = tried, trial
+
+        self.banned.update(kind for kind, _ in refusals(list(kinds), attempt, MAX_RETRIALS))
         return kept
 
 
@@ -210,7 +218,7 @@ def fold_moved_constants(mirror: Mirror) -> Mirror:
     return editor.finish() if editor else mirror
 
 
-def respell(editor: Editor, end: Node, oracle: Oracle, choice: int = 0) -> bool:
+def rewrite_route(editor: Editor, end: Node, oracle: Oracle, choice: int = 0) -> bool:
     """Carry out the route to `end` by the cheapest passes, or by the next cheapest."""
     route = routes(editor.mirror)[end.name]
     plans = [best_plans(oracle, shuffle, end.dtype or "") for shuffle in route.shuffles]
@@ -221,9 +229,9 @@ def respell(editor: Editor, end: Node, oracle: Oracle, choice: int = 0) -> bool:
     return True
 
 
-def respelled(mirror: Mirror, oracle: Oracle) -> Mirror:
+def with_cheapest_transposes(mirror: Mirror, oracle: Oracle) -> Mirror:
     editor = Editor(mirror)
     for ends in route_ends(mirror).values():
         for end in ends:
-            respell(editor, end, oracle)
+            rewrite_route(editor, end, oracle)
     return editor.finish() if editor else mirror

@@ -53,12 +53,12 @@ def working_form(
         tried += 1
         if found and (len(found) >= ENOUGH or len(recipe) > len(found[0][1])):
             break
-        whole = _cooked(many, recipe) if works(trial, few) else None
-        if whole and works(whole, many) and _cooked(mirror, recipe):
+        whole = _rewritten(many, recipe) if works(trial, few) else None
+        if whole and works(whole, many) and _rewritten(mirror, recipe):
             found.append((oracle.price(whole).estimate.cycles, recipe))
     if not found:
         raise Declined(f"Vela fails on {tried} equivalent forms too")
-    result = _cooked(mirror, min(found, key=lambda entry: entry[0])[1])
+    result = _rewritten(mirror, min(found, key=lambda entry: entry[0])[1])
     assert result
     return result
 
@@ -70,7 +70,7 @@ def _trials(few: Mirror, forms: Sequence[Form]) -> Iterator[tuple[Recipe, Mirror
         [(name, partial(_fenced, copy)) for name in values] for copy in _COPIES
     ]
     others = [(name, form) for name in values for form in forms if few[name].inputs]
-    steps = [step for step in (*fences[0], *others, *fences[1]) if _cooked(few, [step])]
+    steps = [step for step in (*fences[0], *others, *fences[1]) if _rewritten(few, [step])]
     everywhere = [[step for step in row if step in steps] for row in fences]
     recipes: list[Iterable[Recipe]] = [
         ([step] for step in steps),
@@ -79,11 +79,11 @@ def _trials(few: Mirror, forms: Sequence[Form]) -> Iterator[tuple[Recipe, Mirror
         (sorted(pair, key=others.__contains__) for pair in combinations(steps, 2)),
     ]
     for recipe in (recipe for tier in recipes for recipe in tier):
-        if recipe and (trial := _cooked(few, recipe)):
+        if recipe and (trial := _rewritten(few, recipe)):
             yield recipe, trial
 
 
-def _cooked(mirror: Mirror, recipe: Recipe) -> Mirror | None:
+def _rewritten(mirror: Mirror, recipe: Recipe) -> Mirror | None:
     try:
         for name, form in recipe:
             if name not in mirror.by_name or not (editor := form(mirror, mirror[name])):

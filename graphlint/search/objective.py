@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import astuple
 
+from ..analysis.surroundings import Surroundings
 from ..rules import Context
 from ..vela.oracle import Price
 
@@ -38,7 +39,7 @@ def harm(new: Price, old: Price, context: Context) -> str | None:
         return "an operator would move to the CPU"
     if (new.inputs, new.outputs) != (old.inputs, old.outputs):
         return "Vela would change the delegate's inputs or outputs"
-    budget, around = context.settings.flash_budget, context.surroundings
+    budget, around = context.settings.flash_budget, _surroundings(context)
     # The other delegates' sizes are not all known yet, so one of several may not grow.
     room = 0 if around.delegates > 1 else (budget or 0) - around.flash
     if budget is not None and new.estimate.flash > max(old.estimate.flash, room):
@@ -49,7 +50,7 @@ def harm(new: Price, old: Price, context: Context) -> str | None:
 def needs(price: Price, context: Context, arena: int | None = None) -> dict[str, tuple[int, int]]:
     """For each working memory that has a budget, what a delegate needs and what it may have."""
     settings = context.settings
-    arena = context.surroundings.arena if arena is None else arena
+    arena = _surroundings(context).arena if arena is None else arena
     all_needs = {
         "the NPU's scratch memory": (price.blob.scratch, settings.scratch_budget),
         "all that lies in SRAM": (price.sram + arena * price.scratch_in_sram, settings.sram_budget),
@@ -64,3 +65,7 @@ def second_opinion(new: Price | None, old: Price | None) -> str | None:
     if any(after < before for after, before in zip(astuple(new.counts), astuple(old.counts))):
         return None
     return "only Vela's estimate falls: the stream has no fewer operations, MACs or bytes moved"
+
+
+def _surroundings(context: Context) -> Surroundings:
+    return context.ask(Surroundings) or Surroundings()

@@ -29,7 +29,7 @@ def vela_flags(specs: dict[str, str]) -> list[str] | None:
     return specs["compile_flags"].split() if specs.get("output_format") == "vela" else None
 
 
-def spec_behind(partitioner: Any) -> Any:
+def compile_spec_of(partitioner: Any) -> Any:
     """The compile spec that an Ethos-U partitioner was made from, as far as support depends on it."""
     from executorch.backends.arm.ethosu import EthosUCompileSpec
 

@@ -18,6 +18,7 @@ from ..ir.mirror import Mirror
 from ..native.worker import shared_worker
 from ..reports.report import LintError, Report
 from ..rules import Context
+from ..rules.services import Passes, Withheld
 from ..settings import Settings
 from ..tosa import reference
 from ..vela.oracle import Oracle
@@ -68,8 +69,10 @@ class Session:
             self._oracles[tuple(flags)] = Oracle(flags, self.worker, not self.settings.no_cache)
         return self._oracles[tuple(flags)]
 
-    def context(self, **facts: Any) -> Context:
-        return Context(self.settings, lowering=True, withheld=self.withheld, **facts)
+    def context(self, *services: object, **facts: Any) -> Context:
+        return Context(self.settings, lowering=True, **facts).having(
+            *services, Withheld(self.withheld)
+        )
 
     def examine(
         self, mirror: Mirror, context: Context, prover: Prover | None = None, costs: bool = True,
@@ -79,9 +82,10 @@ class Session:
         outcome = examine(mirror, context, prover, costs, self.progress)
         self.ledger.checked(mirror.stage, context.unchecked)
         suspects = [f for f in outcome.findings if f.severity == "error" or f.stage != "tosa"]
+        passes = context.ask(Passes)
         for finding in suspects:
-            if context.passes and context.before and not needs_vela(finding, mirror, context):
-                blame_by_rule(finding, context.before, context.passes(), context)
+            if passes and context.before and not needs_vela(finding, mirror, context):
+                blame_by_rule(finding, context.before, passes.steps(), context)
         self.ledger.record(outcome.findings, again)
         if mirror.dialect != "tosa":
             self.optional_fixes += [
@@ -91,11 +95,13 @@ class Session:
         return outcome
 
     def examine_program(
-        self, program: Any, stage: str, name: str, costs: bool, **facts: Any
+        self, program: Any, stage: str, name: str, costs: bool, *services: object, **facts: Any
     ) -> Any:
         """The program itself if it is clean or only checked, and otherwise a fixed copy."""
         mirror = mirror_of(program, stage, name)
-        mirror = self.examine(mirror, self.context(**facts), proof.prove, costs, again=True).mirror
+        mirror = self.examine(
+            mirror, self.context(*services, **facts), proof.prove, costs, again=True
+        ).mirror
         if stage == "export" and name in self.npu_methods:
             self.exports.append(mirror)
         return mirror.origin

@@ -99,11 +99,15 @@ ADVISED = {
 
 @pytest.mark.parametrize("advice", ADVISED)
 def test_an_island_between_quantized_neighbours_gets_advice_that_works(advice):
-    missed, respelled = ADVISED[advice]
+    missed, with_cheapest_transposes = ADVISED[advice]
     program = between_convolutions(missed)
     (finding,) = named(graphlint.check(quantize(program)), "float-island")
     assert advice in finding.notes["help"]
-    advised = between_convolutions(respelled) if respelled else program.run_decompositions({})
+    advised = (
+        between_convolutions(with_cheapest_transposes)
+        if with_cheapest_transposes
+        else program.run_decompositions({})
+    )
     assert not named(graphlint.check(advised := quantize(advised)), "float-island")
     assert delegates(lower(advised)) == 1
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from functools import cached_property, partial
-from itertools import compress, product
+from itertools import compress
 from typing import Any
 
 import torch
@@ -14,15 +13,10 @@ from torch import fx
 
 from ...analysis.roundings import (
     SMALLEST_SCALES,
-    Rounding,
-    masked_scores,
-    operators_around,
-    reads_a_table,
-    roundings,
 )
 from ...engine.prove import Proof
-from ...errors import Declined, GraphlintError, first_line
-from ...ir.mirror import Mirror, Requantization
+from ...errors import Declined, first_line
+from ...ir.mirror import Mirror, Recipe
 from ...rules.accuracy import GOOD_SQNR
 from ...vela.oracle import Oracle
 from .. import trials
@@ -30,43 +24,24 @@ from ..fx.programs import own_copy
 from ..fx.reader import attribute, mirror_of
 from ..patching import unhooked
 from . import biases, masks
-from .study import Call, Original, Study, decibels
+from .study import Call, Original, Study
 
 MAX_CALLS, MAX_BYTES = 64, 256 * 2**20
 FINEST_SCALE, FINEST_WIDE_SCALE = 2.0**-24, 2.0**-20
-_MASK_DEPTHS = 16.0, 24.0, 32.0, 48.0, 64.0
-_ROUNDS = 3
-#: Real int16 tensors round too, and their neighbours once more.
+#: What an inexact edit may cost.
 _MARGIN_DB = 1.0
-_NOISE_DB = 0.2
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What differs from the user's own quantization."""
-
-    finer_minimum: bool = False
-    maskings: frozenset[str] = frozenset()
-    mask_depth: float = 0.0
-    wide: frozenset[str] = frozenset()
-    #: The histogram's search cuts off values that calibration saw, most of all in small tensors.
-    unclipped: bool = False
-
-    def settings(self) -> str:
-        lines = [
-            "in the quantization configs, eps=2**-24 (epsilon=2**-24 for a16w8)"
-        ] * self.finer_minimum
-        if self.unclipped:
-            lines.append("in all quantization configs, MinMaxObserver for HistogramObserver")
-        if self.maskings:
-            lines.append(
-                f"a mask value of -{self.mask_depth:.0f}; for a boolean mask, QuantizeInfConfig(neg_inf=-{self.mask_depth:.0f})"
-            )
-        if self.wide:
-            lines.append(
-                f"quantizer.set_node_name({sorted(self.wide)}, get_symmetric_a16w8_quantization_config(epsilon=2**-20))"
-            )
-        return "\n".join(lines)
+def _settings(recipe: Recipe) -> str:
+    """How the user gets the same model without graphlint."""
+    depth = f"-{recipe.mask_depth:.0f}"
+    lines = {
+        "in the quantization configs, eps=2**-24 (epsilon=2**-24 for a16w8)": recipe.finer_minimum,
+        "in all quantization configs, MinMaxObserver for HistogramObserver": recipe.unclipped,
+        f"a mask value of {depth}; for a boolean mask, QuantizeInfConfig(neg_inf={depth})": recipe.maskings,
+        f"quantizer.set_node_name({sorted(recipe.wide)}, get_symmetric_a16w8_quantization_config(epsilon=2**-20))": recipe.wide,
+    }  # fmt: skip
+    return "\n".join(line for line, applies in lines.items() if applies)
 
 
 class Calibration:
@@ -81,10 +56,12 @@ class Calibration:
     ) -> None:
         self.model, self.quantizer = own_copy(model), quantizer
         self.oracle, self.progress = oracle, progress
+        self.family = oracle and oracle.family
         self.calls: list[Call] = []
         self.bytes = 0
         self.recipe = Recipe()
         self._decomposed: fx.GraphModule | None = None
+        self._quantizations: dict[Recipe, Study] = {}
         self._studies: dict[Any, Study] = {}
 
     def record(self, module: Any, args: Any, kwargs: Any) -> None:
@@ -128,29 +105,26 @@ class Calibration:
             self._studies[mirror.origin] = Study(self.original, mirror)
         return self._studies[mirror.origin]
 
-    def prove(self, old: Mirror, wish: Requantization) -> Proof:
-        before = self.study(old)
-        assert before.quality
-        try:
-            recipe, after = self._reach(before, wish) if wish.widens else self._mend(before, wish)
-        except (Declined, GraphlintError):
-            raise
-        except Exception as error:
-            raise Declined(f"quantizing again fails: {first_line(error)}") from error
-        assert after.quality
+    def prove(self, old: Mirror, recipe: Recipe) -> Proof:
+        """The error must fall. The same recipe again only makes room for biases, which may not show."""
+        before, after = self.study(old), self.quantized(recipe)
         notes = {"measured": f"{before.quality} before, {after.quality} after"}
-        if wish.goal is not None and after.quality.sqnr < wish.goal:
-            raise Declined(
-                f"{wish.goal:g} dB is out of reach: int16 for {len(recipe.wide)} operators gives {after.quality}"
-            )
-        if after.quality.sqnr <= before.quality.sqnr and not (wish.tensors or wish.fits_biases):
+        if after.sqnr <= before.sqnr - _MARGIN_DB * (recipe == self.recipe):
             raise Declined(f"the error does not fall: {notes['measured']}")
-        if wish.widens:
+        if recipe.wide != self.recipe.wide or recipe.unclipped != self.recipe.unclipped:
             notes["cycles"] = self._cost(before.mirror, after.mirror)
         self.recipe = recipe
         return Proof(
-            after.mirror, notes | ({"settings": lines} if (lines := recipe.settings()) else {})
+            after.mirror, notes | ({"settings": lines} if (lines := _settings(recipe)) else {})
         )
+
+    def quantized(self, recipe: Recipe) -> Study:
+        if recipe not in self._quantizations:
+            self._quantizations[recipe] = self._quantized(recipe)
+        return self._quantizations[recipe]
+
+    def in_float(self, recipe: Recipe) -> Study:
+        return Study(self.original, mirror_of(self._float_graph(recipe), "export"))
 
     def judged(self, old: Mirror, proof: Proof, goal: float | None) -> Proof:
         """An inexact edit may cost accuracy only down to the goal, and below it next to none."""
@@ -163,89 +137,6 @@ class Calibration:
         ):
             raise Declined(f"the error would rise: {measured}")
         return Proof(proof.mirror, {**proof.notes, "measured": measured})
-
-    def _mend(self, before: Study, wish: Requantization) -> tuple[Recipe, Study]:
-        recipe = replace(self.recipe, finer_minimum=self.recipe.finer_minimum or wish.finer_minimum)
-        if wish.softer_masks:
-            names = frozenset(masking.name for masking, *_ in masked_scores(before.mirror))
-            recipes = (
-                replace(recipe, maskings=names | recipe.maskings, mask_depth=d)
-                for d in _MASK_DEPTHS
-            )
-            recipe = next(filter(self._keeps_float_results, recipes), Recipe())
-            if not recipe.maskings:
-                raise Declined("no smaller mask value keeps the float model's results")
-        return recipe, self._quantized(recipe)
-
-    def _keeps_float_results(self, recipe: Recipe) -> bool:
-        quality = Study(self.original, mirror_of(self._float_graph(recipe), "export")).quality
-        return quality is not None and quality.sqnr > 50
-
-    def _reach(self, study: Study, wish: Requantization) -> tuple[Recipe, Study]:
-        recipe, study = self._clipped_or_not(self.recipe, study, wish.goal)
-        for _ in range(_ROUNDS):
-            if wish.goal is not None and study.sqnr >= wish.goal and not wish.tensors:
-                break
-            sites = [
-                r for r in roundings(study.mirror) if any(n.name in wish.tensors for n in r.nodes)
-            ]
-            sites = sites or self._fewest(study, (wish.goal or 0) + _MARGIN_DB)
-            names = {node.name for site in sites for node in operators_around(study.mirror, site)}
-            # A collapsed range that is returned as it is would collapse again in an int8 output.
-            if wish.tensors and any(_is_returned(study.mirror, site) for site in sites):
-                names.add(study.mirror.origin.graph.output_node().name)
-            if names <= recipe.wide:
-                break
-            recipe = replace(recipe, wide=recipe.wide | names)
-            recipe, study = self._clipped_or_not(recipe, self._quantized(recipe), wish.goal)
-            if wish.goal is None or study.sqnr >= wish.goal:
-                break
-        return recipe, study
-
-    def _clipped_or_not(
-        self, recipe: Recipe, study: Study, goal: float | None
-    ) -> tuple[Recipe, Study]:
-        """Other ranges cost no cycles, so they get their turn before more int16 does."""
-        if goal is None or study.sqnr >= goal:
-            return recipe, study
-        other = replace(recipe, unclipped=not recipe.unclipped)
-        tried = self._quantized(other)
-        return (other, tried) if tried.sqnr > study.sqnr + _NOISE_DB else (recipe, study)
-
-    def _fewest(self, study: Study, goal: float) -> list[Rounding]:
-        """Take the worst tensors until the goal is met without their rounding, then drop the needless."""
-
-        def reaches(chosen: Sequence[Rounding]) -> bool:
-            error = study.error([site for site in study.sites if site not in chosen])
-            # The search sees fewer calls than the measurement.
-            return decibels(error) - decibels(study.error(study.sites)) >= goal - study.sqnr
-
-        chosen: list[Rounding] = []
-        # In int16 an embedding's table would take twice the flash, so its readers come last.
-        for tables_too, least in product((False, True), (0.02, 0.002)):
-            for site, _ in study.ranked(least):
-                if (
-                    isinstance(site, Rounding)
-                    and site not in chosen
-                    and self._can_widen(study, site, tables_too)
-                ):
-                    chosen.append(site)
-                    if reaches(chosen):
-                        for dear in sorted(chosen, key=lambda rounding: -rounding.nodes[0].bytes):
-                            rest = [other for other in chosen if other is not dear]
-                            chosen = rest if reaches(rest) else chosen
-                        return chosen
-        return chosen
-
-    def _can_widen(self, study: Study, site: Rounding, tables_too: bool) -> bool:
-        """Only Ethos-U85 multiplies two int16 tensors as matrices."""
-        around = operators_around(study.mirror, site)
-        if not tables_too and any(reads_a_table(study.mirror, node) for node in around):
-            return False
-        has_matmul = any(node.op in ("matmul", "bmm", "mm") for node in around)
-        return site.grid.dtype == "int8" and not (
-            has_matmul and self.oracle and self.oracle.family != "u85"
-        )
 
     def _float_graph(self, recipe: Recipe) -> fx.GraphModule:
         if self._decomposed is None:
@@ -293,12 +184,13 @@ class Calibration:
 
     def _cost(self, before: Mirror, after: Mirror) -> str:
         self.progress("lowering with and without int16, for Vela's estimates")
-        old, new = (
-            trials.lowered(
-                trials.exported(m.origin, self.calls[0]), self.quantizer.compile_spec, self.oracle
+        programs = (trials.exported(m.origin, self.calls[0]) for m in (before, after))
+        try:
+            old, new = (
+                trials.lowered(p, self.quantizer.compile_spec, self.oracle) for p in programs
             )
-            for m in (before, after)
-        )
+        except (RuntimeError, ValueError) as error:
+            raise Declined(f"the trial lowering fails: {first_line(error)}") from error
         if new.on_cpu > old.on_cpu or (old.cycles and not new.cycles):
             raise Declined("with int16, an operator would leave the NPU")
         if not old.cycles or not new.cycles:
@@ -315,11 +207,6 @@ def _has_default_minimum(module: Any) -> bool:
         and hasattr(module, "min_val")
         and bool((module.max_val.abs() + module.min_val.abs()).all())
     )
-
-
-def _is_returned(mirror: Mirror, site: Rounding) -> bool:
-    returned = {node for _, _, node in mirror.slots}
-    return any(user in returned for node in site.nodes for user in mirror.users(node))
 
 
 def _unused_copy(quantizer: Any) -> Any:

@@ -126,6 +126,14 @@ class Study:
         ]
         return decibels(self.error(chosen))
 
+    def with_all_but(self, spared: Collection[Rounding]) -> float:
+        # The search sees fewer calls than the measurement.
+        error = self.error([site for site in self.sites if site not in spared])
+        return self.sqnr + decibels(error) - decibels(self.error(self.sites))
+
+    def worst_roundings(self, least: float) -> list[Rounding]:
+        return [site for site, _ in self.ranked(least) if isinstance(site, Rounding)]
+
     def ranked(self, least: float) -> list[tuple[Site, float]]:
         """Halve the sites, and look no further into a half whose error is below a share of the whole."""
         whole, waiting, found = max(self.error(self.sites), 1e-30), [self.sites], []

@@ -174,7 +174,7 @@ class _Writer:
         if node.op == "identity" and self.mirror.dialect == "edge" and self.has_dim_orders():
             target = self.operator("dim_order_ops._clone_dim_order.default")
         if self.in_tosa and node.op in _IN_TOSA:
-            target, values = self.tosa_spelling(node, list(values.values()), meta)
+            target, values = self.tosa_call(node, list(values.values()), meta)
         names = argument_names(target)
         keyword_only = (
             {a.name for a in target._schema.arguments if a.kwarg_only} if names else set()
@@ -209,7 +209,7 @@ class _Writer:
 
         return attribute(ops.edge, name)
 
-    def tosa_spelling(self, node: Node, values: list[Any], meta: Any) -> tuple[Any, dict[str, Any]]:
+    def tosa_call(self, node: Node, values: list[Any], meta: Any) -> tuple[Any, dict[str, Any]]:
         """Releases differ in which moves their TOSA dialect has; the graph shows which it uses."""
         from executorch.exir.dialects._ops import ops
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from ...analysis.history import Steps, with_signature
-from ...analysis.surroundings import Surroundings
 from ...engine.figures import note_prices
 from ...engine.prove import Proof
 from ...errors import GraphlintError, TimedOut, ToolFailed
@@ -21,6 +20,7 @@ from ...formats.tosa import read_tosa
 from ...formats.tosa_writer import tosa_bytes
 from ...ir.mirror import Mirror, Node
 from ...rules import Event
+from ...rules.services import Passes
 from ...vela.oracle import Oracle
 from ...vela.verdict import judge
 from .. import arm
@@ -81,12 +81,9 @@ class BackendHooks:
             self.verify_each(before, replay(before))
         result, mirror = lower(edge_program)
         stock = tosa_bytes(mirror)
+        services = Passes(partial(replay, before)), session.surroundings.get(name)
         context = session.context(
-            for_npu=self.oracle is not None,
-            oracle=self.oracle,
-            before=before,
-            passes=partial(replay, before),
-            surroundings=session.surroundings.get(name, Surroundings()),
+            *services, for_npu=self.oracle is not None, oracle=self.oracle, before=before
         )
         if most := self.max_scratch:
             budget = min(most, session.settings.scratch_budget or most)
@@ -133,7 +130,7 @@ class BackendHooks:
     def verify_each(self, before: Mirror, steps: Steps) -> None:
         for index, (_, graph) in enumerate(steps):
             so_far = list(steps[: index + 1]).copy
-            context = self.session.context(event=Event.AFTER_PASS, before=before, passes=so_far)
+            context = self.session.context(Passes(so_far), event=Event.AFTER_PASS, before=before)
             graph = replace(with_signature(graph, before), name=before.name)
             self.session.examine(graph, context, again=True)
 

@@ -25,7 +25,7 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def lint_error_behind(error: BaseException) -> LintError | None:
+def lint_error_in(error: BaseException) -> LintError | None:
     return next((cause for cause in causes(error) if isinstance(cause, LintError)), None)
 
 

@@ -162,7 +162,7 @@ class _Dispatch:
         except Exception as error:
             if trouble := crashes.machine_failure(error):
                 raise trouble from error
-            if crashes.lint_error_behind(error) or self.explain(error):
+            if crashes.lint_error_in(error) or self.explain(error):
                 raise LintError(self.session.report) from error
             raise
         finally:

@@ -16,6 +16,7 @@ from ...engine.prove import Proof
 from ...errors import Declined
 from ...ir.mirror import Mirror
 from ...rules import Event, all_rules
+from ...rules.services import Repartitioning
 from .. import arm
 from ..fx import proof
 from ..fx.programs import changes_only_tags, partition_mirror, retag, with_programs
@@ -153,7 +154,7 @@ class PartitionHooks:
         known = list(session.report.errors)
         with session.postponing_errors():
             for_npu = name in session.npu_methods
-            context = session.context(for_npu=for_npu, may_repartition=may_repartition)
+            context = session.context(may_repartition and Repartitioning(), for_npu=for_npu)
             session.examine(mirror, context, prover)
         if reshaped:
             self.restarts[name] += 1

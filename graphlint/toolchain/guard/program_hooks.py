@@ -13,6 +13,7 @@ from ...ethosu.footprint import footprint
 from ...formats.pte import read_pte
 from ...ir.mirror import Mirror, Node
 from ...rules import Event
+from ...rules.services import Methods, Passes
 from .. import arm
 from ..fx import proof
 from ..fx.programs import snapshot, with_own_weights, with_programs
@@ -76,16 +77,10 @@ class ProgramHooks:
         oracle = session.oracle(arm.vela_flags(arm.specs_of(for_arm[0]))) if for_arm else None
         if oracle:
             session.npu_methods.add(name)
-        support = ArmSupport(arm.spec_behind(for_arm[0]), oracle) if oracle else None
+        support = ArmSupport(arm.compile_spec_of(for_arm[0]), oracle) if oracle else None
         # Arm's passes remove many costs anyway; what they leave is priced at the `tosa` stage.
         return session.examine_program(
-            program,
-            "export",
-            name,
-            not for_arm,
-            for_npu=bool(oracle),
-            oracle=oracle,
-            support=support,
+            program, "export", name, not for_arm, support, for_npu=bool(oracle), oracle=oracle
         )
 
     def examine_edge(self, manager: Any) -> Any:
@@ -120,9 +115,7 @@ class ProgramHooks:
         for index, (name, program) in enumerate(result._edge_programs.items()):
             steps = recording.steps[index * share : (index + 1) * share]
             mirror = mirror_of(program, "edge", name)
-            context = session.context(
-                event=Event.TRANSFORMED, before=before[name], passes=steps.copy
-            )
+            context = session.context(Passes(steps.copy), before=before[name])
             outcome = session.examine(mirror, context, proof.prove, costs=False, again=True)
             programs[name] = outcome.mirror.origin
         if not recording.steps:
@@ -136,7 +129,7 @@ class ProgramHooks:
 
     def explain_failure(self, start: Mirror, steps: Any) -> None:
         last = replace(with_signature(steps[-1][1], start), name=start.name)
-        context = self.session.context(event=Event.TRANSFORMED, before=start, passes=lambda: steps)
+        context = self.session.context(Passes(lambda: steps), before=start)
         self.session.examine(last, context, costs=False, again=True)
 
     def delegated(self, manager: Any) -> Any:
@@ -168,7 +161,7 @@ class ProgramHooks:
         session.ledger.revise(Event.EMITTING)
         programs = {}
         for mirror in methods:
-            context = session.context(event=Event.EMITTING, methods=methods, shares_state=shared)
+            context = session.context(Methods(methods, shared), event=Event.EMITTING)
             programs[mirror.name] = session.examine(
                 mirror, context, proof.prove, again=True
             ).mirror.origin

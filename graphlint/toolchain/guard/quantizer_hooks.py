@@ -14,6 +14,8 @@ from ...engine.prove import Proof
 from ...errors import first_line
 from ...ir.mirror import Mirror
 from ...rules import Event
+from ...rules.accuracy import Measurer
+from ...rules.services import IdleOverrides
 from .. import arm
 from ..accuracy.requantizing import Calibration
 from ..fx import proof
@@ -50,7 +52,7 @@ class QuantizerHooks:
         oracle = session.oracle(arm.flags_of(spec))
         support = ArmSupport(spec, oracle) if oracle and session.settings.fix else None
         idle = arm.idle_overrides(quantizer, model)
-        context = session.context(event=event, idle_overrides=idle, support=support)
+        context = session.context(IdleOverrides(idle), support, event=event)
         mirror = session.examine(mirror_of(model, "export"), context, proof.prove).mirror
         if mirror.origin is not model:
             for name, buffer in mirror.origin.named_buffers(recurse=False):
@@ -96,11 +98,12 @@ class QuantizerHooks:
                 else proved
             )
 
+        services = (Measurer(calibration.study), calibration) if calibration else ()
         context = session.context(
+            *services,
+            record and record.support,
             event=Event.QUANTIZED,
             before=record and record.before,
-            accuracy=calibration and calibration.study,
-            support=record and record.support,
         )
         with session.postponing_errors():
             mirror = session.examine(mirror, context, prover).mirror

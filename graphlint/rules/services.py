@@ -1,0 +1,55 @@
+"""What a rule may get from `context.ask`, beside `Support`, `Measurer` and `Surroundings`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ..analysis.history import Steps
+from ..findings import Estimate
+from ..ir.mirror import Mirror
+
+
+@dataclass(frozen=True)
+class Passes:
+    """The graph after each pass since `context.before`. Asking may run the passes again."""
+
+    steps: Callable[[], Steps]
+
+
+@dataclass(frozen=True)
+class Methods:
+    """All methods of the program, and whether it is set to keep one state for them."""
+
+    graphs: Sequence[Mirror]
+    share_state: bool = False
+
+
+@dataclass(frozen=True)
+class IdleOverrides:
+    """The quantizer's settings for single modules that apply to no operator, with the known paths."""
+
+    known: Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Vela's estimate for the whole program, and the figures that a baseline has accepted."""
+
+    estimate: Estimate
+    accepted: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """The rules whose fixes must not be made, each with the reason."""
+
+    reasons: Mapping[str, str]
+
+
+class Repartitioning:
+    """At the `partition` stage, a fix may change more than tags."""
+
+
+class LaterTransposes:
+    """A later fixer will give the transposes that a cost fix leaves their cheapest form."""
