@@ -1,11 +1,11 @@
 """Transposes and other copies take a large share of the NPU's cycles.
 
-The same reordering can cost fifty times more in one spelling than in another, and which spelling
+The same reordering can cost fifty times more in one form than in another, and which form
 wins depends on the NPU. Counting transposes says little, so Vela prices them.
 
 The fix chooses layouts for whole regions of elementwise operators, reductions, slices, pads and
 concatenations; moves slices ahead of transposes; absorbs channel orders and QKV splits into
-constant weights; chooses matmul operand order; and respells the transposes that remain.
+constant weights; chooses matmul operand order; and rewrites the transposes that remain.
 """
 
 from __future__ import annotations

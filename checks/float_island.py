@@ -1,6 +1,6 @@
 """The quantizer missed an operator, so it runs on the CPU in float.
 
-The delegate is cut around it. In-place spellings such as `sigmoid_()`, some data movement,
+The delegate is cut around it. In-place operators such as `sigmoid_()`, some data movement,
 1-D pools and everything inside a `torch.no_grad` or `torch.autocast` block are often missed.
 
 The fix puts the operator between Q/DQ nodes. That is safe for data movement and `max_pool1d`,

@@ -6,20 +6,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
-from graphlint.search.descent import Form
+from graphlint.plugin import (
+    Context,
+    Declined,
+    Editor,
+    Fault,
+    Mirror,
+    Node,
+    Phase,
+    fixer,
+    form,
+    offer,
+)
 from graphlint.tosa import convolutions, ops
 
 
 @fixer("costly-depth-multiplier", phase=Phase.OPERATORS)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    offer(editor, faults, context, forms())
+    offer(editor, faults, context, [_dense, _on_repeated_channels])
 
 
-def forms() -> list[Form]:
-    return [_dense, _on_repeated_channels]
-
-
+@form("depthwise_conv2d")
 def _dense(mirror: Mirror, node: Node) -> Editor:
     editor, value = Editor(mirror), mirror.operand(node)
     weight = convolutions.dense_weight(node)
@@ -27,6 +34,7 @@ def _dense(mirror: Mirror, node: Node) -> Editor:
     return editor
 
 
+@form("depthwise_conv2d")
 def _on_repeated_channels(mirror: Mirror, node: Node) -> Editor:
     editor, value = Editor(mirror), mirror.operand(node)
     if value.dtype != "int8":

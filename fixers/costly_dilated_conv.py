@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from graphlint.analysis.shuffle import Shuffle
-from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
+from graphlint.plugin import (
+    Context,
+    Declined,
+    Editor,
+    Fault,
+    Mirror,
+    Node,
+    Phase,
+    fixer,
+    form,
+    offer,
+)
 from graphlint.rewrite import build
-from graphlint.search.descent import Form
 from graphlint.target import LARGEST_NATIVE_DILATION
 from graphlint.tosa import convolutions, ops
 
@@ -21,16 +31,10 @@ _SWAP_PHASES = (0, 2, 1, 3)
 
 @fixer("costly-dilated-conv", phase=Phase.OPERATORS)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    offer(editor, faults, context, forms())
+    offer(editor, faults, context, [_half_filled, _by_phases])
 
 
-def forms() -> Iterator[Form]:
-    yield _half_filled
-    yield partial(_by_phases, _wrapped_line)
-    for sliced in (True, False):
-        yield partial(_by_phases, partial(_wide_image, sliced=sliced))
-
-
+@form("conv2d", "depthwise_conv2d")
 def _half_filled(mirror: Mirror, node: Node) -> Editor:
     """Fill the kernel's gaps with zeros. With an even dilation, every second gap can stay."""
     weight = ops.array(node.args["weight"])
@@ -43,16 +47,6 @@ def _half_filled(mirror: Mirror, node: Node) -> Editor:
     filled[(*map(slice, outer), *(slice(None, None, gap) for gap in gaps))] = weight
     editor = Editor(mirror)
     editor.replace(node, editor.copy(node, weight=ops.constant(filled), dilation=dilation))
-    return editor
-
-
-def _by_phases(regrouped: Regrouping, mirror: Mirror, node: Node) -> Editor:
-    """With dilation d, pixels d apart form a phase, which the kernel reads without gaps."""
-    if node.args["stride"] != (1, 1):
-        raise Declined("the convolution has a stride too")
-    editor, chain = Editor(mirror), convolutions.epilogue(mirror, node)
-    result = regrouped(editor, node, chain)
-    editor.replace(chain[-1], convolutions.cropped(editor, result, (0, 0), node))
     return editor
 
 
@@ -132,3 +126,17 @@ def _wide_image(editor: Editor, node: Node, chain: Sequence[Node], sliced: bool)
     value = build.move(editor, value, [apart], (count, rows.read, down * across * width, channels))
     together = Shuffle.of((count * rows.written * down, across, width, depth), _SWAP_PHASES)
     return build.move(editor, convolved(value), [together], shape)
+
+
+_REGROUPINGS = _wrapped_line, partial(_wide_image, sliced=True), partial(_wide_image, sliced=False)
+
+
+@form("conv2d", "depthwise_conv2d", regrouped=_REGROUPINGS)
+def _by_phases(mirror: Mirror, node: Node, regrouped: Regrouping) -> Editor:
+    """With dilation d, pixels d apart form a phase, which the kernel reads without gaps."""
+    if node.args["stride"] != (1, 1):
+        raise Declined("the convolution has a stride too")
+    editor, chain = Editor(mirror), convolutions.epilogue(mirror, node)
+    result = regrouped(editor, node, chain)
+    editor.replace(chain[-1], convolutions.cropped(editor, result, (0, 0), node))
+    return editor

@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
+from graphlint.plugin import (
+    Context,
+    Declined,
+    Editor,
+    Fault,
+    Mirror,
+    Node,
+    Phase,
+    fixer,
+    form,
+    offer,
+)
 from graphlint.tosa import ops
 from graphlint.tosa.convolutions import border_of
 
@@ -14,6 +25,7 @@ def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     offer(editor, faults, context, [_folded])
 
 
+@form("pad")
 def _folded(mirror: Mirror, pad: Node) -> Editor:
     if not (border := border_of(mirror, pad)):
         raise Declined("no convolution reads the padded image")

@@ -1,18 +1,27 @@
-"""Respell a reduction as the operations that the NPU does fastest."""
+"""Rewrite a reduction as the operations that the NPU does fastest."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from graphlint.analysis.moves import route_of
-from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
+from graphlint.plugin import (
+    Context,
+    Declined,
+    Editor,
+    Fault,
+    Mirror,
+    Node,
+    Phase,
+    fixer,
+    form,
+    offer,
+)
 from graphlint.rewrite import build
 from graphlint.rewrite.relayout import reroot
-from graphlint.search.descent import Form
 from graphlint.search.transposes import halves
 from graphlint.tosa import ops
 
@@ -23,22 +32,12 @@ _MAX_KERNEL = 64
 
 @fixer("costly-reduction", phase=Phase.OPERATORS)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    offer(editor, faults, context, forms())
+    offer(editor, faults, context, [_extreme, _sum])
 
 
-def forms() -> list[Form]:
-    extremes = [partial(_apply, form, _PAIRWISE) for form in (_by_halving, _across_rows)]
-    sums = [partial(_apply, form, ["reduce_sum"]) for form in (_by_convolution, _over_the_image)]
-    return [*extremes, *sums]
-
-
-def _apply(
-    form: Callable[[Editor, Node], Node], kinds: Collection[str], mirror: Mirror, node: Node
-) -> Editor:
-    if node.op not in kinds:
-        raise Declined("the form is for another reduction")
+def _rewritten(mirror: Mirror, node: Node, way: Callable[[Editor, Node], Node]) -> Editor:
     editor = Editor(mirror)
-    result, readers = form(editor, node), mirror.users(node)
+    result, readers = way(editor, node), mirror.users(node)
     if len(readers) == 1 and readers[0].op == "rescale" and not readers[0].args["per_channel"]:
         # Vela fuses a rescale only if no reshape parts it from its accumulator.
         node, result = readers[0], editor.copy(readers[0], [result], result.shape)
@@ -125,3 +124,13 @@ def _by_convolution(editor: Editor, node: Node) -> Node:
         kernel = 1, math.prod(kernel)
         image = build.reshape(editor, value, (1, outer, kernel[1], inner))
     return _add_up(editor, image, kernel, widened)
+
+
+@form(*_PAIRWISE, way=(_by_halving, _across_rows))
+def _extreme(mirror: Mirror, node: Node, way: Callable[[Editor, Node], Node]) -> Editor:
+    return _rewritten(mirror, node, way)
+
+
+@form("reduce_sum", way=(_by_convolution, _over_the_image))
+def _sum(mirror: Mirror, node: Node, way: Callable[[Editor, Node], Node]) -> Editor:
+    return _rewritten(mirror, node, way)

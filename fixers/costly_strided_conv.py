@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import product, zip_longest
+from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
 from graphlint.analysis.moves import route_of
 from graphlint.analysis.shuffle import Shuffle
-from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
+from graphlint.plugin import (
+    Context,
+    Declined,
+    Editor,
+    Fault,
+    Mirror,
+    Node,
+    Phase,
+    fixer,
+    form,
+    offer,
+)
 from graphlint.rewrite import build
-from graphlint.search.descent import Form
 from graphlint.target import LARGEST_NATIVE_STRIDE
 from graphlint.tosa import convolutions, ops
 
@@ -22,43 +31,10 @@ _CHANNEL_ORDERS = ((0, 1, 2), (2, 0, 1), (0, 2, 1))
 
 @fixer("costly-strided-conv", phase=Phase.OPERATORS)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    offer(editor, faults, context, forms())
+    offer(editor, faults, context, [_folded, _thinned])
 
 
-def forms() -> Iterator[Form]:
-    for both_axes, order in product((True, False), _CHANNEL_ORDERS):
-        yield partial(_folded, both_axes=both_axes, order=order)
-    yield _thinned
-
-
-def _thinned(mirror: Mirror, node: Node) -> Editor:
-    """Take small strides, and let a one-pixel pool drop the results in between."""
-    editor, chain = Editor(mirror), convolutions.epilogue(mirror, node)
-    first, *later = zip_longest(*map(_small_factors, node.args["stride"]), fillvalue=1)
-    if len(later) != 1:
-        raise Declined("too many results would be dropped")
-    count, *extent, depth = ops.dims(node)
-    larger = [(size - 1) * step + 1 for size, step in zip(extent, later[0])]
-    result = convolutions.finish(
-        editor, editor.copy(node, None, (count, *larger, depth), stride=first), chain
-    )
-    kept = ops.operator(
-        editor, "MAX_POOL2D", [result], ops.dims(node), kernel=(1, 1), stride=later[0],
-        pad=(0, 0, 0, 0), nan_mode=ops.PROPAGATE_NAN,
-    )  # fmt: skip
-    editor.replace(chain[-1], kept)
-    return editor
-
-
-def _small_factors(stride: int) -> list[int]:
-    if stride <= LARGEST_NATIVE_STRIDE:
-        return [stride]
-    for factor in range(LARGEST_NATIVE_STRIDE, 1, -1):
-        if stride % factor == 0:
-            return [factor, *_small_factors(stride // factor)]
-    raise Declined(f"the stride has the factor {stride}")
-
-
+@form("conv2d", "depthwise_conv2d", both_axes=(True, False), order=_CHANNEL_ORDERS)
 def _folded(mirror: Mirror, node: Node, both_axes: bool, order: tuple[int, ...]) -> Editor:
     """Make each block of pixels one pixel. Padding holds zero points, so it adds nothing to a sum."""
     editor, value = Editor(mirror), mirror.operand(node)
@@ -105,3 +81,32 @@ def _regrouping(
     split = count, height // rows, rows, width // columns, columns, depth
     moved = 0, 1, 3, *((2, 4, 5)[axis] for axis in order)
     return split, moved, (count, height // rows, width // columns, rows * columns * depth)
+
+
+@form("conv2d", "depthwise_conv2d")
+def _thinned(mirror: Mirror, node: Node) -> Editor:
+    """Take small strides, and let a one-pixel pool drop the results in between."""
+    editor, chain = Editor(mirror), convolutions.epilogue(mirror, node)
+    first, *later = zip_longest(*map(_small_factors, node.args["stride"]), fillvalue=1)
+    if len(later) != 1:
+        raise Declined("too many results would be dropped")
+    count, *extent, depth = ops.dims(node)
+    larger = [(size - 1) * step + 1 for size, step in zip(extent, later[0])]
+    result = convolutions.finish(
+        editor, editor.copy(node, None, (count, *larger, depth), stride=first), chain
+    )
+    kept = ops.operator(
+        editor, "MAX_POOL2D", [result], ops.dims(node), kernel=(1, 1), stride=later[0],
+        pad=(0, 0, 0, 0), nan_mode=ops.PROPAGATE_NAN,
+    )  # fmt: skip
+    editor.replace(chain[-1], kept)
+    return editor
+
+
+def _small_factors(stride: int) -> list[int]:
+    if stride <= LARGEST_NATIVE_STRIDE:
+        return [stride]
+    for factor in range(LARGEST_NATIVE_STRIDE, 1, -1):
+        if stride % factor == 0:
+            return [factor, *_small_factors(stride // factor)]
+    raise Declined(f"the stride has the factor {stride}")

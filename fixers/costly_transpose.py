@@ -1,4 +1,4 @@
-"""Choose layouts for whole regions, absorb moves into weights, then respell what is left."""
+"""Choose layouts for whole regions, absorb moves into weights, then rewrite what is left."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     assert context.oracle
     start, structure = editor.mirror, (_early_slices, _layouts, _absorbed_moves)
     _search(editor, context, *structure, _operand_orders)
-    # Until its transposes are spelled, a matmul is priced too high, and a swap only seems to pay.
+    # Until its transposes have their cheapest form, a matmul is priced too high, and a swap only seems to pay.
     if _matmuls(editor.mirror) != _matmuls(start):
         _search(unswapped := Editor(start), context, *structure)
         if not objection_to(unswapped.finish(), editor.finish(), context):
@@ -168,7 +168,7 @@ def _moved(mirror: Mirror) -> list[Node]:
     return [end for ends in route_ends(mirror).values() for end in ends]
 
 
-def _spelled(oracle: Oracle, mirror: Mirror, end: Node, choice: int) -> Editor | None:
+def _by_plan(oracle: Oracle, mirror: Mirror, end: Node, choice: int) -> Editor | None:
     editor = Editor(mirror)
     return editor if rewrite_route(editor, end, oracle, choice) else None
 
@@ -180,8 +180,8 @@ def _further_routes(context: Context, mirror: Mirror) -> Places:
     dear = DEAR_SHARE * sum(cycles.values())
     for end in _moved(mirror):
         if total(cycles, _steps_to(mirror, end)) > dear:
-            spell = partial(_spelled, context.oracle, mirror, end)
-            yield attempts(spell, range(FIRST_PLANS, FIRST_PLANS + FURTHER_PLANS))
+            by_plan = partial(_by_plan, context.oracle, mirror, end)
+            yield attempts(by_plan, range(FIRST_PLANS, FIRST_PLANS + FURTHER_PLANS))
 
 
 def _steps_to(mirror: Mirror, node: Node) -> Iterator[Node]:
@@ -206,6 +206,6 @@ def _cheaper_routes(oracle: Oracle, mirror: Mirror) -> Places:
     for end in _moved(mirror):
         yield [
             *attempts(partial(shorten, mirror), [[end]]),
-            *attempts(partial(_spelled, oracle, mirror, end), range(FIRST_PLANS)),
+            *attempts(partial(_by_plan, oracle, mirror, end), range(FIRST_PLANS)),
             *attempts(end_with_swap, [end] if _is_second_factor(mirror, end) else []),
         ]

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
-from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
+from graphlint.plugin import (
+    Context,
+    Declined,
+    Editor,
+    Fault,
+    Mirror,
+    Node,
+    Phase,
+    fixer,
+    form,
+    offer,
+)
 from graphlint.rewrite import build
-from graphlint.search.descent import Form
 from graphlint.tosa import convolutions, ops
 
 
 @fixer("costly-transposed-conv", phase=Phase.OPERATORS)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
-    offer(editor, faults, context, forms())
+    offer(editor, faults, context, [_by_blocks])
 
 
-def forms() -> list[Form]:
-    return [partial(_by_blocks, tight=tight) for tight in (True, False)]
-
-
+@form("transpose_conv2d", tight=(True, False))
 def _by_blocks(mirror: Mirror, node: Node, tight: bool) -> Editor:
     """Blocks that start with the kernel need the fewest taps (`tight`), but their result a crop."""
     editor, chain = Editor(mirror), convolutions.epilogue(mirror, node)

@@ -12,8 +12,6 @@ from graphlint.search.equivalents import working_form
 from graphlint.tosa import ops
 from graphlint.vela.verdict import judge
 
-from .miscompiled_delegate import forms
-
 
 @fixer("vela-crash", phase=Phase.STRUCTURE)
 def fix(
@@ -30,7 +28,7 @@ def fix(
     def works(new: Mirror, old: Mirror) -> bool:
         return oracle.try_price(new) is not None and not judge(new, oracle, like=old).wrong
 
-    editor.continue_from(working_form(graph, prefix, few, forms(), works, oracle))
+    editor.continue_from(working_form(graph, prefix, few, works, oracle))
 
 
 def _on_four_axes(graph: Mirror, node: Node) -> Editor | None:

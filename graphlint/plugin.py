@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .errors import Declined
@@ -10,10 +10,11 @@ from .ir.mirror import Mirror, Node
 from .rewrite.editor import Editor
 from .rules import Context, Fault, Phase, fixer, rule
 from .rules.costs import costly
+from .rules.forms import Form, Rewrite, form
 
 __all__ = [
     "Context", "Declined", "Editor", "Fault", "Mirror", "Node", "Phase", "add_operator", "costly",
-    "fixer", "offer", "rule", "values",
+    "fixer", "form", "offer", "rule", "values",
 ]  # fmt: skip
 
 # The functions below import what they need themselves, so that plain `check` loads no numpy.
@@ -21,7 +22,7 @@ __all__ = [
 
 def offer(
     editor: Editor, faults: Sequence[Fault], context: Context,
-    forms: Iterable[Callable[[Mirror, Node], Editor | None]],
+    forms: Iterable[Form | Rewrite],
 ) -> None:  # fmt: skip
     """Try every form on the first node of each fault, and keep what Vela prices lowest."""
     from .search.descent import offer_forms

@@ -12,7 +12,7 @@ from .engine.find import explains
 from .findings import Finding
 from .reports.report import LintError, Report
 from .reports.text import render_findings
-from .rules import all_rules
+from .rules import all_fixers, all_rules
 from .rules.failures import Mismatch, Unexplained
 
 __all__ = ["assert_clean", "assert_matches", "assert_rule"]
@@ -52,10 +52,13 @@ def assert_matches(pte: Any, model: Any, inputs: Any, *, min_sqnr: float = 20.0)
         _require(not problems, f"call {number}: {'; '.join(problems)}", [])
 
 
-def assert_rule(name: str, *, fires: Any, quiet: Any, **options: Any) -> Any:
+def assert_rule(
+    name: str, *, fires: Any, quiet: Any, fixes: bool | None = None, **options: Any
+) -> Any:
     """Hold a rule to the promises that every rule makes, and give back the fixed program.
 
-    It fires on one program and stays quiet on a near miss. If it offers a fix, the fix clears it,
+    It fires on one program and stays quiet on a near miss. If it has a fixer, it offers the fix,
+    unless `fixes=False` says that this program has none. The fix clears the finding,
     leaves a program that verifies and computes the same, and is not changed by a second run.
     The argument stays as it was.
 
@@ -66,7 +69,7 @@ def assert_rule(name: str, *, fires: Any, quiet: Any, **options: Any) -> Any:
     __tracebackhide__ = True
     options["select"] = [name]
     if _is_function(fires):
-        return _assert_in_lowering(name, fires, quiet, options)
+        return _assert_in_lowering(name, fires, quiet, fixes, options)
     found = _findings(name, fires, options)
     _require(bool(found), f"{name} does not fire", [])
     _require(
@@ -74,6 +77,7 @@ def assert_rule(name: str, *, fires: Any, quiet: Any, **options: Any) -> Any:
         f"{name} fires on the near miss",
         _findings(name, quiet, options),
     )
+    _require_offer(name, found, fixes)
     if not any(finding.fixable for finding in found):
         return fires
     if options.get("target") and any(finding.stage != "export" for finding in found):
@@ -102,12 +106,15 @@ def assert_rule(name: str, *, fires: Any, quiet: Any, **options: Any) -> Any:
     return result.program
 
 
-def _assert_in_lowering(name: str, fires: Any, quiet: Any, options: dict[str, Any]) -> Any:
+def _assert_in_lowering(
+    name: str, fires: Any, quiet: Any, fixes: bool | None, options: dict[str, Any]
+) -> Any:
     __tracebackhide__ = True
     report, result = _lowered(fires, options)
     _require(any(f.rule == name for f in report.findings), f"{name} does not fire", report.findings)
     unwanted = _lowered(quiet, options)[0].findings
     _require(not unwanted, f"{name} fires on the near miss", unwanted)
+    _require_offer(name, report.findings, fixes)
     is_fixable = any(finding.fixable for finding in report.findings)
     return _assert_fixed_in_lowering(name, fires, options) if is_fixable else result
 
@@ -122,6 +129,13 @@ def _assert_fixed_in_lowering(name: str, fires: Any, options: dict[str, Any]) ->
     if all_rules()[name].cost and report.before and report.after:
         _require(report.after.cycles < report.before.cycles, "the fix saves no cycles", [])
     return result
+
+
+def _require_offer(name: str, findings: list[Finding], fixes: bool | None) -> None:
+    __tracebackhide__ = True
+    wanted = name in all_fixers() if fixes is None else fixes
+    is_offered = any(finding.fixable for finding in findings)
+    _require(is_offered == wanted, f"{name} offers {'a' if is_offered else 'no'} fix", findings)
 
 
 def _is_function(subject: Any) -> bool:

@@ -67,7 +67,12 @@ def plugins(tmp_path, monkeypatch):
     def forget():
         sys.modules.pop("their_rules", None)
         importlib.invalidate_caches()
-        for found in (registry.all_rules, registry.all_fixers, registry.plugin_fixers):
+        for found in (
+            registry.all_rules,
+            registry.all_fixers,
+            registry.all_forms,
+            registry.plugin_fixers,
+        ):
             found.cache_clear()
 
     def install(source):

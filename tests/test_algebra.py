@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphlint.analysis.partitions import split_labels
-from graphlint.analysis.shuffle import Shuffle, compose, spell
+from graphlint.analysis.shuffle import Shuffle, as_steps, compose
 from graphlint.ir import sizes
 
 SEEDED = settings(max_examples=400, deadline=None, derandomize=True, database=None)
@@ -51,7 +51,7 @@ def chains(draw):
 @given(chains())
 def test_the_short_spelling_moves_every_element_alike(chain):
     start, shuffles, wanted = chain
-    steps = spell(start, compose(shuffles), wanted.shape)
+    steps = as_steps(start, compose(shuffles), wanted.shape)
     indices = np.arange(wanted.size).reshape(start)
     for step in steps:
         indices = (
@@ -76,7 +76,7 @@ def test_permutes_alone_become_at_most_one(shape, data):
         order = data.draw(st.permutations(range(len(shape))))
         shuffles.append(Shuffle.of(shape, order))
         shape = [shape[axis] for axis in order]
-    assert len(spell(start, compose(shuffles), tuple(shape))) <= 1
+    assert len(as_steps(start, compose(shuffles), tuple(shape))) <= 1
 
 
 def test_symbolic_sizes_divide_only_where_that_holds_for_every_value():

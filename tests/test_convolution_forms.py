@@ -15,6 +15,7 @@ from graphlint_fixers import (
 from graphlint.errors import Declined
 from graphlint.native.worker import shared_worker
 from graphlint.rewrite import build
+from graphlint.rules.forms import Form, rewrites_of
 from graphlint.tosa import ops, reference
 from graphlint.tosa.windows import scratch_graph
 
@@ -81,7 +82,7 @@ FAMILIES = {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_form_keeps_the_bits(family):
     fixer, options = FAMILIES[family]
-    forms, proved = list(fixer.forms()), Counter()
+    forms, proved = rewrites_of(f for f in vars(fixer).values() if isinstance(f, Form)), Counter()
     for seed in range(60):
         mirror, name = convolution(seed, **options)
         for form in forms:

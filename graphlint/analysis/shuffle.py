@@ -128,7 +128,7 @@ class Step:
     order: tuple[int, ...] | None = None
 
 
-def spell(start: Shape, shuffles: Sequence[Shuffle], end: Shape) -> list[Step]:
+def as_steps(start: Shape, shuffles: Sequence[Shuffle], end: Shape) -> list[Step]:
     """The shortest run of permutes and reshapes from one shape to the other."""
     steps: list[Step] = []
     shape = start

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..analysis.moves import MOVES, Route, route_of
 from ..analysis.quantization import grid_of
-from ..analysis.shuffle import Shuffle, Step, compose, spell
+from ..analysis.shuffle import Shuffle, Step, as_steps, compose
 from ..ir.grid import Grid
 from ..ir.mirror import Node, Ref
 from ..ir.operators import canonical
@@ -66,7 +66,7 @@ def take_steps(editor: Editor, value: Node, steps: Sequence[Step], like: Node) -
 
 def follow(editor: Editor, route: Route, shape: Shape, like: Node) -> Node:
     """The value at the end of a route, in as few steps as possible."""
-    steps = spell(route.root.shape or (), route.shuffles, shape)
+    steps = as_steps(route.root.shape or (), route.shuffles, shape)
     if not steps or route.around is None:
         return take_steps(editor, route.root, steps, like)
     dequantize, quantize = route.around

@@ -19,7 +19,7 @@ from .editor import Editor
 
 
 def shorten(mirror: Mirror, ends: Iterable[Node]) -> Editor:
-    """Spell the routes to these values in as few steps as possible."""
+    """Write the routes to these values in as few steps as possible."""
     editor = Editor(mirror)
     for end in ends:
         replace_value(editor, end, build.move(editor, end, [], end.shape or ()))

@@ -85,7 +85,7 @@ class Phase(IntEnum):
     OPERATORS = 70
     FUSION = 75
     PLACEMENT = 80
-    #: The transposes that all other fixes have left get their layout and their spelling.
+    #: The transposes that all other fixes have left get their layout and their cheapest form.
     TRANSPOSES = 90
     #: After every cost fix, since any later edit would change Vela's schedule.
     MEMORY = 1000

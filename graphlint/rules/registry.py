@@ -12,8 +12,9 @@ from typing import TypeVar
 
 from ..errors import GraphlintError, first_line, nearest
 from .declarations import Fixer, Mistake, Rule
+from .forms import Form
 
-T = TypeVar("T", Rule, Fixer)
+T = TypeVar("T", Rule, Fixer, Form)
 _DISTRIBUTION = "graphlint-executorch"
 
 
@@ -25,6 +26,17 @@ def all_rules() -> dict[str, Rule]:
 @cache
 def all_fixers() -> dict[str, Fixer]:
     return _discover("graphlint.fixers", Fixer)
+
+
+@cache
+def all_forms() -> list[Form]:
+    return list(_discover("graphlint.fixers", Form).values())
+
+
+def free_forms() -> list[Form]:
+    """Those with no fixer beside them, so that no rule knows where they pay."""
+    offering = {fixer.fix.__module__ for fixer in all_fixers().values()}
+    return [form for form in all_forms() if form.module not in offering]
 
 
 @cache

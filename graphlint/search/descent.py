@@ -16,6 +16,7 @@ from ..ir.operators import permutation
 from ..rewrite.editor import Editor
 from ..rewrite.relayout import Claims
 from ..rules import Context, Fault
+from ..rules.forms import Form, Rewrite, rewrites_of
 from ..rules.services import LaterTransposes
 from ..tosa import ops
 from ..tosa.windows import structure, window
@@ -31,8 +32,6 @@ MAX_RETRIALS = 10
 
 #: Yields, for each place, rewrites of which at most one can be made.
 Proposer = Callable[[Mirror], Iterable[Iterable[Editor]]]
-#: Another way to compute one operator. It raises Declined where it does not apply.
-Form = Callable[[Mirror, Node], Editor | None]
 T = TypeVar("T")
 
 
@@ -45,15 +44,17 @@ def attempts(make: Callable[[T], Editor | None], choices: Iterable[T]) -> Iterat
 
 
 def offer_forms(
-    editor: Editor, faults: Sequence[Fault], context: Context, forms: Iterable[Form]
+    editor: Editor, faults: Sequence[Fault], context: Context, forms: Iterable[Form | Rewrite]
 ) -> None:
     """Try every form on the first node of each fault, and keep what Vela prices lowest."""
-    names, choices = [fault.nodes[0].name for fault in faults], list(forms)
+    names, rewrites = [fault.nodes[0].name for fault in faults], rewrites_of(forms)
+    improve(
+        editor, context, lambda m: (rewritten(m, m[n], rewrites) for n in names if n in m.by_name)
+    )
 
-    def place(mirror: Mirror, node: Node) -> Iterator[Editor]:
-        return attempts(lambda form: form(mirror, node), choices)
 
-    improve(editor, context, lambda m: (place(m, m[name]) for name in names if name in m.by_name))
+def rewritten(mirror: Mirror, node: Node, rewrites: Iterable[Rewrite]) -> Iterator[Editor]:
+    return attempts(lambda rewrite: rewrite(mirror, node), rewrites)
 
 
 def objection_to(new: Mirror, old: Mirror, context: Context) -> str | None:

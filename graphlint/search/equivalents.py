@@ -6,40 +6,28 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import combinations, islice
-from typing import Any
 
 import numpy as np
 
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node
-from ..ir.operators import ELEMENTWISE, TOSA_REDUCTIONS
 from ..rewrite import build
 from ..rewrite.editor import Editor
+from ..rules.forms import Rewrite, rewrites_of
+from ..rules.registry import all_forms
 from ..tosa import ops
 from ..tosa.windows import part
 from ..vela.oracle import Oracle
-from .descent import Form
 
 MAX_TRIES = 250
 #: The search goes on after its first success, for a cheaper one, until it has this many.
 ENOUGH = 3
-_MAX_BATCH = 16
-_MAX_DEPTH = 2**15
-_ON_IMAGES = (
-    "conv2d",
-    "depthwise_conv2d",
-    "transpose_conv2d",
-    "max_pool2d",
-    "avg_pool2d",
-    "resize",
-)
-
 #: Forms, each after the name of the node that it is for.
-Recipe = Sequence[tuple[str, Form]]
+Recipe = Sequence[tuple[str, Rewrite]]
 
 
 def working_form(
-    mirror: Mirror, prefix: Sequence[Node], culprits: Sequence[Node], forms: Iterable[Form],
+    mirror: Mirror, prefix: Sequence[Node], culprits: Sequence[Node],
     works: Callable[[Mirror, Mirror], bool], oracle: Oracle,
 ) -> Mirror:  # fmt: skip
     """The graph with its culprits in a form that `works` in place of the old one.
@@ -49,7 +37,7 @@ def working_form(
     few, many = part(mirror, culprits), part(mirror, prefix)
     found: list[tuple[int, Recipe]] = []
     tried = 0
-    for recipe, trial in islice(_trials(few, [*forms, *GENERAL_FORMS]), MAX_TRIES):
+    for recipe, trial in islice(_trials(few, rewrites_of(all_forms())), MAX_TRIES):
         tried += 1
         if found and (len(found) >= ENOUGH or len(recipe) > len(found[0][1])):
             break
@@ -63,10 +51,10 @@ def working_form(
     return result
 
 
-def _trials(few: Mirror, forms: Sequence[Form]) -> Iterator[tuple[Recipe, Mirror]]:
+def _trials(few: Mirror, forms: Sequence[Rewrite]) -> Iterator[tuple[Recipe, Mirror]]:
     """One change, then a copy after every value, then two changes."""
     values = [node.name for node in reversed(few.nodes) if node.op != "const"]
-    fences: list[list[tuple[str, Form]]] = [
+    fences: list[list[tuple[str, Rewrite]]] = [
         [(name, partial(_fenced, copy)) for name in values] for copy in _COPIES
     ]
     others = [(name, form) for name in values for form in forms if few[name].inputs]
@@ -125,146 +113,4 @@ def _pooled(editor: Editor, value: Node) -> Node:
     return build.reshape(editor, same, ops.dims(value))
 
 
-def _replacing(mirror: Mirror, node: Node, make: Callable[[Editor], Node]) -> Editor:
-    editor = Editor(mirror)
-    editor.replace(node, build.reshape(editor, make(editor), ops.dims(node)))
-    return editor
-
-
-def _on_one_image(mirror: Mirror, node: Node) -> Editor | None:
-    """The same work on a view with four axes and no batch, which is the NPU's own shape."""
-    operands = mirror.operands(node)
-    if node.op in TOSA_REDUCTIONS or node.op in ("cat", "reverse"):
-        axis = node.args["axis"]
-        is_last = axis == len(ops.dims(operands[0])) - 1
-
-        def viewed(value: Node) -> tuple[int, ...]:
-            shape = ops.dims(value)
-            sizes = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-            return (1, 1, *sizes[:2]) if is_last else (1, *sizes)
-
-        changes = {"axis": 3 if is_last else 2}
-    elif node.op in ELEMENTWISE and all(o.shape == node.shape or o.elements == 1 for o in operands):
-
-        def viewed(value: Node) -> tuple[int, ...]:
-            *outer, depth = ops.dims(value) or (1,)
-            return 1, 1, math.prod(outer), depth
-
-        changes = {}
-    else:
-        return None
-    if viewed(node) == node.shape:
-        return None
-
-    def make(editor: Editor) -> Node:
-        views = [build.reshape(editor, operand, viewed(operand)) for operand in operands]
-        return editor.copy(node, views, viewed(node), **changes)
-
-    return _replacing(mirror, node, make)
-
-
-def _mirrored(mirror: Mirror, node: Node) -> Editor | None:
-    """A minimum is the maximum of the values turned upside down."""
-    if node.op != "reduce_min" or node.dtype != "int8":
-        return None
-
-    def make(editor: Editor) -> Node:
-        def turned(value: Node) -> Node:
-            table = ops.constant(range(127, -129, -1), "int8")
-            return ops.operator(editor, "TABLE", [value], ops.dims(value), table=table)
-
-        args = {key: arg for key, arg in node.args.items() if key != "operands"}
-        values = [turned(mirror.operand(node))]
-        return turned(ops.operator(editor, "REDUCE_MAX", values, ops.dims(node), **args))
-
-    return _replacing(mirror, node, make)
-
-
-def _rounding_shift(mirror: Mirror, node: Node) -> Editor | None:
-    """Rounding down is rounding to nearest, from half a step lower."""
-    if node.op != "arithmetic_right_shift" or node.args["round"] or node.dtype != "int32":
-        return None
-    value, bits = mirror.operands(node)
-    if bits.op != "const":
-        return None
-
-    def make(editor: Editor) -> Node:
-        half = ops.constant((1 << ops.array(bits.args["value"]).astype(np.int64)) >> 1, "int32")
-        operands = [value, ops.const_node(editor, half, node)]
-        lower = ops.operator(editor, "SUB", operands, ops.dims(node))
-        return editor.copy(node, [lower, bits], round=True)
-
-    return _replacing(mirror, node, make)
-
-
-def _wrapped_first(mirror: Mirror, node: Node) -> Editor | None:
-    """A narrowing cast drops the high bits. Once they are gone, it may as well saturate."""
-    bits = {"int8": 8, "int16": 16}.get(node.dtype or "")
-    if node.op != "cast" or not bits or mirror.operand(node).dtype not in ("int16", "int32"):
-        return None
-
-    def make(editor: Editor) -> Node:
-        def with_scalar(kind: str, value: Node, scalar: int, **args: Any) -> Node:
-            other = ops.constant(np.full([1] * len(ops.dims(node)), scalar), "int32")
-            operands = [value, ops.const_node(editor, other, node)]
-            return ops.operator(editor, kind, operands, ops.dims(node), **args)
-
-        wide = mirror.operand(node)
-        wide = wide if wide.dtype == "int32" else ops.convert(editor, wide, "int32")
-        high = with_scalar("ARITHMETIC_RIGHT_SHIFT", wide, bits, round=True)
-        high = with_scalar("LOGICAL_LEFT_SHIFT", high, bits)
-        return editor.copy(node, [ops.operator(editor, "SUB", [wide, high], ops.dims(node))])
-
-    return _replacing(mirror, node, make)
-
-
-def _image_by_image(mirror: Mirror, node: Node) -> Editor | None:
-    count, *rest = ops.dims(node) or (1,)
-    works_by_batch = node.op in (*_ON_IMAGES, "matmul") or node.op in ELEMENTWISE
-    if not works_by_batch or not rest or not 1 < count <= _MAX_BATCH or node.dtype == "int48":
-        return None
-
-    def make(editor: Editor) -> Node:
-        def one(value: Node, index: int) -> Node:
-            return ops.narrow(editor, value, 0, index, 1) if ops.dims(value)[0] == count else value
-
-        data = [mirror[value.name] for value in node.args["operands"]]
-        parameters = mirror.operands(node)[len(data) :]
-        images = [[one(value, index) for value in data] + parameters for index in range(count)]
-        return ops.concat(editor, [editor.copy(node, image, (1, *rest)) for image in images], 0)
-
-    return _replacing(mirror, node, make)
-
-
-def _in_shallower_parts(mirror: Mirror, node: Node) -> Editor | None:
-    """A convolution is the sum of those over runs of its input channels."""
-    if node.op != "conv2d" or node.dtype != "int32" or len(node.inputs) != 1:
-        return None
-    weight, bias = ops.array(node.args["weight"]), ops.array(node.args["bias"])
-    if (depth := weight.shape[-1]) < 2:
-        return None
-
-    def make(editor: Editor) -> Node:
-        total = None
-        for channels in np.array_split(np.arange(depth), max(2, -(-depth // _MAX_DEPTH))):
-            image = ops.narrow(editor, mirror.operand(node), 3, int(channels[0]), len(channels))
-            kernel, offset = weight[..., channels], bias * (total is None)
-            sums = editor.copy(
-                node, [image], weight=ops.constant(kernel), bias=ops.constant(offset)
-            )
-            total = ops.operator(editor, "ADD", [total, sums], ops.dims(node)) if total else sums
-        assert total
-        return total
-
-    return _replacing(mirror, node, make)
-
-
 _COPIES = ops.solid_copy, _pooled
-GENERAL_FORMS: list[Form] = [
-    _on_one_image,
-    _mirrored,
-    _rounding_shift,
-    _wrapped_first,
-    _image_by_image,
-    _in_shallower_parts,
-]

@@ -12,10 +12,13 @@ from ..errors import Declined
 from ..ir.mirror import Mirror
 from ..rewrite.editor import Editor
 from ..rules import Context
+from ..rules.forms import Form, rewrites_of
+from ..rules.registry import all_forms, free_forms
 from ..tosa.windows import part, structure
 from ..vela.oracle import Oracle, Price
 from ..vela.verdict import objection_to_stream
 from .bands import in_bands, runs
+from .descent import rewritten
 from .objective import harm, needs
 from .parts import Cut, cuts, finest, in_parts, regions
 
@@ -66,6 +69,7 @@ def within_budget(mirror: Mirror, context: Context) -> tuple[Point | None, Price
             points += [base, *search.scheduled(base, _SIZE), *search.capped(base, room)]
             if any(excess(point) <= 0 for point in points[points.index(base) :]):
                 break
+    points += search.reformed(free_forms() if fitting else all_forms())
     ranked = sorted((p for p in points if excess(p) <= 0), key=lambda p: (p.cycles, p.price.sram))
     return search.first_right(ranked), min(points, key=excess).price
 
@@ -82,6 +86,7 @@ def smallest(mirror: Mirror, context: Context) -> Point | None:
     if goal == "sram":
         for base in search.banded(start.price.estimate.sram // 2):
             points += [base, *search.scheduled(base, _SIZE)]
+    points += search.reformed(all_forms() if goal == "sram" else free_forms())
     least = max(MIN_SAVED_BYTES, MIN_SAVING * start.price.estimate.sram)
     good = [p for p in points if p.cycles <= limit and p.price.sram <= start.price.sram - least]
     return search.first_right(sorted(good, key=lambda p: (p.price.sram, p.cycles)))
@@ -167,6 +172,16 @@ class _Search:
                 step = f"computed the largest images in {count} bands of rows"
                 yield from filter(
                     None, [self.priced(in_bands(mirror, run or [], count), (), [step])]
+                )
+
+    def reformed(self, forms: Sequence[Form]) -> Iterator[Point]:
+        """Each form of the operator at the peak."""
+        mirror = self.start.mirror
+        name, _ = max(self.start.price.timeline, key=lambda layer: layer[1], default=("", 0))
+        for node in filter(None, [mirror.by_name.get(name)]):
+            for editor in rewritten(mirror, node, rewrites_of(forms)):
+                yield from filter(
+                    None, [self.priced(editor.finish(), (), [f"rewrote the {node.op} at the peak"])]
                 )
 
     def first_right(self, points: Sequence[Point]) -> Point | None:
