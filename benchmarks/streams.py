@@ -18,7 +18,7 @@ from graphlint.ir.mirror import Mirror
 from graphlint.native.worker import shared_worker
 from graphlint.rules import Context
 from graphlint.settings import Settings
-from graphlint.target import TARGETS, family
+from graphlint.target import NPUS, family
 from graphlint.tosa.reference import prove_equal
 from graphlint.vela.oracle import Oracle
 from graphlint.vela.verdict import judge
@@ -45,7 +45,7 @@ def prove(old: Mirror, new: Mirror, unsafe: bool) -> Proof:
 def outcome(seed: int) -> tuple[int, str, str]:
     """Seeds take the eleven NPUs and their memory modes in turn."""
     graph = RandomGraph(seed).mirror()
-    oracle = oracle_for(TARGETS[seed % len(TARGETS)], seed // len(TARGETS))
+    oracle = oracle_for(NPUS[seed % len(NPUS)], seed // len(NPUS))
     verdict = judge(graph, oracle)
     if not verdict.wrong:
         kind = (

@@ -1,10 +1,11 @@
-"""What rules and fixers are declared with, graphlint's own and a third party's."""
+"""What rules, fixers and back ends are declared with, graphlint's own and a third party's."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from .backend import Backend
 from .errors import Declined
 from .ir.mirror import Mirror, Node
 from .rewrite.editor import Editor
@@ -13,7 +14,7 @@ from .rules.costs import costly
 from .rules.forms import Form, Rewrite, form
 
 __all__ = [
-    "Context", "Declined", "Editor", "Fault", "Mirror", "Node", "Phase", "add_operator", "costly",
+    "Backend", "Context", "Declined", "Editor", "Fault", "Mirror", "Node", "Phase", "add_operator", "costly",
     "fixer", "form", "offer", "rule", "values",
 ]  # fmt: skip
 

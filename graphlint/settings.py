@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+#: int8 throughout, int16 activations with int8 weights, and int8 activations with int4 weights.
+QUANTIZATIONS = ("int8", "16x8", "w4")
+
 
 @dataclass(frozen=True)
 class Suppression:
@@ -27,6 +30,7 @@ class Settings:
     memory_mode: str | None = None
     vela_config: str | None = None
     vela_flags: tuple[str, ...] = ()
+    quantize: str | None = None
 
     select: tuple[str, ...] | None = None
     ignore: tuple[str, ...] = ()

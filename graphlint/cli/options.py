@@ -9,13 +9,13 @@ from typing import Any
 
 import click
 
+from ..backend import targets
 from ..commands.config import settings_for
 from ..errors import GraphlintError
 from ..findings import SEVERITIES
 from ..reports import FORMATS
 from ..rules import all_rules
 from ..settings import Settings
-from ..target import TARGETS
 
 Decorator = Callable[[Any], Any]
 FILE = click.Path(path_type=Path, readable=False)
@@ -77,14 +77,14 @@ selection = _together(
     ),
     config,
 )
-npu = partial(click.option, "--target", metavar="NPU", shell_complete=completing(lambda: TARGETS))
+npu = partial(click.option, "--target", metavar="NAME", shell_complete=completing(targets))
 system = _together(
     click.option("--system-config", metavar="NAME", help="Vela's system configuration."),
     click.option("--memory-mode", metavar="NAME", help="Vela's memory mode, such as Shared_Sram."),
     click.option("--vela-config", metavar="INI", help="The file that defines those two."),
     click.option("--vela-flags", metavar="FLAGS", multiple=True, help="More flags for Vela."),
 )
-target = _together(npu(help="Such as ethos-u85-256."), system)
+target = _together(npu(help="Such as ethos-u85-256, cortex-m or xnnpack."), system)
 budgets = _together(
     *(
         click.option(
@@ -110,5 +110,7 @@ def settings_from(path: Path, options: dict[str, Any], needs_target: bool = Fals
     given |= {"fix": True} if given.get("unsafe_fixes") else {}
     settings = settings_for(path, given, options.get("config"))
     if needs_target and not settings.target:
-        raise GraphlintError("name the NPU with --target, such as --target ethos-u85-256")
+        raise GraphlintError(
+            "name the NPU or back end with --target, such as --target ethos-u85-256"
+        )
     return settings

@@ -13,11 +13,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from ..backend import targets
 from ..errors import GraphlintError, nearest
 from ..findings import SEVERITIES
 from ..rules import find_rule
-from ..settings import Settings, Suppression
-from ..target import TARGETS
+from ..settings import QUANTIZATIONS, Settings, Suppression
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -262,12 +262,13 @@ def _switch(value: Any) -> bool:
 
 
 _KEYS: dict[str, Any] = {
-    "target": _one_of(TARGETS), "system-config": _text, "memory-mode": _text,
+    "target": lambda value: _one_of(targets())(value), "system-config": _text, "memory-mode": _text,
     "vela-config": _vela_config, "vela-flags": _flags, "select": _rules, "ignore": _rules,
     "severity": _severities, "suppress": _suppressions, "fail-on": _one_of(SEVERITIES),
     "exclude": _strings, "arena-budget": size, "scratch-budget": size, "flash-budget": size,
     "kernels": _kernels, "baseline": _path, "cycles-margin": _share, "sram-margin": _share,
     "unsafe-fixes": _switch, "min-sqnr": _decibels, "sram-budget": size,
     "optimize": _one_of(("cycles", "sram")), "no-cache": _switch,
+    "quantize": _one_of(QUANTIZATIONS),
 }  # fmt: skip
 _SWITCHES = dict.fromkeys(("fix", "verify", "verify-each", "drawings"), _switch)

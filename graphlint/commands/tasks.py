@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import atomic, extra
+from ..backend import for_target
 from ..engine.examine import examine
 from ..engine.find import active_rules, find
 from ..engine.ledger import Ledger
@@ -49,6 +50,9 @@ def examine_all(
                 outcome = examine(mirror, context, lowerable.prove, costs)
         ledger.checked(mirror.stage, context.unchecked)
         ledger.record(outcome.findings)
+        for node in (node for graph in mirror.walk() for node in graph.nodes):
+            if (delegate := node.marks.delegate) and not delegate.blob:
+                report.unchecked[f"{delegate.backend} delegates"] = "`check` does not look inside"
         results.append(outcome.mirror)
     return results
 
@@ -129,9 +133,10 @@ def lower(
     session = Session(settings, report, keep_going, progress, tolerated)
     session.inputs.given = list(inputs)
     program = lowering.lower(programs, session, calibration)
-    note_unchecked(
-        report, "the lowering stopped before them" if program is None else "nothing was delegated"
-    )
+    if program is None:
+        note_unchecked(report, "the lowering stopped before them")
+    elif for_target(settings.target).lowers_to_tosa:
+        note_unchecked(report, "nothing was delegated")
     return program
 
 

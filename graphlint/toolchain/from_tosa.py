@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import torch
 
+from ..backend import for_target
 from ..engine.figures import note_prices
 from ..errors import GraphlintError
 from ..formats.tosa_writer import tosa_bytes
@@ -14,7 +15,6 @@ from ..ir.mirror import Mirror
 from ..tosa.ops import dims
 from ..vela.oracle import Oracle
 from ..vela.verdict import Verdict, judge, judge_blob
-from . import arm
 from .session import Session
 from .verify.chain import Link, settle
 from .verify.shipped import require_right
@@ -40,8 +40,11 @@ def _settle(session: Session, mirror: Mirror, verdict: Callable[[], Verdict]) ->
 
 
 def _oracle(session: Session) -> Oracle:
-    oracle = session.oracle(arm.vela_flags(arm.specs_of(arm.partitioner(session.settings))))
-    assert oracle
+    backend = for_target(session.settings.target)
+    partitioners = backend.partitioners(session.settings)
+    oracle = session.oracle(backend.compiler_flags(partitioners[0])) if partitioners else None
+    if not oracle:
+        raise GraphlintError(f"{session.report.path}: a .tosa is compiled for an Ethos-U alone")
     return oracle
 
 
@@ -65,8 +68,8 @@ def as_program(mirror: Mirror, session: Session) -> bytes:
     ends = *mirror.user_inputs, *(node for *_, node in mirror.slots)
     if odd := next((n for n in ends if not hasattr(torch, n.dtype or "")), None):
         raise GraphlintError(f"{session.report.path}: a .pte cannot take or return {odd.type}")
-    partitioner = arm.partitioner(session.settings)
-    flags = [*(arm.vela_flags(arm.specs_of(partitioner)) or ()), *mirror.vela_options]
+    (partitioner,) = for_target(session.settings.target).partitioners(session.settings)
+    flags = [*_oracle(session).flags, *mirror.vela_options]
     blob = vela_compile(tosa_bytes(mirror), flags)
     inputs = tuple(
         torch.zeros(dims(n), dtype=getattr(torch, n.dtype or "")) for n in mirror.user_inputs

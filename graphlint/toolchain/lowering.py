@@ -8,9 +8,10 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
+from ..backend import for_target
 from ..reports.report import LintError
-from . import arm
 from .guard.guarding import guarding
+from .quantization import quantized
 from .session import Session
 
 
@@ -25,16 +26,18 @@ def lower(
     # Q/DQ nodes that stay on the CPU need out variants, which this import registers.
     with contextlib.suppress(ImportError):
         import executorch.kernels.quantized  # noqa: F401
+    settings, backend = session.settings, for_target(session.settings.target)
     with contextlib.suppress(LintError), guarding(session):
         if calibration is not None:
             programs = {
-                name: arm.quantized(p, calibration, arm.compile_spec(session.settings))
-                for name, p in programs.items()
+                name: quantized(program, calibration, backend.quantizer(settings))
+                for name, program in programs.items()
             }
         edge = to_edge_transform_and_lower(
             dict(programs),
-            partitioner={name: [arm.partitioner(session.settings)] for name in programs},
-            compile_config=EdgeCompileConfig(_check_ir_validity=False),
+            transform_passes=backend.passes(settings, list(programs.values())) or None,
+            partitioner={name: backend.partitioners(settings) for name in programs},
+            compile_config=backend.edge_config() or EdgeCompileConfig(_check_ir_validity=False),
         )
         return bytes(edge.to_executorch().buffer)
     return None

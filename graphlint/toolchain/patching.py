@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -82,3 +83,19 @@ def _forwarder(free_variables: tuple[str, ...]) -> types.CodeType:
 def bound(function: Callable[..., Any], args: Any, kwargs: Any) -> inspect.BoundArguments:
     """A call's arguments by name, so that a hook does not depend on a release's argument order."""
     return inspect.signature(function).bind(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """`covers` names what goes unchecked without it. Users call an `entry` themselves."""
+
+    path: str
+    hook: Hook
+    covers: str | None
+    entry: bool = False
+    #: Whether the call leaves its arguments alone, so that it can be made again.
+    repeatable: bool = True
+    #: The type of first argument that selects the function, where several share a name.
+    for_type: type | None = None
+    #: Whether a call inside another entry is part of the same lowering.
+    nests: bool = True

@@ -5,21 +5,20 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from torch.export import ExportedProgram
 
+from ...backend import all_backends
 from ...errors import GraphlintError
 from ...ir.mirror import Mirror
 from ...reports.report import LintError
 from ...rules import Event
 from ...rules.failures import Unexplained
-from ..patching import Hook, intercepted, locate
+from ..patching import Attachment, Hook, intercepted, locate, unhooked
 from ..session import Session
 from . import crashes
-from .backend_hooks import BackendHooks
 from .partition_hooks import PartitionHooks
 from .program_hooks import ProgramHooks
 from .quantizer_hooks import QuantizerHooks
@@ -27,31 +26,12 @@ from .retreat import Retreat
 
 _ACTIVE = threading.Lock()
 _PROGRAM = "executorch.exir.program._program"
-
-_ARM = "executorch.backends.arm"
 _QUANTIZE = "torchao.quantization.pt2e.quantize_pt2e"
 
 
-@dataclass(frozen=True)
-class _Attachment:
-    """`covers` names what goes unchecked without it. Users call an `entry` themselves."""
-
-    path: str
-    hook: Hook
-    covers: str | None
-    entry: bool = False
-    #: Whether the call leaves its arguments alone, so that it can be made again.
-    repeatable: bool = True
-    #: The type of first argument that selects the function, where several share a name.
-    for_type: type | None = None
-
-
-def _attachments(session: Session) -> list[_Attachment]:
+def _attachments(session: Session) -> list[Attachment]:
     programs = ProgramHooks(session)
-    partitions, backend = (
-        PartitionHooks(session, programs),
-        BackendHooks(session, programs.links.lowerings),
-    )
+    partitions = PartitionHooks(session, programs)
     lowered = "executorch.exir.lowered_backend_module"
     manager = session.watcher.run_manager
     quantizer = QuantizerHooks(session)
@@ -60,50 +40,46 @@ def _attachments(session: Session) -> list[_Attachment]:
         "prepare_qat_pt2e": partial(quantizer.prepare, Event.TRAINING),
         "convert_pt2e": quantizer.convert,
     }
-    pipeline = f"{_ARM}._passes.arm_pass_manager:ArmPassManager.transform_to_backend_pipeline"
     return [
         *(
-            _Attachment(f"{_QUANTIZE}:{name}", hook, "quantization", True, repeatable=False)
+            Attachment(f"{_QUANTIZE}:{name}", hook, "quantization", True, repeatable=False)
             for name, hook in quantizing.items()
         ),
-        _Attachment(
+        Attachment(
             "executorch.exir.backend.backend_api:to_backend",
             partitions.to_backend_function,
             None,
             True,
             for_type=ExportedProgram,
         ),
-        _Attachment(f"{_PROGRAM}:to_edge", programs.to_edge, "export", True),
-        _Attachment(f"{_PROGRAM}:to_edge_transform_and_lower", programs.to_edge, "export", True),
-        _Attachment(f"{_PROGRAM}:EdgeProgramManager.transform", programs.transform, "edge", True),
-        _Attachment(
+        Attachment(f"{_PROGRAM}:to_edge", programs.to_edge, "export", True, nests=False),
+        Attachment(f"{_PROGRAM}:to_edge_transform_and_lower", programs.to_edge, "export", True),
+        Attachment(f"{_PROGRAM}:EdgeProgramManager.transform", programs.transform, "edge", True),
+        Attachment(
             f"{_PROGRAM}:EdgeProgramManager.to_backend", partitions.to_backend, "edge", True
         ),
-        _Attachment(
+        Attachment(
             f"{_PROGRAM}:EdgeProgramManager.to_executorch", programs.to_executorch, "runtime", True
         ),
-        _Attachment(
+        Attachment(
             "executorch.exir.backend.partitioner:Partitioner.__call__",
             partitions.partition,
             "partition",
         ),
-        _Attachment(
+        Attachment(
             "executorch.exir.backend.utils:WhyNoPartitionReporter.report_reject",
             partitions.reject,
             None,
         ),
-        _Attachment(f"{lowered}:_get_new_signature", partitions.note_signature, "delegate"),
-        _Attachment(
+        Attachment(f"{lowered}:_get_new_signature", partitions.note_signature, "delegate"),
+        Attachment(
             f"{lowered}:create_exported_program_from_submodule", partitions.cut_out, "delegate"
         ),
-        _Attachment("torch.fx.passes.infra.pass_manager:PassManager.__call__", manager, "blame"),
-        _Attachment(
+        Attachment("torch.fx.passes.infra.pass_manager:PassManager.__call__", manager, "blame"),
+        Attachment(
             "executorch.exir.pass_manager:ExportedProgramPassManager.__call__", manager, None
         ),
-        _Attachment(pipeline, backend.pipeline, "tosa"),
-        _Attachment(f"{_ARM}.tosa.backend:TOSABackend._preprocess", backend.to_tosa, "tosa"),
-        _Attachment(f"{_ARM}.ethosu.backend:EthosUBackend.preprocess", backend.ethos_u, "vela"),
-        _Attachment("ethosu.vela.vela:main", backend.vela, "vela"),
+        *(own for b in all_backends() for own in b.attachments(session, programs.links.lowerings)),
     ]
 
 
@@ -138,7 +114,7 @@ class _Dispatch:
         self.retreat = Retreat(session)
 
     def __call__(
-        self, attachment: _Attachment, original: Callable[..., Any], /, *args: Any, **kwargs: Any
+        self, attachment: Attachment, original: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
         if threading.get_ident() != self.thread:
             if attachment.entry:
@@ -146,6 +122,10 @@ class _Dispatch:
                     "a guard covers only the thread that opened it"
                 )
             return original(*args, **kwargs)
+        if self.inside_entry and not attachment.nests:
+            # XNNPACK converts small programs of its own, as patterns to look for.
+            with unhooked():
+                return original(*args, **kwargs)
         if not attachment.entry or self.inside_entry:
             return attachment.hook(original, *args, **kwargs)
         entry = partial(self.enter, partial(attachment.hook, original))

@@ -11,13 +11,13 @@ from typing import Any
 from torch import fx
 
 from ...analysis.surroundings import surroundings
+from ...backend import for_tools
 from ...engine.drawing import draw_partitions
 from ...engine.prove import Proof
 from ...errors import Declined
 from ...ir.mirror import Mirror
 from ...rules import Event, all_rules
 from ...rules.services import Repartitioning
-from .. import arm
 from ..fx import proof
 from ..fx.programs import changes_only_tags, partition_mirror, retag, with_programs
 from ..fx.reader import mirror_graph, mirror_of
@@ -80,13 +80,13 @@ class PartitionHooks:
     ) -> Any:
         session = self.session
         for name in (name for name in programs if name in chosen):
-            for_arm = arm.is_arm(chosen[name])
-            if session.oracle(arm.vela_flags(arm.specs_of(chosen[name]))):
+            backend, partitioner = for_tools(chosen[name])
+            if session.oracle(backend.compiler_flags(partitioner)):
                 session.npu_methods.add(name)
-            if for_arm:
+            if backend.lowers_to_tosa:
                 session.ledger.withdraw(_is_early_cost)
             programs[name] = session.examine_program(
-                programs[name], "edge", name, costs=not for_arm
+                programs[name], "edge", name, costs=not backend.lowers_to_tosa
             )
         as_it_was = session.ledger.snapshot() if session.settings.fix else None
 

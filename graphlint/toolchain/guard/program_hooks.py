@@ -9,18 +9,17 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from ...analysis.history import with_signature
+from ...backend import all_backends, for_delegate, for_tools
 from ...ethosu.footprint import footprint
 from ...formats.pte import read_pte
 from ...ir.mirror import Mirror, Node
 from ...rules import Event
 from ...rules.services import Methods, Passes
-from .. import arm
 from ..fx import proof
 from ..fx.programs import snapshot, with_own_weights, with_programs
 from ..fx.reader import mirror_of
 from ..patching import bound
 from ..session import Session
-from ..support import ArmSupport
 from ..verify.links import LoweringLinks
 
 Original = Callable[..., Any]
@@ -73,14 +72,19 @@ class ProgramHooks:
             return program
         session = self.session
         session.progress("checking the exported program")
-        for_arm = [partitioner for partitioner in partitioners if arm.is_arm(partitioner)]
-        oracle = session.oracle(arm.vela_flags(arm.specs_of(for_arm[0]))) if for_arm else None
-        if oracle:
+        backend, partitioner = for_tools(*partitioners)
+        if oracle := session.oracle(backend.compiler_flags(partitioner)):
             session.npu_methods.add(name)
-        support = ArmSupport(arm.compile_spec_of(for_arm[0]), oracle) if oracle else None
-        # Arm's passes remove many costs anyway; what they leave is priced at the `tosa` stage.
+        support = backend.support(partitioner, oracle) if oracle else None
+        # The passes to TOSA remove many costs anyway; what they leave is priced at that stage.
         return session.examine_program(
-            program, "export", name, not for_arm, support, for_npu=bool(oracle), oracle=oracle
+            program,
+            "export",
+            name,
+            not backend.lowers_to_tosa,
+            support,
+            for_npu=bool(oracle),
+            oracle=oracle,
         )
 
     def examine_edge(self, manager: Any) -> Any:
@@ -174,6 +178,10 @@ class ProgramHooks:
         for method in read_pte(result.buffer):
             assert method.plan
             method = replace(method, plan=(plan := replace(method.plan, external=external)))
+            for backend in all_backends():
+                session.report.unchecked |= backend.stand_ins(plan.kernels)
+            for name in {d.backend for d in plan.delegates if not for_delegate(d.backend).is_seen}:
+                session.report.unchecked[f"{name} delegates"] = "graphlint cannot run them"
             needs += [footprint(plan)] if method.name in session.npu_methods else []
             session.report.memory = max(needs, key=lambda memory: memory.sram, default=None)
             with session.postponing_errors():

@@ -10,18 +10,17 @@ from weakref import WeakKeyDictionary
 from torch import fx
 
 from ...analysis.state import mutated_buffers
+from ...backend import for_tools
 from ...engine.prove import Proof
 from ...errors import first_line
 from ...ir.mirror import Mirror
 from ...rules import Event
 from ...rules.accuracy import Measurer
 from ...rules.services import IdleOverrides
-from .. import arm
 from ..accuracy.requantizing import Calibration
 from ..fx import proof
 from ..fx.reader import mirror_of
 from ..session import Session
-from ..support import ArmSupport
 from ..verify.links import NO_FLOAT_MODEL, require_measured_goal
 from ..verify.quantizer_links import QuantizerLinks
 
@@ -33,7 +32,7 @@ class _Prepared:
     """A module's graph and state before quantization, and the record of its calibration."""
 
     before: Mirror
-    support: ArmSupport | None
+    support: object
     calibration: Calibration
     links: QuantizerLinks
     hook: Any = None
@@ -48,10 +47,10 @@ class QuantizerHooks:
         """`prepare_pt2e` works in place, so a fix has to be made in the user's own module too."""
         if not isinstance(model, fx.GraphModule):
             return original(model, quantizer)
-        session, spec = self.session, getattr(quantizer, "compile_spec", None)
-        oracle = session.oracle(arm.flags_of(spec))
-        support = ArmSupport(spec, oracle) if oracle and session.settings.fix else None
-        idle = arm.idle_overrides(quantizer, model)
+        session, (backend, _) = self.session, for_tools(quantizer)
+        oracle = session.oracle(backend.compiler_flags(quantizer))
+        support = backend.support(quantizer, oracle) if oracle and session.settings.fix else None
+        idle = backend.idle_overrides(quantizer, model)
         context = session.context(IdleOverrides(idle), support, event=event)
         mirror = session.examine(mirror_of(model, "export"), context, proof.prove).mirror
         if mirror.origin is not model:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from ...backend import for_target
 from ...formats.graph_json import ARM_MARK
 from ...ir.mirror import Mirror, Node
 from ...settings import Settings
@@ -32,12 +33,9 @@ class Model(torch.nn.Module):
         super().__init__()
 """
 _LOWERING = """
-from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
-
-spec = EthosUCompileSpec({arguments})
-config = EdgeCompileConfig(_check_ir_validity=False)
-edge = to_edge_transform_and_lower(program, partitioner=[EthosUPartitioner(spec)], compile_config=config)
+{tools}config = EdgeCompileConfig(_check_ir_validity=False)
+edge = to_edge_transform_and_lower(program, passes or None, partitioners, compile_config=config)
 edge.to_executorch()
 """
 
@@ -47,16 +45,8 @@ def as_script(
 ) -> str:
     head = _HEAD.format(description=ascii(description)[1:-1][:200], mark=ARM_MARK)
     text = head + "".join(f"{line}\n" for line in _model(mirror, recipes))
-    if not settings.target:
-        return text + "print(program)\n"
-    arguments = [
-        repr(settings.target),
-        repr(settings.system_config),
-        repr(settings.memory_mode),
-        repr(list(settings.vela_flags)),
-    ]
-    arguments += [f"config_ini={settings.vela_config!r}"] if settings.vela_config else []
-    return text + _LOWERING.format(arguments=", ".join(arguments))
+    tools = settings.target and for_target(settings.target).script(settings)
+    return text + (_LOWERING.format(tools=tools) if tools else "print(program)\n")
 
 
 def _model(mirror: Mirror, recipes: Mapping[str, str]) -> Iterator[str]:

@@ -9,18 +9,20 @@ from typing import Any
 import torch
 from torch import fx
 
-from ..analysis.state import constants
-from ..errors import Declined, GraphlintError
-from ..ir.mirror import Mirror, Node
-from ..ir.operators import DATA_MOVEMENT
-from ..rules.support import Trial
-from ..tosa.windows import structure
-from ..vela.oracle import Oracle
-from . import arm, trials
-from .fx.execution import seeded_inputs, stored_values
-from .fx.reader import mirror_of
-from .fx.rebuilding import rebuilt
-from .patching import unhooked
+from ...analysis.state import constants
+from ...errors import Declined, GraphlintError
+from ...ir.mirror import Mirror, Node
+from ...ir.operators import DATA_MOVEMENT
+from ...rules.support import Trial
+from ...tosa.windows import structure
+from ...vela.oracle import Oracle
+from .. import trials
+from ..fx.execution import seeded_inputs, stored_values
+from ..fx.reader import mirror_of
+from ..fx.rebuilding import rebuilt
+from ..patching import unhooked
+from ..quantization import quantized
+from .arm_specs import configured
 
 _REFUSED = Trial(1, None)
 
@@ -106,10 +108,11 @@ class ArmSupport:
         return known
 
     def _lowered(self, small: Mirror, priced: bool) -> Trial:
+        from executorch.backends.arm.quantizer import EthosUQuantizer
+
         module = rebuilt(small) if small.edit else small.origin
         call = list(seeded_inputs(mirror_of(module), "normal").values())
         with unhooked():
-            program = arm.quantized(
-                torch.export.export(module, tuple(call)), [call], self.compile_spec
-            )
+            quantizer = configured(EthosUQuantizer(self.compile_spec), None)
+            program = quantized(torch.export.export(module, tuple(call)), [call], quantizer)
         return trials.lowered(program, self.compile_spec, self.oracle if priced else None)

@@ -23,17 +23,18 @@ from ...rules import Event
 from ...rules.services import Passes
 from ...vela.oracle import Oracle
 from ...vela.verdict import judge
-from .. import arm
 from ..fx.programs import backup, with_own_weights
 from ..fx.reader import LINEAGE, mirror_of, source_of
+from ..patching import Attachment
 from ..session import Session
 from ..verify import chain
 from ..verify.delegates import Lowered
+from .arm_specs import ARM, artifact_folder, as_text, vela_flags
 
 Original = Callable[..., Any]
 
 
-class BackendHooks:
+class ArmHooks:
     def __init__(self, session: Session, lowerings: list[Lowered]) -> None:
         self.session, self.lowerings = session, lowerings
         self.oracle: Oracle | None = None
@@ -42,9 +43,18 @@ class BackendHooks:
         #: The TOSA graph that Vela is about to get.
         self.latest: Mirror | None = None
 
+    def attachments(self) -> list[Attachment]:
+        passes = f"{ARM}._passes.arm_pass_manager:ArmPassManager"
+        return [
+            Attachment(f"{passes}.transform_to_backend_pipeline", self.pipeline, "tosa"),
+            Attachment(f"{ARM}.tosa.backend:TOSABackend._preprocess", self.to_tosa, "tosa"),
+            Attachment(f"{ARM}.ethosu.backend:EthosUBackend.preprocess", self.ethos_u, "vela"),
+            Attachment("ethosu.vela.vela:main", self.vela, "vela"),
+        ]
+
     def ethos_u(self, original: Original, edge_program: Any, compile_specs: Any) -> Any:
-        specs = arm.as_text(compile_specs)
-        self.oracle, self.latest = self.session.oracle(arm.vela_flags(specs)), None
+        specs = as_text(compile_specs)
+        self.oracle, self.latest = self.session.oracle(vela_flags(specs)), None
         self.max_scratch = int(specs.get("max_scratch_size", 0)) or None
         try:
             return original(edge_program, compile_specs)
@@ -113,7 +123,7 @@ class BackendHooks:
         self.lowerings.append(lowered)
         if outcome.mirror is not mirror:
             result.processed_bytes = tosa_bytes(outcome.mirror)
-            _update_dumps(arm.artifact_folder(compile_spec), stock, result.processed_bytes)
+            _update_dumps(artifact_folder(compile_spec), stock, result.processed_bytes)
         return result
 
     def mirror(self, tosa: bytes, name: str) -> Mirror:

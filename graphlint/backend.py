@@ -1,0 +1,121 @@
+"""What graphlint asks of a back end, and the back ends that entry points name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any
+
+from .errors import GraphlintError, first_line
+from .settings import Settings
+from .target import NPUS
+
+_GROUP = "graphlint.backends"
+#: The one back end with several targets.
+_ETHOS_U = "ethos-u"
+
+
+class Backend:
+    """One way from an exported program to a `.pte`. A subclass overrides what it has.
+
+    A tool is a partitioner or a quantizer, which a user's script may have made.
+    """
+
+    #: The `backend_id` of its delegates.
+    delegate: str | None = None
+    #: Whether ExecuTorch's own runtime, as the wheel builds it, runs those delegates.
+    is_in_runtime = False
+    #: Whether its delegates pass through TOSA, where they are priced, fixed and compared.
+    lowers_to_tosa = False
+
+    def quantizer(self, settings: Settings) -> Any:
+        """A torchao `Quantizer` for `settings.quantize`, which is int8 unless it is set."""
+        raise GraphlintError(f"{settings.target} has no quantizer; quantize the model first")
+
+    def passes(self, settings: Settings, programs: Sequence[Any]) -> Any:
+        """The `transform_passes` for these exported programs."""
+        return []
+
+    def partitioners(self, settings: Settings) -> list[Any]:
+        return []
+
+    def edge_config(self) -> Any:
+        """An `EdgeCompileConfig`, or None for one that takes quantize operators."""
+
+    def run(self, blob: bytes, inputs: Sequence[Any]) -> Sequence[Any]:
+        """A delegate's outputs, from the bytes that `preprocess` gave. Both are numpy arrays."""
+        raise NotImplementedError
+
+    @property
+    def can_run(self) -> bool:
+        return self.is_in_runtime or type(self).run is not Backend.run
+
+    @property
+    def is_seen(self) -> bool:
+        """Whether a lowering compares anything inside its delegates."""
+        return self.can_run or self.lowers_to_tosa
+
+    def stand_ins(self, kernels: Sequence[str]) -> dict[str, str]:
+        """What is not run as it ships if a `.pte` has these CPU kernels, and what runs in its place."""
+        return {}
+
+    def script(self, settings: Settings) -> str | None:
+        """Python that names `partitioners` and `passes` without graphlint, for `reduce`."""
+        return None
+
+    def owns(self, tool: Any) -> bool:
+        return False
+
+    def compiler_flags(self, tool: Any) -> list[str] | None:
+        """Vela's flags, where Vela prices what the tool is for."""
+        return None
+
+    def support(self, tool: Any, oracle: Any) -> Any:
+        """The service that tells rules which operators the back end takes."""
+
+    def idle_overrides(self, quantizer: Any, model: Any) -> dict[str, list[str]]:
+        """Each setting for a name or type that no node has, with those that there are."""
+        return {}
+
+    def attachments(self, session: Any, lowerings: list[Any]) -> list[Any]:
+        """The guard's hooks on the back end's own steps."""
+        return []
+
+
+@cache
+def _entries() -> dict[str, Any]:
+    return {entry.name: entry for entry in entry_points(group=_GROUP)}
+
+
+@cache
+def _load(name: str) -> Backend:
+    try:
+        backend = _entries()[name].load()()
+    except Exception as error:
+        raise GraphlintError(f"the back end {name} does not load: {first_line(error)}") from error
+    if not isinstance(backend, Backend):
+        raise GraphlintError(f"the back end {name} is not a subclass of graphlint.plugin.Backend")
+    return backend
+
+
+def targets() -> list[str]:
+    return [*NPUS, *sorted(_entries().keys() - {_ETHOS_U})]
+
+
+def all_backends() -> list[Backend]:
+    return list(map(_load, _entries()))
+
+
+def for_target(target: str | None) -> Backend:
+    return _load(_ETHOS_U if target is None or target in NPUS else target)
+
+
+def for_delegate(backend_id: str) -> Backend:
+    return next((b for b in all_backends() if b.delegate == backend_id), Backend())
+
+
+def for_tools(*tools: Any) -> tuple[Backend, Any]:
+    """The first of the tools that a back end knows as its own, with that back end."""
+    owners = ((b, tool) for tool in tools for b in all_backends() if b.owns(tool))
+    return next(owners, (Backend(), None))

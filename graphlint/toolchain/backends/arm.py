@@ -1,0 +1,88 @@
+"""Arm's back ends, which share a quantizer, their passes and TOSA: plain TOSA, VGF and Ethos-U."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from ...backend import Backend
+from ...settings import Settings
+from .arm_overrides import idle_overrides
+from .arm_specs import ARM, configured, specs_of, vela_flags
+
+
+class _Arm(Backend):
+    lowers_to_tosa = True
+    #: Where its classes are, and how their names begin.
+    package: str
+    prefix: str
+    spec_class: str
+
+    def spec_arguments(self, settings: Settings) -> tuple[Any, ...]:
+        return ("TOSA-1.0+INT+FP+int16+int4",)
+
+    def _modules(self) -> tuple[str, str]:
+        return f"{ARM}.{self.package}.compile_spec", f"{ARM}.{self.package}.partitioner"
+
+    def compile_spec(self, settings: Settings) -> Any:
+        kind = getattr(import_module(self._modules()[0]), self.spec_class)
+        return kind(*self.spec_arguments(settings))
+
+    def quantizer(self, settings: Settings) -> Any:
+        kind = getattr(import_module(f"{ARM}.quantizer"), f"{self.prefix}Quantizer")
+        return configured(kind(self.compile_spec(settings)), settings.quantize)
+
+    def partitioners(self, settings: Settings) -> list[Any]:
+        kind = getattr(import_module(self._modules()[1]), f"{self.prefix}Partitioner")
+        return [kind(self.compile_spec(settings))]
+
+    def script(self, settings: Settings) -> str:
+        (specs, partitioners), partitioner = self._modules(), f"{self.prefix}Partitioner"
+        arguments = ", ".join(map(repr, self.spec_arguments(settings)))
+        return (
+            f"from {specs} import {self.spec_class}\nfrom {partitioners} import {partitioner}\n\n"
+            f"partitioners, passes = [{partitioner}({self.spec_class}({arguments}))], []\n"
+        )
+
+    def owns(self, tool: Any) -> bool:
+        spec = getattr(tool, "delegation_spec", None)
+        kinds = type(getattr(tool, "compile_spec", None)).__mro__
+        return getattr(spec, "backend_id", None) == self.delegate or any(
+            kind.__name__ == self.spec_class for kind in kinds
+        )
+
+    def idle_overrides(self, quantizer: Any, model: Any) -> dict[str, list[str]]:
+        return idle_overrides(quantizer, model)
+
+
+class Tosa(_Arm):
+    delegate, package, prefix, spec_class = "TOSABackend", "tosa", "TOSA", "TosaCompileSpec"
+
+
+class Vgf(_Arm):
+    delegate, package, prefix, spec_class = "VgfBackend", "vgf", "Vgf", "VgfCompileSpec"
+
+
+class EthosU(_Arm):
+    delegate, package, prefix, spec_class = "EthosUBackend", "ethosu", "EthosU", "EthosUCompileSpec"
+
+    def spec_arguments(self, settings: Settings) -> tuple[Any, ...]:
+        system = settings.system_config, settings.memory_mode, list(settings.vela_flags)
+        return settings.target, *system, *filter(None, [settings.vela_config])
+
+    def compiler_flags(self, tool: Any) -> list[str] | None:
+        specs = specs_of(tool)
+        return vela_flags(specs) if specs else list(tool.compile_spec.compiler_flags)
+
+    def support(self, tool: Any, oracle: Any) -> Any:
+        from .arm_support import ArmSupport
+
+        target = specs_of(tool).get("target")
+        spec = self.compile_spec(Settings(target=target)) if target else tool.compile_spec
+        return ArmSupport(spec, oracle)
+
+    def attachments(self, session: Any, lowerings: list[Any]) -> list[Any]:
+        """These serve plain TOSA and VGF too."""
+        from .arm_hooks import ArmHooks
+
+        return ArmHooks(session, lowerings).attachments()

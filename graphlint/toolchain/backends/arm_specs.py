@@ -1,0 +1,41 @@
+"""Arm's compile specs and quantization configs, whose names differ between releases."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+ARM = "executorch.backends.arm"
+
+
+def as_text(compile_specs: Iterable[Any]) -> dict[str, str]:
+    return {spec.key: bytes(spec.value).decode(errors="replace") for spec in compile_specs}
+
+
+def specs_of(partitioner: Any) -> dict[str, str]:
+    """A partitioner's compile specs. Wrappers forward the attribute."""
+    return as_text(getattr(getattr(partitioner, "delegation_spec", None), "compile_specs", ()))
+
+
+def vela_flags(specs: dict[str, str]) -> list[str] | None:
+    return specs["compile_flags"].split() if specs.get("output_format") == "vela" else None
+
+
+def artifact_folder(spec: Any) -> str | None:
+    getter = getattr(spec, "get_intermediate_path", None) or spec._get_intermediate_path
+    return getter() or None
+
+
+def configured(quantizer: Any, quantization: str | None) -> Any:
+    """One of Arm's quantizers with a symmetric configuration for the whole model."""
+    configs = import_module(f"{ARM}.quantizer.arm_quantizer")
+    if quantization == "16x8":
+        # The default smallest scale would leave small values only a few of int16's levels.
+        config = configs.get_symmetric_a16w8_quantization_config(epsilon=2.0**-20)
+    elif quantization == "w4":
+        config = configs.get_symmetric_quantization_config(weight_qmin=-7, weight_qmax=7)
+    else:
+        config = configs.get_symmetric_quantization_config()
+    quantizer.set_global(config)
+    return quantizer
