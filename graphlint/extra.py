@@ -8,6 +8,7 @@ from .errors import GraphlintError
 
 SIMULATE = ("ethosu",)
 TORCH = ("torch",)
+RUNTIME = ("executorch",)
 EXECUTORCH = (*TORCH, "executorch")
 ETHOS_U = (*EXECUTORCH, "ethosu", "tosa_serializer")
 

@@ -19,6 +19,7 @@ from ..formats.bundle import Case, cases_in
 from ..formats.pte_file import PteFile
 from ..formats.refusal import naming
 from ..ir.difference import type_of
+from ..runtime.host import Host
 from ..runtime.kernels import Kernel
 from ..runtime.method import Method
 from ..runtime.program import Program
@@ -38,7 +39,7 @@ class Simulator:
             if self._data is None or bytes(self._data[4:8]) not in (b"ET12", b"BP08"):
                 raise GraphlintError("not a .pte; `graphlint lower` makes one from a .pt2")
             file = PteFile(bytes(reading.unbundled(self._data)), path and path.parent)
-            self._program = Program(file, _torch_kernel)
+            self._program = Program(file, Host(_torch_kernel))
         if "forward" in self._program.plans:
             self._method("forward")
 

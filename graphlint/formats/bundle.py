@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .flat import Buffer, Table
-from .pte_file import DTYPES, SCALARS
+from .flat_writer import FlatWriter
+from .pte_file import DTYPE_NUMBERS, DTYPES, SCALAR_KINDS, SCALARS, scalar
 
 _TENSOR = 1
+_VERSION = 2
 
 
 class Case(NamedTuple):
@@ -28,8 +30,36 @@ def cases_in(data: Any) -> Iterator[Case]:
 def _value(value: Table) -> Any:
     kind, table = value.number(0, "B"), value.required(1)
     if kind != _TENSOR:
-        return table.number(0, SCALARS[kind])
+        return scalar(kind, table)
     shape = table.numbers(1, "i")
     order = table.numbers(3, "B") or range(len(shape))
     stored = np.frombuffer(table.bytes(2), DTYPES[table.number(0, "b")])
     return stored.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+
+
+def bundled(program: bytes, cases: Sequence[Case]) -> bytes:
+    """A `.bpte`, whose cases a runner on a board compares its results with."""
+    writer = FlatWriter()
+
+    def value(array: Any) -> int:
+        if not isinstance(array, np.ndarray):
+            kind = SCALAR_KINDS[type(array)]
+            return writer.table(("B", kind), writer.table((SCALARS[kind], array)))
+        order = np.argsort([-stride for stride in array.strides], kind="stable").tolist()
+        order = list(range(array.ndim)) if array.flags.c_contiguous else order
+        tensor = writer.table(
+            ("b", DTYPE_NUMBERS[array.dtype.name]), writer.ints(array.shape),
+            writer.bytes(array.transpose(order).tobytes(), 16), writer.numbers("B", order),
+        )  # fmt: skip
+        return writer.table(("B", _TENSOR), tensor)
+
+    def suite(method: str) -> int:
+        own = [(case.inputs, case.expected) for case in cases if case.method == method]
+        tables = [
+            writer.table(*(writer.offsets(list(map(value, side))) for side in case)) for case in own
+        ]
+        return writer.table(writer.text(method), writer.offsets(tables))
+
+    suites = writer.offsets(list(map(suite, dict.fromkeys(case.method for case in cases))))
+    root = writer.table(("I", _VERSION), suites, writer.bytes(program, 32))
+    return writer.finished(root, b"BP08")

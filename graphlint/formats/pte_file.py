@@ -19,9 +19,16 @@ DTYPES = {
     0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32",
     7: "float64", 11: "bool", 15: "bfloat16", 27: "uint16", 28: "uint32", 29: "uint64",
 }  # fmt: skip
+DTYPE_NUMBERS = {name: number for number, name in DTYPES.items()}
 SCALARS = {2: "q", 3: "?", 4: "d"}
+SCALAR_KINDS: dict[type, int] = {int: 2, bool: 3, float: 4}
 TENSOR, STRING, INT_LIST, DOUBLE_LIST, BOOL_LIST, TENSOR_LISTS = 5, 6, 7, 8, 9, (10, 11)
 KERNEL, DELEGATE, MOVE, JUMP_IF_FALSE = 1, 2, 3, 4
+
+
+def scalar(kind: int, table: Table) -> Any:
+    """A field that has its default is left out, and must keep its type all the same."""
+    return next(t for t, k in SCALAR_KINDS.items() if k == kind)(table.number(0, SCALARS[kind]))
 
 
 def mapped(path: Path) -> mmap.mmap:
@@ -46,10 +53,17 @@ class PteFile:
             raise GraphlintError("a .pte with no method in it")
 
     def delegate(self, table: Table) -> Delegate:
+        return describe_delegate(table.text(0), *self.delegate_parts(table), self.named)
+
+    def delegate_parts(self, table: Table) -> tuple[dict[str, bytes], memoryview]:
+        """Its compile specs, and its compiled bytes."""
         reference = table.required(1)
         blob = (self.inline, self.segments)[reference.number(0, "b")][reference.number(1, "I")]
-        specs = {spec.text(0): spec.bytes(1) for spec in table.tables(2)}
-        return describe_delegate(table.text(0), specs, blob, self.named)
+        return {spec.text(0): spec.bytes(1) for spec in table.tables(2)}, blob
+
+    def named_in(self, blob: bytes) -> dict[str, memoryview]:
+        """The data whose keys a delegate's bytes hold."""
+        return {k: data for k, data in (self._beside | self._own).items() if k.encode() in blob}
 
     def named(self, key: str) -> memoryview | None:
         if key in self._own:

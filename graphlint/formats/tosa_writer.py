@@ -6,10 +6,9 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-import flatbuffers
-
 from ..errors import Declined
 from ..ir.mirror import Constant, Mirror, Node, Ref
+from .flat_writer import FlatWriter
 from .tosa_schema import ATTRIBUTES, DTYPES, OPERATORS, PARAMETERS
 
 _NUMBER = {name: number for number, name in enumerate(OPERATORS)}
@@ -35,9 +34,9 @@ def _write(mirror: Mirror) -> bytes:
     return _Writer().write(mirror)
 
 
-class _Writer:
+class _Writer(FlatWriter):
     def __init__(self) -> None:
-        self.builder = flatbuffers.Builder(1 << 16)
+        super().__init__()
         self.operators: list[int] = []
         self.tensors: list[int] = []
         self.shapes: list[int] = []
@@ -57,8 +56,7 @@ class _Writer:
         )
         region = self.table(self.text("main"), self.offsets([block]))
         version = self.table(*zip("iii?", mirror.tosa_version))
-        self.builder.Finish(self.table(version, self.offsets([region])), file_identifier=b"TOSA")
-        return bytes(self.builder.Output())
+        return self.finished(self.table(version, self.offsets([region])), b"TOSA")
 
     def node(self, node: Node) -> None:
         if node.op == "const":
@@ -108,45 +106,3 @@ class _Writer:
         place = self.table(self.text(location)) if location else None
         names = self.texts(operands), self.texts([result]), place
         self.operators.append(self.table(("I", number), ("B", number), self.shared[key], *names))
-
-    def table(self, *fields: int | tuple[str, Any] | None) -> int:
-        """Fields are offsets, or scalars after their `struct` code."""
-        builder = self.builder
-        builder.StartObject(len(fields))
-        for slot, field in enumerate(fields):
-            if isinstance(field, tuple):
-                getattr(builder, _PREPEND[field[0]])(slot, field[1], None)
-            elif field is not None:
-                builder.PrependUOffsetTRelativeSlot(slot, field, 0)
-        return int(builder.EndObject())
-
-    def text(self, text: str) -> int:
-        return int(self.builder.CreateSharedString(text))
-
-    def texts(self, texts: Sequence[str]) -> int:
-        return self.offsets([self.text(text) for text in texts])
-
-    def offsets(self, offsets: Sequence[int]) -> int:
-        self.builder.StartVector(4, len(offsets), 4)
-        for offset in reversed(offsets):
-            self.builder.PrependUOffsetTRelative(offset)
-        return int(self.builder.EndVector())
-
-    def ints(self, values: Sequence[int]) -> int:
-        key = tuple(values)
-        if key not in self.shared:
-            self.builder.StartVector(4, len(values), 4)
-            for value in reversed(values):
-                self.builder.PrependInt32(value)
-            self.shared[key] = int(self.builder.EndVector())
-        return self.shared[key]
-
-    def bytes(self, data: bytes) -> int:
-        self.builder.Prep(8, len(data))
-        return int(self.builder.CreateByteVector(data))
-
-
-_PREPEND = {
-    "i": "PrependInt32Slot", "I": "PrependUint32Slot", "B": "PrependUint8Slot",
-    "?": "PrependBoolSlot",
-}  # fmt: skip

@@ -1,4 +1,4 @@
-"""What the worker process runs. It imports nothing of graphlint's, and no torch."""
+"""What the worker process runs. It imports nothing of graphlint's."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import os
 import pickle
 import signal
 import sys
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -71,18 +73,52 @@ def reference(tosa: bytes, runs: list[list[Any]]) -> list[list[bytes] | None]:
     ]
 
 
+@cache
+def _runtime() -> Any:
+    # With this, a release that can do without torch does.
+    os.environ["EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT"] = "executorch"
+    bindings = import_module("executorch.extension.pybindings.portable_lib")
+    libraries = Path(bindings.__file__ or "").parents[2].glob("lib/*kernels_quantized.*")
+    if not [ctypes.CDLL(str(library)) for library in libraries]:
+        import_module("executorch.kernels.quantized")
+    return bindings
+
+
+def kernels() -> list[str]:
+    return list(_runtime()._get_operator_names())
+
+
+#: The programs that ran last, each with the bytes that it reads from.
+_LOADED: dict[Any, tuple[Any, bytes, int]] = {}
+_MAX_LOADED_BYTES = 2**30
+
+
+def execute(key: Any, program: bytes | None, arena: Any) -> Any:
+    """The arena after a call, and the shapes of the other outputs. None for a key that is not held."""
+    if program:
+        module = _runtime()._load_for_executorch_from_buffer(program)
+        _LOADED[key] = module, program, len(program) + arena.nbytes + 2**18
+        while len(_LOADED) > 1 and sum(size for *_, size in _LOADED.values()) > _MAX_LOADED_BYTES:
+            del _LOADED[next(iter(_LOADED))]
+    if key not in _LOADED:
+        return None
+    _LOADED[key] = loaded = _LOADED.pop(key)
+    torch = sys.modules.get("torch")
+    after, *outputs = loaded[0].forward([torch.from_numpy(arena) if torch else arena])
+    return np.asarray(after), [tuple(output.shape) for output in outputs]
+
+
 def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    jobs: dict[str, Any] = {job.__name__: job for job in (vela, estimate, reference, weights)}
     while True:
         try:
             job, args = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
         try:
-            answer: tuple[bool | None, Any] = True, jobs[job](*args)
+            answer: tuple[bool | None, Any] = True, globals()[job](*args)
         except (OSError, ElementTree.ParseError) as error:
             # A file that Vela left cut off, or could not write: no fault of the model's.
             answer = None, f"{type(error).__name__}: {error}"

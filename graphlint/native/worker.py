@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -31,6 +32,7 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
         self._owner = 0
+        self._lock = threading.Lock()
 
     def start(self) -> None:
         if self._process is None or self._owner != os.getpid() or self._process.poll() is not None:
@@ -48,6 +50,10 @@ class Worker:
 
     def call(self, job: str, *args: Any, timeout: float = TIMEOUT_SECONDS) -> tuple[Any, str]:
         """A job's result, and what it printed."""
+        with self._lock:
+            return self._call(job, args, timeout)
+
+    def _call(self, job: str, args: Any, timeout: float) -> tuple[Any, str]:
         self.start()
         process = self._process
         assert process and process.stdin and process.stdout
@@ -94,8 +100,11 @@ class Worker:
 
 
 @cache
-def shared_worker() -> Worker:
-    """One idle process serves guard after guard, since starting it takes longer than most jobs."""
+def shared_worker(purpose: str = "tools") -> Worker:
+    """One idle process serves guard after guard, since starting it takes longer than most jobs.
+
+    Each purpose has its own, so that native libraries need not get along.
+    """
     worker = Worker()
     atexit.register(worker.close)
     return worker

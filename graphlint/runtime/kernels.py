@@ -63,7 +63,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(
         ("dim_order_ops::_clone_dim_order", "dim_order_ops::_to_dim_order_copy"), _same
     ),
-    **dict.fromkeys(("aten::view_copy", "executorch_prim::et_view"), _reshaped),
+    "aten::view_copy": _reshaped,
     **dict.fromkeys(("aten::copy", "aten::copy_"), _copied),
     "aten::sym_size": lambda values, axis: values.shape[axis],
     "aten::sym_numel": np.size,
@@ -80,3 +80,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 def own_kernel(name: str) -> Kernel | None:
     function = _FUNCTIONS.get(name)
     return None if function is None else lambda arguments: [function(*arguments)]
+
+
+def is_exact(name: str) -> bool:
+    """Whether the kernel here is the runtime's in every case. Copies have limits on layouts there."""
+    return _FUNCTIONS[name] not in (_same, _reshaped, _copied)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from ..errors import GraphlintError, nearest
 from ..ethosu.memory import Array
 from ..formats.pte_file import PteFile
-from .kernels import Kernel
+from .host import Host
 from .method import Method
 from .values import blank
 
@@ -16,10 +14,8 @@ _SHARED_ARENA = 2
 
 
 class Program:
-    """`other_kernel` gives the CPU kernels that need more than numpy."""
-
-    def __init__(self, file: PteFile, other_kernel: Callable[[str, str], Kernel]) -> None:
-        self.file, self.other_kernel = file, other_kernel
+    def __init__(self, file: PteFile, host: Host) -> None:
+        self.file, self.host = file, host
         self.plans = {plan.text(0): plan for plan in file.plans}
         self._methods: dict[str, Method] = {}
         self._shared: dict[int, Array] = {}
@@ -38,7 +34,7 @@ class Program:
                 own = arenas[_SHARED_ARENA]
                 arenas[_SHARED_ARENA] = self._shared.setdefault(len(own), own)
             state = [arena.copy() for arena in arenas[_SHARED_ARENA:][:1] if self._methods]
-            self._methods[name] = Method(plan, self.file, arenas, self.other_kernel)
+            self._methods[name] = Method(plan, self.file, arenas, self.host)
             for earlier in state:
                 arenas[_SHARED_ARENA][:] = earlier
         return self._methods[name]

@@ -26,6 +26,8 @@ class Tensor:
     largest: tuple[int, ...]
     order: tuple[int, ...]
     is_dynamic: bool
+    has_contents: bool = False
+    is_constant: bool = False
 
     @property
     def raw(self) -> Array:
@@ -56,7 +58,27 @@ class Tensor:
 class Items:
     """A list whose items are other values, by their numbers."""
 
+    kind: int
     indices: tuple[int, ...]
+
+
+class Values(list[Any]):
+    """A method's values, by their numbers."""
+
+    def argument(self, index: int) -> Any:
+        value = self[index] if index >= 0 else None
+        if isinstance(value, Items):
+            return list(map(self.argument, value.indices))
+        return value.array if isinstance(value, Tensor) else value
+
+    def assign(self, index: int, result: Any) -> None:
+        if isinstance(slot := self[index], Tensor):
+            slot.assign(result)
+        else:
+            self[index] = result
+
+    def members(self, index: int) -> Sequence[int]:
+        return self[index].indices if isinstance(self[index], Items) else [index]
 
 
 def blank(size: int) -> Array:
@@ -71,9 +93,9 @@ def read_value(value: Table, file: PteFile, arenas: Sequence[Array]) -> Any:
     if kind == pte_file.TENSOR:
         return _tensor(table, file, arenas)
     if kind in pte_file.SCALARS:
-        return table.number(0, pte_file.SCALARS[kind])
+        return pte_file.scalar(kind, table)
     if kind in (pte_file.INT_LIST, *pte_file.TENSOR_LISTS):
-        return Items(table.numbers(0, "q" if kind == pte_file.INT_LIST else "i"))
+        return Items(kind, table.numbers(0, "q" if kind == pte_file.INT_LIST else "i"))
     if kind in (pte_file.DOUBLE_LIST, pte_file.BOOL_LIST):
         return list(table.numbers(0, "d" if kind == pte_file.DOUBLE_LIST else "?"))
     return table.text(0) if kind == pte_file.STRING else None
@@ -92,4 +114,8 @@ def _tensor(table: Table, file: PteFile, arenas: Sequence[Array]) -> Tensor:
             storage[:] = np.frombuffer(contents, np.uint8, size)
     else:
         storage = blank(size) if contents is None else np.frombuffer(contents, np.uint8, size)
-    return Tensor(storage, dtype, shape, shape, table.numbers(3, "B"), bool(table.number(8, "b")))
+    order, is_dynamic = table.numbers(3, "B"), bool(table.number(8, "b"))
+    is_stored = contents is not None
+    return Tensor(
+        storage, dtype, shape, shape, order, is_dynamic, is_stored, is_stored and not place
+    )

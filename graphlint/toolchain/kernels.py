@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,23 +14,28 @@ from ..errors import NotSimulated, first_line
 from ..formats.pte_file import DTYPES
 from ..runtime.kernels import Kernel
 
+#: These register their operators when they are imported.
+_REGISTRIES = {
+    "cortex_m": ["executorch.backends.cortex_m.ops.operators"],
+    "dim_order_ops": ["executorch.exir.passes.dim_order_ops_registry"],
+    "quantized_decomposed": ["executorch.exir", "executorch.kernels.quantized"],
+}
 _LAYOUT_ARGUMENTS = ("memory_format", "layout", "device")
 
 
 def torch_kernel(name: str, overload: str) -> Kernel:
     namespace, _, packet = name.partition("::")
-    if namespace != "aten":
-        # These register their operators when they are imported.
+    for module in _REGISTRIES.get(namespace, ()):
         with contextlib.suppress(ImportError):
-            import executorch.exir.passes.dim_order_ops_registry
-            import executorch.kernels.quantized  # noqa: F401
-    operator = getattr(
-        getattr(getattr(torch.ops, namespace), packet, None), overload or "default", None
-    )
+            import_module(module)
+    variants = getattr(getattr(torch.ops, namespace), packet, None)
+    operator = getattr(variants, overload or "default", None)
     if not isinstance(operator, torch._ops.OpOverload):
         raise NotSimulated(
             f"torch has no kernel for the CPU operator {name}.{overload}".rstrip(".")
         )
+    if namespace != "aten":
+        operator = _functional(variants, operator)
 
     def run(arguments: Sequence[Any]) -> Sequence[Any]:
         schema = operator._schema.arguments
@@ -46,11 +52,18 @@ def torch_kernel(name: str, overload: str) -> Kernel:
     return run
 
 
+def _functional(variants: Any, operator: Any) -> Any:
+    """A library's reference implementation is mostly of the variant that has no `out`."""
+    names = [entry.name for entry in operator._schema.arguments if not entry.is_out]
+    others = (getattr(variants, overload) for overload in variants.overloads())
+    return next((o for o in others if [a.name for a in o._schema.arguments] == names), operator)
+
+
 def _for_torch(entry: Any, value: Any) -> Any:
     if isinstance(value, list):
         return [_for_torch(entry, item) for item in value]
     if isinstance(value, np.ndarray):
-        tensor = torch.from_numpy(value.copy())
+        tensor = torch.from_numpy(value.copy("K"))
         return tensor.new_empty(0) if entry.is_out else tensor
     if value is not None and "ScalarType" in str(entry.real_type):
         return getattr(torch, DTYPES[value])

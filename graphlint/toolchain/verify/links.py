@@ -10,13 +10,16 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from ...analysis.quantization import is_quantized
+from ...backend import for_delegate
 from ...errors import Declined
 from ...formats.pte_file import PteFile
 from ...ir.mirror import Mirror
 from ...rules import Event
 from ...rules.failures import Mismatch, Unverified
+from ...runtime.host import Host
 from ..fx.inputs import Call
 from ..fx.reader import mirror_of
+from ..kernels import torch_kernel
 from ..session import Session
 from . import interfaces
 from .chain import Link, settle, tell_unverified
@@ -87,6 +90,7 @@ class LoweringLinks:
             if manager._tensor_data:
                 manager.write_tensor_data_to_file(folder)
             file = PteFile(bytes(manager.buffer), Path(folder))
+            host = Host(torch_kernel, self.session.settings.kernels or ())
             for name, program in before.items():
                 edge = mirror_of(program, "edge", name)
 
@@ -94,7 +98,7 @@ class LoweringLinks:
                     shipped.require_alike(self.session.inputs.calls(shipped.edge))
 
                 link = Link("pte", "runtime", edge, require_alike)
-                settle(self.session, link, Shipped(edge, file, self._by_blob))
+                settle(self.session, link, Shipped(edge, file, self._by_blob, host))
 
     def _same_as(self, earlier: Mirror) -> Callable[[Mirror], Any]:
         return lambda later: interfaces.require_alike(earlier, later, self.session.inputs)
@@ -132,9 +136,11 @@ class _Delegation:
         return self.ran[1]
 
     def _new_delegates(self, result: Any) -> list[Any]:
+        """Those of other back ends are compared in the `.pte`."""
         known = {bytes(module.processed_bytes) for module in _delegates(self.earlier)}
         modules = _delegates(_method(result, self.earlier.name))
-        return [module for module in modules if bytes(module.processed_bytes) not in known]
+        through_tosa = (m for m in modules if for_delegate(m.backend_id).lowers_to_tosa)
+        return [module for module in through_tosa if bytes(module.processed_bytes) not in known]
 
     def require_alike(self, result: Any) -> None:
         modules = self._new_delegates(result)
@@ -147,7 +153,7 @@ class _Delegation:
         for module, lowered in zip(modules, lowerings):
             try:
                 if lowered is None:
-                    raise Declined(f"delegates for {module.backend_id} are not run")
+                    raise Declined("a delegate was compiled outside the guard")
                 # No call may have taken the branch that a delegate is in.
                 given = calls.get(module) or self.links.session.inputs.calls(lowered.source)
                 self.wrong = lowered, given

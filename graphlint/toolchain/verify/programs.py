@@ -83,7 +83,9 @@ class ChainRunner(Runner):
 class Tracer(ChainRunner):
     def __init__(self, mirror: Mirror, floats: bool, on_delegate: OnDelegate | None = None) -> None:
         super().__init__(mirror, on_delegate)
-        self.watched = {n.name for n in mirror.nodes if is_border(n, floats)}
+        self.watched = {
+            n.name for n in mirror.nodes if is_border(n, floats) or _is_integer_kernel(n)
+        }
 
 
 def is_border(node: Node, floats: bool) -> bool:
@@ -91,6 +93,11 @@ def is_border(node: Node, floats: bool) -> bool:
     if node.op == "quantize":
         return True
     return floats and node.is_float and node.op not in ("input", "dequantize")
+
+
+def _is_integer_kernel(node: Node) -> bool:
+    """An operator that stands for a float one and the quantize after it."""
+    return node.dtype in ("int8", "int16") and node.op not in ("input", "getitem")
 
 
 class Sources:

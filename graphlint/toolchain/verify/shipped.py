@@ -17,14 +17,17 @@ from ...formats.pte_file import PteFile
 from ...ir.delegate import Blob
 from ...ir.difference import difference
 from ...ir.mirror import Mirror, Node
+from ...runtime.host import Host, OnNpu
+from ...runtime.method import Instruction, Method
 from ...runtime.program import Program
-from ...runtime.values import Items, Tensor
+from ...runtime.values import Tensor
 from ...vela.verdict import Verdict, judge_blob, typed_like
 from ..fx.execution import as_array
 from ..fx.inputs import Call
-from ..kernels import torch_kernel
+from ..fx.reader import mirror_of
 from .delegates import Lowered, as_tensor
 from .following import FLOAT_OPERATOR, Comparison
+from .opened import Opened
 from .programs import Differs, Trace
 from .streams import first_operator, first_wrong
 
@@ -33,9 +36,11 @@ _STEPS = 0.6
 
 
 class _DelegateCall(NamedTuple):
-    blob: Blob
+    #: None for a delegate that is not for Ethos-U.
+    blob: Blob | None
     inputs: list[Any]
     raw_inputs: list[bytes]
+    outputs: list[Any]
     raw_outputs: list[bytes]
 
 
@@ -47,14 +52,13 @@ class Shipped:
     file: PteFile
     #: What each delegate was compiled from, by its bytes in the edge program.
     lowered: Mapping[bytes, Lowered]
+    host: Host
     _calls: list[_DelegateCall] = field(default_factory=list)
     _ran: dict[Blob, Lowered] = field(default_factory=dict)
+    _opened: dict[Any, Opened] = field(default_factory=dict)
 
     def require_alike(self, calls: Sequence[Call]) -> None:
         """Raises Differs, or Declined where that cannot be told."""
-        for node in (n for graph in self.edge.walk() for n in graph.nodes if n.marks.delegate):
-            if node.marks.delegate and not node.blob:
-                raise Declined(f"delegates for {node.marks.delegate.backend} are not run")
         Comparison(self.edge, self.traces, _STEPS, on_delegate=lambda: self.delegate).require_alike(
             calls
         )
@@ -68,7 +72,7 @@ class Shipped:
         results = [spec for spec in self.edge.output_specs if not spec.is_mutation]
         specs = [spec for spec in self.edge.input_specs if spec.role == "user"]
         try:
-            method = Program(self.file, torch_kernel).method(self.edge.name)
+            method = Program(self.file, self.host).method(self.edge.name)
             for call in calls:
                 given = iter(call)
                 inputs = [
@@ -87,49 +91,44 @@ class Shipped:
             raise Differs(f"the .pte cannot run: {error}") from error
 
     def _record(
-        self,
-        values: dict[str, Any],
-        floats: bool,
-        method: Any,
-        kind: int,
-        first: int,
-        rest: Sequence[int],
+        self, values: dict[str, Any], floats: bool, method: Method, instruction: Instruction
     ) -> Any:
         """Takes one step. Inputs are read before it, since its results may overwrite them."""
-        tensors: list[Any] = [method.values[index] if index >= 0 else None for index in rest]
+        kind, first, rest, written = instruction
         if kind == pte_file.DELEGATE:
-            blob = method.executors[first].blob
-            inputs, outputs = tensors[: len(blob.inputs)], tensors[len(blob.inputs) :]
-            given = [t.array.copy() for t in inputs], [t.raw.tobytes() for t in inputs]
-            method.step(kind, first, rest)
-            self._calls.append(_DelegateCall(blob, *given, [t.raw.tobytes() for t in outputs]))
+            callee = method.delegates[first]
+            blob = callee.executor.blob if isinstance(callee, OnNpu) else None
+            count = len(blob.inputs) if blob else len(rest) - len(written)
+            given = _copies(method, rest[:count])
+            method.step(instruction)
+            self._calls.append(_DelegateCall(blob, *given, *_copies(method, rest[count:])))
             return None
-        jump = method.step(kind, first, rest)
-        result = tensors[-1] if kind == pte_file.KERNEL else None
-        for tensor in (
-            [method.values[i] for i in result.indices] if isinstance(result, Items) else [result]
-        ):
+        jump = method.step(instruction)
+        for tensor in (method.values[index] for index in written if kind == pte_file.KERNEL):
             if isinstance(tensor, Tensor) and (floats or tensor.dtype.kind != "f"):
                 values[f"value {len(values)}"] = torch.from_numpy(tensor.array.copy())
         return jump
 
     def delegate(self, node: fx.Node, module: Any, inputs: Sequence[Any]) -> Any:
-        """The reference model's results for the very bytes that the `.pte` gave its delegate."""
+        """A delegate's results for the very bytes that the `.pte` gave it."""
         lowered = self.lowered.get(bytes(module.processed_bytes))
-        if lowered is None or not lowered.oracle:
-            raise Declined("a delegate was compiled outside the guard")
-        source = lowered.source
-        if len(lowered.tosa.outputs) != len(node.meta["val"]):
-            raise Declined("a delegate keeps state of its own")
+        source = lowered.source if lowered else mirror_of(module.original_module, "delegate")
         if not self._calls:
             raise Differs("the .pte leaves out a call of a delegate", first_operator(source))
         call = self._calls.pop(0)
-        self._ran[call.blob] = lowered
         for slot, (own, theirs) in enumerate(zip(map(as_array, inputs), call.inputs)):
             noise = FLOAT_OPERATOR * abs(own).max(initial=0) if own.dtype.kind == "f" else 0
             if found := difference(own, theirs, noise):
                 reader = first_operator(source, source.user_inputs[slot])
                 raise Differs(f"a delegate's input {slot} {found}", reader)
+        if not call.blob:
+            opened = self._opened.setdefault(module, Opened(module, source, self.host))
+            return opened.followed(call.inputs, call.outputs)
+        if lowered is None or not lowered.oracle:
+            raise Declined("a delegate was compiled outside the guard")
+        if len(lowered.tosa.outputs) != len(node.meta["val"]):
+            raise Declined("a delegate keeps state of its own")
+        self._ran[call.blob] = lowered
         results = lowered.outputs(call.raw_inputs)
         for slot, (wanted, data) in enumerate(zip(results, call.raw_outputs)):
             got = (
@@ -142,6 +141,12 @@ class Shipped:
                 culprit = culprit or _maker(source, source.slots[slot][2])
                 raise Differs(f"a delegate's output {slot} {found}", culprit)
         return list(map(as_tensor, results, node.meta["val"]))
+
+
+def _copies(method: Method, indices: Sequence[int]) -> tuple[list[Any], list[bytes]]:
+    arrays = [np.array(method.values.argument(index)) for index in indices]
+    tensors = (method.values[index] for index in indices)
+    return arrays, [tensor.raw.tobytes() for tensor in tensors if isinstance(tensor, Tensor)]
 
 
 def require_right(verdict: Verdict, *nodes: Node) -> None:

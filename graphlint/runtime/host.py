@@ -1,0 +1,119 @@
+"""What runs each instruction: ExecuTorch's runtime where it is installed, and stand-ins elsewhere."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from .. import extra
+from ..backend import for_delegate
+from ..errors import GraphlintError, NotSimulated
+from ..ethosu.executor import Executor
+from ..ethosu.memory import Array
+from ..ethosu.operations import Kernel as NpuKernel
+from ..formats.flat import Table
+from ..formats.pte_file import PteFile
+from ..formats.pte_writer import Compiled, Operator
+from ..ir.delegate import BlobTensor
+from .excerpt import Excerpt, runtime_kernels
+from .kernels import Kernel, is_exact, own_kernel
+from .values import Tensor, Values
+
+#: Gets a method's values, the numbers of an instruction's arguments, and of those that it writes.
+Call = Callable[[Values, Sequence[int], Sequence[int]], None]
+
+
+@dataclass(frozen=True)
+class Host:
+    """`torch_kernel` serves operators that the runtime cannot have, and those in `linked`."""
+
+    torch_kernel: Callable[[str, str], Kernel]
+    #: The kernels that the user's own runner is built with.
+    linked: Collection[str] = ()
+
+    def kernel(self, operator: Operator) -> Call:
+        own = own_kernel(operator.name)
+        if operator.name == "executorch_prim::et_view":
+            return _view
+        if own and (is_exact(operator.name) or not extra.has(extra.RUNTIME)):
+            return partial(_compute, own)
+        if extra.has(extra.RUNTIME):
+            if str(operator) in runtime_kernels() or f"{operator}." in runtime_kernels():
+                return Excerpt(operator)
+            if operator.name.startswith("aten::") and str(operator) not in self.linked:
+                raise GraphlintError(f"ExecuTorch's runtime has no kernel for {operator}")
+        return partial(_compute, own or self.torch_kernel(*operator))
+
+    def delegate(self, table: Table, file: PteFile) -> Call:
+        delegate = file.delegate(table)
+        if delegate.blob:
+            return OnNpu(Executor(delegate.blob))
+        backend, (specs, data) = for_delegate(delegate.backend), file.delegate_parts(table)
+        if not backend.can_run:
+            raise NotSimulated(f"delegates for {delegate.backend} are not run")
+        blob = bytes(data)
+        if not backend.is_in_runtime:
+            return partial(_delegated, partial(backend.run, blob))
+        extra.require(f"a delegate for {delegate.backend}", extra.RUNTIME)
+        return Excerpt(Compiled(delegate.backend, specs, blob, file.named_in(blob)))
+
+
+def _compute(
+    kernel: Kernel, values: Values, indices: Sequence[int], written: Sequence[int]
+) -> None:
+    for index, result in zip(written, kernel(list(map(values.argument, indices[:-1])))):
+        values.assign(index, result)
+
+
+def _delegated(run: Kernel, values: Values, indices: Sequence[int], written: Sequence[int]) -> None:
+    inputs = [np.array(values.argument(index)) for index in indices[: len(indices) - len(written)]]
+    for index, result in zip(written, run(inputs), strict=True):
+        values.assign(index, np.asarray(result))
+
+
+def _view(values: Values, indices: Sequence[int], written: Sequence[int]) -> None:
+    """A view has no bytes of its own."""
+    source, result = values[indices[0]], values[written[0]]
+    result.shape = source.array.reshape(values.argument(indices[1])).shape
+    result.storage, result.is_constant = source.storage, source.is_constant
+
+
+class OnNpu:
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        kernels = (step for step in executor.stream.work if isinstance(step, NpuKernel))
+        if violation := next((text for kernel in kernels for text in kernel.violations), None):
+            raise GraphlintError(f"the NPU would not run its command stream right: {violation}")
+        executor.prepare()
+
+    def __call__(self, values: Values, indices: Sequence[int], written: Sequence[int]) -> None:
+        _call(self.executor, [values[index] for index in indices])
+
+
+def _call(executor: Executor, arguments: Sequence[Tensor]) -> None:
+    """The runtime binds by position and by the blob's counts, and compares no shapes."""
+    blob = executor.blob
+    if len(arguments) < len(blob.inputs) + len(blob.outputs):
+        raise GraphlintError("a delegate call has fewer tensors than its blob")
+    for number, (tensor, entry) in enumerate(zip(arguments, blob.inputs)):
+        if (tensor.dtype.itemsize, len(tensor.raw)) != (entry.element_bytes, entry.size):
+            raise GraphlintError(
+                f"a delegate's input {number} is {tensor.type}, which its blob does not take"
+            )
+    results = executor.run([tensor.raw.tobytes() for tensor in arguments[: len(blob.inputs)]])
+    for tensor, entry, data in zip(arguments[len(blob.inputs) :], blob.outputs, results):
+        tensor.raw[:] = _fitted(np.frombuffer(data, np.uint8), entry, tensor)
+
+
+def _fitted(data: Array, entry: BlobTensor, tensor: Tensor) -> Array:
+    """The runtime cuts off rows that are too long, and says nothing."""
+    rows = math.prod(entry.shape[:-1]) or 1
+    if len(tensor.raw) % rows or len(tensor.raw) > len(data):
+        raise GraphlintError(
+            f"a delegate gives {len(data):,} bytes, which do not fill {tensor.type}"
+        )
+    return data.reshape(rows, -1)[:, : len(tensor.raw) // rows].ravel()
