@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import cache, reduce
 from itertools import product
 
 import numpy as np
@@ -44,6 +44,28 @@ def looked_up(values: Array, table: Table, data: Array) -> Array:
     )
     exact = (pairs[..., 0] << 7) + pairs[..., 1] * (values & 127)
     return exact if table.gives[1] == "4" else np.clip(exact + 64 >> 7, -32768, 32767)
+
+
+@cache
+def built_in_curve() -> Array:
+    """Bases and slopes of the sigmoid less a half, in steps of 1/24, as TFLite's int16 kernels have.
+
+    Each point is moved by half the error of the chords beside it.
+    """
+    sigmoid = 1 / (1 + np.exp(-np.arange(255) / 24))
+    bend = sigmoid * (1 - sigmoid) * (1 - 2 * sigmoid) / 24**2
+    half = [*(np.round(2**16 * (sigmoid - bend / 16)) - 2**15), 2**15 - 1, 2**15 - 1]
+    points = np.array([*(-point for point in half[:0:-1]), *half])
+    return np.stack([points[:-1], np.diff(points)], 1).astype("<i2").view(np.uint8).ravel()
+
+
+def curved(values: Array, curve: str, data: Array) -> Array:
+    """The input is in steps of 1/12,288, and may be wider than 16 bits."""
+    bits, pairs = 8 if curve == "tanh" else 9, data.view("<i2").reshape(512, 2).astype(np.int64)
+    values = np.clip(values, -255 << bits, 255 << bits)
+    base, slope = np.moveaxis(pairs[(values >> bits) + 256], -1, 0)
+    exact = (base << bits) + slope * (values & (1 << bits) - 1) - (values < 0)
+    return exact + 128 >> 8 if curve == "tanh" else np.clip(exact + 2**24 + 512 >> 10, 1, 32767)
 
 
 def _taps(image: Array, kernel: Kernel, fill: int = 0) -> Iterator[tuple[int, int, Array]]:
@@ -148,6 +170,8 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "sub": lambda _, a, b: a - b,
     "min": lambda _, a, b: np.minimum(a, b),
     "max": lambda _, a, b: np.maximum(a, b),
+    # Ethos-U85 scales its one operand in two ways, and U55 its result where that is negative.
+    "lrelu": lambda _, a, b=None: a if b is None else np.where(a < 0, b, a),
     "abs": lambda _, a: np.abs(a),
     "clz": lambda kernel, a: 32 - np.frexp(_bits(kernel, a))[1].astype(np.int64),
     "shr": lambda kernel, a, b: scaled(a + 0 * b, Scale(1, _shift(b), kernel.scale.rounding)),

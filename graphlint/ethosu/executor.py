@@ -42,10 +42,12 @@ class Executor:
         )
 
     def prepare(self) -> None:
-        """Decode all weights now, and not during the first run."""
+        """Refuse what the NPU would not run right, and decode all weights before the first run."""
         for operation in self.stream.work:
             if isinstance(operation, Transfer) and operation.source.region == CONSTANTS:
                 self._transfer(operation)
+            elif isinstance(operation, Kernel) and operation.violations:
+                raise BadStream(operation.violations[0])
             elif isinstance(operation, Kernel) and operation.layout:
                 self._weights(operation)
 
@@ -55,12 +57,16 @@ class Executor:
         self.memory.regions[SCRATCH][:] = 0x5B * self._runs % 256
         for tensor, data in zip(self.blob.inputs, inputs, strict=True):
             self.memory.view(place_of(tensor))[:] = np.frombuffer(data, np.uint8)
+        self.execute()
+        return [self.memory.view(place_of(tensor)).tobytes() for tensor in self.blob.outputs]
+
+    def execute(self) -> None:
+        """The stream alone, on the memory as it is."""
         for operation in self.stream.work:
             if isinstance(operation, Transfer):
                 self._transfer(operation)
             else:
                 self._kernel(operation)
-        return [self.memory.view(place_of(tensor)).tobytes() for tensor in self.blob.outputs]
 
     def _transfer(self, transfer: Transfer) -> None:
         source, destination = (
@@ -118,6 +124,8 @@ class Executor:
         if kernel.kind == "elementwise":
             if kernel.mode not in arithmetic.ELEMENTWISE:
                 raise NotModelled(kernel.name)
+            if kernel.mode == "lrelu" and kernel.input_scales:
+                operands = operands * 2
             operands = list(map(scaled, operands, kernel.input_scales)) or operands
             return np.broadcast_to(
                 arithmetic.ELEMENTWISE[kernel.mode](kernel, *operands), kernel.shape
@@ -145,12 +153,22 @@ class Executor:
                 self._decoded[key] = decode_records(*key)
             bias, multiplier, shift = self._decoded[key]
             values, scale = values + bias, scale._replace(multiplier=multiplier, shift=shift)
-        values = scaled(values, scale) + output.zero_point
+        is_u55 = not self.stream.npu.is_u85
+        if is_u55 and kernel.mode == "lrelu":
+            values = np.where(values < 0, scaled(values, scale), values)
+        else:
+            values = scaled(values, scale)
+        if kernel.curve:
+            points = self.memory.view(kernel.table.span) if kernel.table else None
+            points = arithmetic.built_in_curve() if points is None else points
+            values = arithmetic.curved(values, kernel.curve, points)
+        # On U55 and U65, a 32-bit result has a zero point only if it is clipped to a narrower range.
+        values = values + (0 if is_u55 and not kernel.clip else output.zero_point)
         if kernel.clip:
             np.minimum(np.maximum(values, kernel.clip[0], out=values), kernel.clip[1], out=values)
-        elif not self.stream.npu.is_u85 and not -(2**31) <= values.min() <= values.max() < 2**31:
+        elif is_u55 and not -(2**31) <= values.min() <= values.max() < 2**31:
             raise NotModelled("a result beyond 32 bits")
-        if kernel.table:
+        if kernel.table and not kernel.curve:
             return arithmetic.looked_up(values, kernel.table, self.memory.view(kernel.table.span))
         return values
 

@@ -71,8 +71,9 @@ MICROBLOCK_AREAS = {0: 1, 1: 2, 2: 4, 3: 4, 4: 8, 5: 16}
 #: On U85, the type that a table reads and the type that it gives.
 TABLES = {
     1: ("u1", "u1"), 4: ("i1", "i1"), 5: ("i1", "i2"), 7: ("i1", "i4"), 8: ("i2", "i2"),
-    9: ("i2", "i4"),
+    9: ("i2", "i4"), 10: ("i2", "i2"), 11: ("i2", "i2"),
 }  # fmt: skip
+U55_CURVES, U85_CURVES = _numbered("3=tanh sigmoid"), _numbered("a=tanh sigmoid")
 
 
 @dataclass(frozen=True)

@@ -165,6 +165,8 @@ class Kernel:
     records: tuple[Span, ...] = ()
     record_sizes: tuple[int, int] = (5, 4)
     table: Table | None = None
+    #: `tanh` or `sigmoid`, from `table` on U85 and from a table in the hardware on the others.
+    curve: str | None = None
     #: What the accumulators start from: zeros, their last values, or a tensor.
     keeps_sums: bool = False
     first_sums: FeatureMap | None = None

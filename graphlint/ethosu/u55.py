@@ -53,7 +53,10 @@ class U55(Registers):
             "output": output,
             "scale": self.scale(kind, mode, inputs[0], output),
         }
-        if kind != "elementwise" and not self.bits("ofm_precision", 8):
+        is_scaled = kind == "elementwise" or self.bits("ofm_precision", 8)
+        if not is_scaled and kind == "pool":
+            fields["scale"] = Scale(1)
+        elif not is_scaled:
             fields["records"] = self.spans("scale", self.npu.streams)
         weights = self.weights(kind, window) if kind in ("conv", "depthwise") else {}
         return fields | weights | self.activation(output.dtype)
@@ -83,8 +86,10 @@ class U55(Registers):
         clip = self.limits(reads) if reads[1] in "12" else None
         if not function:
             return {"clip": clip}
+        if function in isa.U55_CURVES and reads == "i2":
+            return {"clip": clip, "curve": isa.U55_CURVES[function]}
         if function < _FIRST_TABLE or clip is None:
-            raise NotModelled("the built-in tanh and sigmoid, or a table of 32-bit values")
+            raise NotModelled("the built-in tanh and sigmoid of int8, or a table of 32-bit values")
         start = self.npu.table_memory - 2048 + 256 * (function - _FIRST_TABLE)
         size = 2048 if reads[1] == "2" else 256 * int(dtype[1])
         return {"clip": clip, "table": Table(Span.of(TABLE_MEMORY, start, size), reads, dtype)}

@@ -40,6 +40,7 @@ class U85(Registers):
         tensors = ("ifm",) if mode in UNARY else ("ifm", "ifm2")
         inputs = tuple(map(operand, tensors))
         is_scaled = mode not in ("mul", "div") and inputs[0].width < 4
+        tensors = ("ifm", "ifm2") if mode == "lrelu" else tensors
         scales = tuple(self.scale(f"{tensor}_scale") for tensor in tensors if is_scaled)
         return {"inputs": inputs, "input_scales": scales}
 
@@ -117,7 +118,8 @@ class U85(Registers):
         low, high = self.limits(table.reads if table else self.dtype("ofm"))
         # A forced range on a 32-bit tensor may reach up to 65,535.
         clip = low, high if high >= low else self.values["activation_max"]
-        return {"table": table, "clip": None if self.bits("activation", 12) else clip}
+        fields = {"table": table, "curve": isa.U85_CURVES.get(function)}
+        return fields | {"clip": None if self.bits("activation", 12) else clip}
 
     def transfer(self) -> Transfer:
         shape = planes, rows, length = self.block_shape("src")

@@ -14,7 +14,6 @@ from ..backend import for_delegate
 from ..errors import GraphlintError, NotSimulated
 from ..ethosu.executor import Executor
 from ..ethosu.memory import Array
-from ..ethosu.operations import Kernel as NpuKernel
 from ..formats.flat import Table
 from ..formats.pte_file import PteFile
 from ..formats.pte_writer import Compiled, Operator
@@ -85,9 +84,6 @@ def _view(values: Values, indices: Sequence[int], written: Sequence[int]) -> Non
 class OnNpu:
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
-        kernels = (step for step in executor.stream.work if isinstance(step, NpuKernel))
-        if violation := next((text for kernel in kernels for text in kernel.violations), None):
-            raise GraphlintError(f"the NPU would not run its command stream right: {violation}")
         executor.prepare()
 
     def __call__(self, values: Values, indices: Sequence[int], written: Sequence[int]) -> None:
