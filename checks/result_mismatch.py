@@ -36,6 +36,7 @@ _LINKS = {
             "initial-state-lost", "missing-write-back",
         ),
     ),
+    "tflite": ("on the NPU", "TFLite Micro's interpreter, on the same inputs", ()),
 }  # fmt: skip
 
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules.failures import Unverified
 
-_PROGRAMS = {"tosa": "the TOSA graph", "pte": "the .pte"}
+_PROGRAMS = {"tosa": "the TOSA graph", "pte": "the .pte", "tflite": "Vela's .tflite"}
 
 
 @rule("unverified", (), explains=(Unverified,))

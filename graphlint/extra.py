@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from .errors import GraphlintError
 
 SIMULATE = ("ethosu",)
+TFLITE = (*SIMULATE, "tflite_micro")
 TORCH = ("torch",)
 RUNTIME = ("executorch",)
 EXECUTORCH = (*TORCH, "executorch")
@@ -19,7 +20,7 @@ def has(modules: tuple[str, ...]) -> bool:
 
 def require(purpose: str, modules: tuple[str, ...] = EXECUTORCH) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        extra = "simulate" if modules == SIMULATE else "ethos-u"
+        extra = {SIMULATE: "simulate", TFLITE: "tflite"}.get(modules, "ethos-u")
         raise GraphlintError(
             f"{purpose} needs {missing[0]}, which is not installed. Install graphlint with its "
             f"{extra} extra: pip install 'graphlint-executorch[{extra}]', or '.[{extra}]' in a clone"

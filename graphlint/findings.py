@@ -12,7 +12,7 @@ SEVERITIES = ("error", "warning")
 #: From the worst to the best.
 VERDICTS = ("differs", "unknown", "agrees")
 #: The programs of a lowering after the float one. A link has the name of its later program.
-LINKS = ("rewritten", "quantized", "edge", "tosa", "pte")
+LINKS = ("rewritten", "quantized", "edge", "tosa", "pte", "tflite")
 
 
 @dataclass

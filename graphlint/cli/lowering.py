@@ -15,7 +15,7 @@ import click
 
 from .. import api, atomic, extra
 from ..commands import tasks, tosa_files
-from ..commands.accuracy import calibration_calls, load_one, require_float
+from ..commands.accuracy import calibration_calls, calls_in, load_one, require_float
 from ..commands.baseline import Baseline
 from ..engine.find import explains
 from ..errors import GraphlintError
@@ -110,16 +110,19 @@ def _lowered(
 def verify(
     model: Path, inputs: tuple[Path, ...], output_format: str, verbose: bool, **given: Any
 ) -> None:
-    """Give the verdict on a .pt2's lowering, from more inputs than other commands use."""
+    """Give the verdict on a .pt2's lowering from more inputs than usual, or on a .tflite."""
     settings = options.settings_from(model, given | {"verify": True}, needs_target=True)
     report = Report(path=str(model))
     with working(verbose) as progress:
-        programs = tasks.load(model, progress, extra.ETHOS_U)
-        from ..toolchain.samples import calls_in
+        if reading.read(model).kind == "tflite":
+            from ..commands import tflite_files
 
-        calls = calls_in(inputs, next(iter(programs.values())))
-        settings = tasks.without_goal(settings, report)
-        tasks.lower(programs, settings, report, progress, keep_going=True, inputs=calls)
+            report = tflite_files.verify(model, inputs, settings, progress)
+        else:
+            programs = tasks.load(model, progress, extra.ETHOS_U)
+            calls = calls_in(inputs, next(iter(programs.values())))
+            settings = tasks.without_goal(settings, report)
+            tasks.lower(programs, settings, report, progress, keep_going=True, inputs=calls)
     # Costs are `check`'s business.
     report.findings[:] = [
         f

@@ -11,20 +11,16 @@ from ..errors import GraphlintError
 from ..reports.plain import printable
 from . import options
 
+#: Of more calls, only the last and the first wrong ones are shown.
+_SHOWN = 8
+
 
 @click.command()
 @click.argument("model", type=options.FILE)
+@options.inputs
+@click.option("-o", "--output", type=options.FILE, help="Write every call's outputs to this .npz.")
 @click.option(
-    "--inputs",
-    type=options.FILE,
-    multiple=True,
-    help="An .npz or .npy with one call's inputs; repeat for more calls.",
-)
-@click.option(
-    "-o", "--output", type=options.FILE, help="Write the last call's outputs to this .npz."
-)
-@click.option(
-    "--expect", type=options.FILE, help="Compare the last call's outputs with this .npz or .npy."
+    "--expect", type=options.FILE, help="Compare the outputs with those in this file or folder."
 )
 @click.option(
     "--tolerance",
@@ -38,30 +34,28 @@ def simulate(
     model: Path, inputs: tuple[Path, ...], output: Path | None, expect: Path | None,
     tolerance: float, method: str,
 ) -> None:  # fmt: skip
-    """Run a .pte on this machine. Without --inputs, a .bpte runs its own test cases."""
-    from ..commands.simulate import Simulator, briefly, bundled_cases
-    from ..formats.arrays import packed, read_arrays
-    from ..formats.bundle import Case
+    """Run a .pte or .tflite on this machine. Without --inputs, a .bpte runs its own test cases."""
+    from ..commands.simulate import Simulator, briefly
+    from ..commands.simulated_calls import as_file, simulated
     from ..ir.difference import differences
 
     if output and any(output.resolve() == path.resolve() for path in (model, *inputs)):
         raise GraphlintError(
             f"{output}: the output must be another file than the model and its inputs"
         )
-    cases = [Case(method, list(read_arrays(path).values()), []) for path in inputs]
-    expected = list(read_arrays(expect).values()) if expect else []
-    simulator, failed = Simulator(model), False
-    cases = cases or bundled_cases(simulator) or [Case(method, [], [])]
-    cases[-1] = cases[-1]._replace(expected=expected or cases[-1].expected)
-    for number, case in enumerate(cases):
-        outputs = simulator.run(*case.inputs, method=case.method)
-        lead = printable(f"{case.method}, call {number + 1}: ") if len(cases) > 1 else ""
+    count, calls = simulated(Simulator(model), method, inputs, expect)
+    kept, compared, wrong = [], 0, 0
+    for number, (case, outputs) in enumerate(calls, 1):
+        problems = list(differences(case.expected, outputs, tolerance)) if case.expected else []
         lines = [f"output {slot}  {briefly(value)}" for slot, value in enumerate(outputs)]
-        if case.expected:
-            problems = list(differences(case.expected, outputs, tolerance))
-            lines += problems or ["The outputs match the expected ones."]
-            failed |= bool(problems)
-        click.echo("\n".join(lead + line for line in lines))
+        lines += problems or ["The outputs match the expected ones."] * bool(case.expected)
+        compared, wrong = compared + bool(case.expected), wrong + bool(problems)
+        kept += [outputs] if output else []
+        if count <= _SHOWN or number == count or (problems and wrong <= _SHOWN):
+            lead = printable(f"{case.method}, call {number}: ") if count > 1 else ""
+            click.echo("\n".join(lead + line for line in lines))
+    if count > _SHOWN:
+        click.echo(f"Ran {count:,} calls." + f" {wrong:,} of {compared:,} differ." * bool(compared))
     if output:
-        atomic.write(output, packed(outputs))
-    raise click.exceptions.Exit(int(failed))
+        atomic.write(output, as_file(kept))
+    raise click.exceptions.Exit(int(wrong > 0))

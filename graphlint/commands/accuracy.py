@@ -34,10 +34,19 @@ def require_float(path: Path, advice: str) -> None:
         raise GraphlintError(f"{path}: it is quantized already; {advice}")
 
 
+def calls_in(paths: Sequence[Path], program: Any) -> Iterator[list[Any]]:
+    """Each call's tensors, in the program's order."""
+    from ..toolchain.fx.reader import mirror_of
+    from ..toolchain.samples import as_tensors
+    from .samples import Samples
+
+    return as_tensors(Samples(paths, mirror_of(program).user_inputs), program)
+
+
 def calibration_calls(
     paths: Sequence[Path], program: Any, progress: Progress
 ) -> Iterator[list[Any]]:
-    from ..toolchain.samples import calls_in, with_constants
+    from ..toolchain.samples import with_constants
 
     for number, call in enumerate(calls_in(paths, program), 1):
         if number.bit_count() == 1:
@@ -53,7 +62,6 @@ def compare(
     from ..toolchain.accuracy.study import MEASURED_CALLS, Original, Study
     from ..toolchain.fx.execution import saved_inputs
     from ..toolchain.fx.reader import mirror_of
-    from ..toolchain.samples import calls_in
 
     before, after = map(mirror_of, programs)
     sides = [

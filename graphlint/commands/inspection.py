@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -11,29 +10,19 @@ from typing import Any
 from ..analysis.quantization import grid_of, output_grid
 from ..analysis.state import mutated_buffers
 from ..errors import GraphlintError
+from ..formats.io_scales import stored_number
 from ..ir.delegate import Delegate
 from ..ir.mirror import Mirror, Node, Ref
 from ..reports.plain import counted, in_bytes
 from ..target import flag_value
 
-#: ExecuTorch's `QuantizeInputs` and `QuantizeOutputs` keep each number in a method of its own.
-_STORED_NUMBER = re.compile(r"(?:(.+)_)?(input|output)(\d+)_(scale|zp|quant_min|quant_max|dtype)")
-
 
 def describe_all(mirrors: Sequence[Mirror], commands: bool) -> list[dict[str, Any]]:
     """A method that only holds a number of another's input or output `describes` that one."""
     methods = [describe(mirror, commands, counts=True) for mirror in mirrors]
-    by_name = {method["name"]: method for method in methods}
     for mirror, method in zip(mirrors, methods):
-        found = _STORED_NUMBER.fullmatch(mirror.name)
-        if not found or mirror.nodes or len(mirror.outputs) != 1:
-            continue
-        owner, (value,) = by_name.get(found[1] or "forward"), mirror.outputs
-        tensors = owner[f"{found[2]}s"] if owner else []
-        if int(found[3]) < len(tensors) and isinstance(value, int | float):
-            method["describes"] = found[1] or "forward"
-            if key := {"scale": "scale", "zp": "zero_point"}.get(found[4]):
-                tensors[int(found[3])][key] = value
+        if number := stored_number(mirror, mirrors):
+            method["describes"] = number.method
     return methods
 
 
@@ -82,7 +71,12 @@ def operator_counts(mirror: Mirror) -> Counter[str]:
 def _tensor(mirror: Mirror, node: Node) -> dict[str, Any]:
     """An integer input's scale is on the dequantize node that reads it, where there is one."""
     read_as = (grid_of(user) for user in mirror.users(node) if user.op == "dequantize")
-    grid = grid_of(node) or output_grid(mirror, node) or next(filter(None, read_as), None)
+    grid = (
+        node.marks.grid
+        or grid_of(node)
+        or output_grid(mirror, node)
+        or next(filter(None, read_as), None)
+    )
     return {
         "name": node.name,
         "dtype": node.dtype,

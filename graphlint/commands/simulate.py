@@ -1,9 +1,9 @@
-"""Running a `.pte` with no board, and comparing what it gives."""
+"""Running a compiled model with no board, and comparing what it gives."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,36 +11,52 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import GraphlintError
+from .. import extra
+from ..errors import GraphlintError, nearest
 from ..ethosu.isa import NotModelled
 from ..ethosu.memory import Array
-from ..formats import reading
+from ..formats import reading, tflite
 from ..formats.bundle import Case, cases_in
+from ..formats.c_array import IDENTIFIERS
 from ..formats.pte_file import PteFile
 from ..formats.refusal import naming
 from ..ir.difference import type_of
+from ..ir.mirror import Mirror, Ref
 from ..runtime.host import Host
 from ..runtime.kernels import Kernel
 from ..runtime.method import Method
 from ..runtime.program import Program
+from ..runtime.tflite import TfliteMethod
 
 
 class Simulator:
-    """Runs a `.pte` on this machine, with its Ethos-U delegates on graphlint's executor.
+    """Runs a `.pte` or a `.tflite` on this machine, with its Ethos-U work on graphlint's executor.
 
     `program` is a path or the file's bytes. State lasts from one `run` to the next.
     """
 
     def __init__(self, program: str | os.PathLike[str] | bytes) -> None:
         path = Path(program) if isinstance(program, str | os.PathLike) else None
-        self._name = str(path or "the program")
+        self._name, self._folder = str(path or "the program"), path and path.parent
         with naming(self._name):
             self._data = reading.compiled_bytes(path) if path else bytes(memoryview(program))  # type: ignore[arg-type]
-            if self._data is None or bytes(self._data[4:8]) not in (b"ET12", b"BP08"):
-                raise GraphlintError("not a .pte; `graphlint lower` makes one from a .pt2")
-            file = PteFile(bytes(reading.unbundled(self._data)), path and path.parent)
-            self._program = Program(file, Host(_torch_kernel))
-        if "forward" in self._program.plans:
+            if self._data is None or bytes(self._data[4:8]) not in IDENTIFIERS:
+                raise GraphlintError(
+                    "not a .pte or .tflite; `graphlint lower` makes one from a .pt2"
+                )
+        self.reset()
+
+    def reset(self) -> None:
+        """Put every method's state back as it is when the file has just been loaded."""
+        self._methods: dict[str, Method | TfliteMethod] = {}
+        self._load: Callable[[str], Method | TfliteMethod] = lambda _: TfliteMethod(self._data)
+        self._names = ["forward"]
+        if bytes(self._data[4:8]) != tflite.IDENTIFIER:
+            with naming(self._name):
+                file = PteFile(bytes(reading.unbundled(self._data)), self._folder)
+                program = Program(file, Host(_torch_kernel))
+            self._load, self._names = program.method, list(program.plans)
+        if "forward" in self._names:
             self._method("forward")
 
     def run(self, *inputs: Any, method: str = "forward") -> list[Array]:
@@ -49,11 +65,36 @@ class Simulator:
         with self._inside(method):
             return loaded.run(inputs)
 
-    def _method(self, name: str) -> Method:
-        with naming(self._name):
-            self._program.require(name)
-        with self._inside(name):
-            return self._program.method(name)
+    def state(self, method: str = "forward") -> dict[str, Array]:
+        """The buffers that a method keeps between calls. They are views, so writes take effect."""
+        return self._method(method).state
+
+    def intermediates(
+        self, *inputs: Any, source: Any = None, method: str = "forward"
+    ) -> dict[str, Array]:
+        """Make one call, and give what each CPU operator and delegate writes.
+
+        With the quantized program that was lowered as `source`, they are by its modules, in its
+        layout, and include the tensors that the NPU stores whole.
+        """
+        loaded = self._method(method)
+        if source is None or isinstance(loaded, TfliteMethod):
+            with self._inside(method):
+                return dict(loaded.intermediates(inputs))
+        extra.require("finding a source's modules", extra.TORCH)
+        from ..toolchain.verify.modules import by_module
+
+        with self._inside(method):
+            return by_module(loaded, inputs, source)
+
+    def _method(self, name: str) -> Method | TfliteMethod:
+        if name not in self._names:
+            hint = nearest(name, self._names) or f"; it has {', '.join(self._names)}"
+            raise GraphlintError(f"{self._name}: there is no method '{name}'{hint}")
+        if name not in self._methods:
+            with self._inside(name):
+                self._methods[name] = self._load(name)
+        return self._methods[name]
 
     @contextmanager
     def _inside(self, method: str) -> Iterator[None]:
@@ -62,6 +103,24 @@ class Simulator:
                 yield
             except NotModelled as error:
                 raise GraphlintError(f"the executor does not model {error}") from error
+
+
+def interface_of(simulator: Simulator, method: str) -> Mirror:
+    simulator._method(method)
+    with naming(simulator._name):
+        methods = reading.compiled(simulator._data, simulator._folder).mirrors
+    return next(mirror for mirror in methods if mirror.name == method)
+
+
+def run_on_floats(simulator: Simulator, method: Mirror, call: Sequence[Any]) -> list[Array]:
+    """Floats for integer inputs are quantized by the file's scales, and its outputs dequantized."""
+    ends = (method[end.name].marks.grid if isinstance(end, Ref) else None for end in method.outputs)
+    inputs = [
+        node.marks.grid.quantize(value) if node.marks.grid and value.dtype.kind == "f" else value
+        for node, value in zip(method.user_inputs, call)
+    ]
+    outputs = simulator.run(*inputs, method=method.name)
+    return [grid.dequantize(value) if grid else value for grid, value in zip(ends, outputs)]
 
 
 def bundled_cases(simulator: Simulator) -> list[Case]:

@@ -89,7 +89,11 @@ def check_file(
 
 
 def load(path: Path, progress: Progress, needs: tuple[str, ...] = extra.TORCH) -> dict[str, Any]:
-    if reading.read(path).kind != "pt2":
+    if (kind := reading.read(path).kind) == "tflite":
+        raise GraphlintError(
+            f"{path}: a .tflite is for `verify`, `simulate`, `inspect` and `check`"
+        )
+    if kind != "pt2":
         raise GraphlintError(
             f"{path}: this is lowered already; give the source program, a .pt2 from torch.export.save"
         )

@@ -171,7 +171,7 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "min": lambda _, a, b: np.minimum(a, b),
     "max": lambda _, a, b: np.maximum(a, b),
     # Ethos-U85 scales its one operand in two ways, and U55 its result where that is negative.
-    "lrelu": lambda _, a, b=None: a if b is None else np.where(a < 0, b, a),
+    "lrelu": lambda _, a, *leak: np.where(a < 0, leak[0], a) if leak else a,
     "abs": lambda _, a: np.abs(a),
     "clz": lambda kernel, a: 32 - np.frexp(_bits(kernel, a))[1].astype(np.int64),
     "shr": lambda kernel, a, b: scaled(a + 0 * b, Scale(1, _shift(b), kernel.scale.rounding)),

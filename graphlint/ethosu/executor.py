@@ -33,6 +33,8 @@ class Executor:
         self._chained: dict[int, Array] = {}
         self._sums: Array | None = None
         self._runs = 0
+        #: If set, it gets each operation's result.
+        self.stored: list[Array] | None = None
         self.reset()
 
     def reset(self) -> None:
@@ -173,6 +175,8 @@ class Executor:
         return values
 
     def _store(self, kernel: Kernel, output: FeatureMap, values: Array) -> None:
+        if self.stored is not None:
+            self.stored.append(values.astype(output.dtype))
         if kernel.reversed_axis is not None:
             values = np.flip(values, kernel.reversed_axis)
         if output.chained:

@@ -1,29 +1,80 @@
-"""Inputs and outputs in numpy's files. Nothing is unpickled."""
+"""Arrays in numpy's files, read a piece at a time. Nothing is unpickled."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
+import math
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from ..errors import GraphlintError
 from .refusal import naming
 
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
-def read_arrays(path: Path) -> dict[str, Any]:
+
+@dataclass(frozen=True)
+class Stored:
+    """An array whose bytes follow `start` in what `open` gives."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    open: Opener
+    start: int = 0
+
+    @classmethod
+    def of(cls, array: Any) -> Stored:
+        return cls(array.shape, array.dtype, partial(io.BytesIO, array.tobytes()))
+
+    def pieces(self, shape: Sequence[int], count: int) -> Iterator[Any]:
+        with self.open() as file:
+            file.seek(self.start)
+            for _ in range(count):
+                data = file.read(math.prod(shape) * self.dtype.itemsize)
+                piece = np.frombuffer(data, self.dtype).reshape(shape)
+                yield piece.astype(self.dtype.newbyteorder("="))
+
+    def whole(self) -> Any:
+        return next(self.pieces(self.shape, 1))
+
+
+def stored_arrays(path: Path) -> dict[str, Stored]:
     """An `.npz`'s arrays by name, in the order in which they were saved, or an `.npy`'s one."""
     with naming(path), path.open("rb") as file:
-        if not file.read(6).startswith((b"PK", b"\x93NUMPY")):
+        head = file.read(6)
+        if head == npy.MAGIC_PREFIX:
+            return {"arr_0": _stored(lambda: path.open("rb"))}
+        if not head.startswith(b"PK"):
             raise GraphlintError("not an .npz or .npy file")
-        file.seek(0)
-        loaded = np.load(file)
-        arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        names = zipfile.ZipFile(file).namelist()
+        if not all(name.endswith(".npy") for name in names):
             raise GraphlintError("a zip archive that holds something else than arrays")
-        return arrays
+        return {name[:-4]: _stored(partial(_member, path, name)) for name in names}
+
+
+@contextmanager
+def _member(path: Path, name: str) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) as archive, archive.open(name) as member:
+        yield member
+
+
+def _stored(opener: Opener) -> Stored:
+    with opener() as file:
+        is_first = npy.read_magic(file) == (1, 0)
+        header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        shape, is_transposed, dtype = header(file)
+        if dtype.kind not in "biuf":
+            raise GraphlintError("holds something else than arrays of numbers")
+        stored = Stored(shape[:: -1 if is_transposed else 1], dtype, opener, file.tell())
+    return Stored.of(stored.whole().T) if is_transposed else stored
 
 
 def packed(arrays: Sequence[Any]) -> bytes:

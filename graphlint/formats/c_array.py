@@ -13,7 +13,7 @@ HEAD_BYTES = 2**16
 _COMMENT = re.compile(rb"/\*.*?(?:\*/|\Z)|//[^\n]*", re.DOTALL)
 _ARRAY = re.compile(rb"\{((?:\s*\w{1,6}\s*,){8})")
 
-_IDENTIFIERS = (b"ET12", b"BP08")
+IDENTIFIERS = (b"ET12", b"BP08", b"TFL3")
 
 
 def _numbers(text: bytes) -> bytes:
@@ -26,7 +26,7 @@ def _numbers(text: bytes) -> bytes:
 def _start(code: bytes) -> int | None:
     for array in _ARRAY.finditer(code, 0, HEAD_BYTES):
         try:
-            if _numbers(array[1])[4:] in _IDENTIFIERS:
+            if _numbers(array[1])[4:] in IDENTIFIERS:
                 return array.start(1)
         except ValueError:
             continue

@@ -15,6 +15,7 @@ from ..ir.operators import canonical
 from ..ir.source import Source, locate
 from . import limits
 from .flat import Table
+from .io_scales import with_scales
 from .pte_file import (
     DELEGATE,
     DTYPES,
@@ -26,12 +27,13 @@ from .pte_file import (
     TENSOR,
     TENSOR_LISTS,
     PteFile,
+    scalar,
 )
 
 
 def read_pte(data: Any, folder: Path | None = None) -> list[Mirror]:
     file = PteFile(data, folder)
-    return [_MethodReader(plan, file).mirror() for plan in file.plans]
+    return with_scales([_MethodReader(plan, file).mirror() for plan in file.plans])
 
 
 class _MethodReader:
@@ -147,7 +149,7 @@ class _MethodReader:
         if kind == TENSOR:
             return Ref(self.write(index, "stored").name)
         if kind in SCALARS:
-            return value.number(0, SCALARS[kind])
+            return scalar(kind, value)
         if kind in (INT_LIST, *TENSOR_LISTS) and not in_list:
             items = value.numbers(0, "q" if kind == INT_LIST else "i")
             return tuple(self.argument(item, in_list=True) for item in items)

@@ -14,12 +14,12 @@ from .flat import Buffer
 from .pte_file import mapped
 from .refusal import naming
 
-_SUFFIXES = (".pt2", ".pte", ".bpte", ".tosa", ".etrecord", "etrecord.bin")
+_SUFFIXES = (".pt2", ".pte", ".bpte", "_vela.tflite", ".tosa", ".etrecord", "etrecord.bin")
 
 
 @dataclass(frozen=True)
 class Artifact:
-    """A file's graphs. `kind` is `pt2`, `exir`, `etrecord`, `pte` or `tosa`."""
+    """A file's graphs. `kind` is `pt2`, `exir`, `etrecord`, `pte`, `tflite` or `tosa`."""
 
     kind: str
     mirrors: list[Mirror]
@@ -32,9 +32,9 @@ def read(path: str | os.PathLike[str]) -> Artifact:
 
 
 def compiled_bytes(path: Path) -> Any:
-    """A `.pte` or a bundled program, from a file of its own or from a C array. None for other files."""
+    """A `.pte`, `.bpte` or `.tflite`, from a file of its own or from a C array. None for other files."""
     head = _head(path)
-    if head[4:8] in (b"ET12", b"BP08"):
+    if head[4:8] in c_array.IDENTIFIERS:
         return mapped(path)
     is_binary = head[4:8] == b"TOSA" or head.startswith(b"PK")
     return c_array.read_array(path) if not is_binary and c_array.holds_program(path) else None
@@ -62,11 +62,18 @@ def _head(path: Path) -> bytes:
     return head
 
 
+def compiled(data: Any, folder: Path | None) -> Artifact:
+    from .pte import read_pte
+    from .tflite import IDENTIFIER, read_tflite
+
+    if bytes(data[4:8]) == IDENTIFIER:
+        return Artifact("tflite", [read_tflite(data)])
+    return Artifact("pte", read_pte(unbundled(data), folder))
+
+
 def _read(path: Path) -> Artifact:
     if (data := compiled_bytes(path)) is not None:
-        from .pte import read_pte
-
-        return Artifact("pte", read_pte(unbundled(data), path.parent))
+        return compiled(data, path.parent)
     head = _head(path)
     if head[4:8] == b"TOSA":
         from .tosa import read_tosa
@@ -86,8 +93,6 @@ def _name_foreign(head: bytes) -> str:
         return "a .ptd file of external weights, which holds no program; check its .pte"
     if head[4:6] == b"ET" and head[6:8].isdigit():
         return f"a .pte of format {head[4:8].decode()}; only ET12 is read"
-    if head[4:8] == b"TFL3":
-        return "a TensorFlow Lite model, which graphlint does not read"
     if head[0] == 0x80:
         return "a pickle, which holds no graph; save the model with torch.export.save"
-    return "not a .pt2, .pte, .tosa or ETRecord file, nor C source with a .pte in it"
+    return "not a .pt2, .pte, .tosa, .tflite or ETRecord file, nor C source with a model in it"

@@ -36,7 +36,7 @@ def read_blob(data: memoryview, named: NamedData) -> Blob:
     commands = bytes(blocks.get("cmd_data", b""))
     return Blob(
         _tensors(blocks["inputs"]), _tensors(blocks["outputs"]),
-        size("scratch_size") or len(blocks.get("scratch_data", b"")), _npu(commands), commands,
+        size("scratch_size") or len(blocks.get("scratch_data", b"")), npu_of(commands), commands,
         blocks.get("weight_data", b""), size("persistent_size"),
         bytes(blocks.get("persistent_init", b"")), missing=len(blocks) < len(found),
     )  # fmt: skip
@@ -62,7 +62,7 @@ def _tensors(table: memoryview) -> tuple[BlobTensor, ...]:
     return tuple(BlobTensor(row[:rank], *row[rank : rank + 2]) for row in rows)
 
 
-def _npu(commands: bytes) -> str | None:
+def npu_of(commands: bytes) -> str | None:
     """The driver payload opens with the configuration word that the driver checks."""
     if len(commands) < 12 or bytes(commands[:4]) != b"COP1":
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 _FLOAT32_DOUBT = 1e-4
 
@@ -31,6 +32,14 @@ class Grid:
         return self.highest - self.lowest + 1 == {"int8": 2**8, "uint8": 2**8, "int16": 2**16}.get(
             self.dtype
         )
+
+    def quantize(self, values: Any) -> Any:
+        """A numpy array of floats as this grid's integers."""
+        steps = (values.astype("float32") * (1 / self.scale)).round() + self.zero_point
+        return steps.clip(self.lowest, self.highest).astype(self.dtype)
+
+    def dequantize(self, values: Any) -> Any:
+        return (values.astype("float32") - self.zero_point) * self.scale
 
     def has_ties_on(self, other: Grid) -> bool:
         """Whether a value falls midway between two of the other's, where CPU and NPU round apart."""

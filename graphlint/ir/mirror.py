@@ -100,6 +100,8 @@ class Marks:
     #: In a `.pte`: the CPU kernel's name, and whether the shape is only an upper bound.
     kernel: str | None = None
     dynamic: bool = False
+    #: In a compiled file: what an integer tensor's values stand for.
+    grid: Grid | None = None
     #: For a new node, the fx node whose metadata it inherits.
     like: Any = None
     #: Whether a convolution only stands in for a move.

@@ -88,24 +88,71 @@ def kernels() -> list[str]:
     return list(_runtime()._get_operator_names())
 
 
-#: The programs that ran last, each with the bytes that it reads from.
-_LOADED: dict[Any, tuple[Any, bytes, int]] = {}
+#: The programs that ran last, each with its size.
+_LOADED: dict[Any, tuple[Any, int]] = {}
 _MAX_LOADED_BYTES = 2**30
+
+
+def _held(key: Any, loaded: Any = None, size: int = 0) -> Any:
+    """What is kept under a key, or None. `loaded` is kept first."""
+    if loaded or key in _LOADED:
+        _LOADED[key] = (loaded, size + 2**18) if loaded else _LOADED.pop(key)
+    while loaded and len(_LOADED) > 1 and sum(n for _, n in _LOADED.values()) > _MAX_LOADED_BYTES:
+        del _LOADED[next(iter(_LOADED))]
+    return _LOADED.get(key, (None,))[0]
 
 
 def execute(key: Any, program: bytes | None, arena: Any) -> Any:
     """The arena after a call, and the shapes of the other outputs. None for a key that is not held."""
-    if program:
-        module = _runtime()._load_for_executorch_from_buffer(program)
-        _LOADED[key] = module, program, len(program) + arena.nbytes + 2**18
-        while len(_LOADED) > 1 and sum(size for *_, size in _LOADED.values()) > _MAX_LOADED_BYTES:
-            del _LOADED[next(iter(_LOADED))]
-    if key not in _LOADED:
+    # A module reads from the program's bytes, and does not keep them alive.
+    loaded = program and (_runtime()._load_for_executorch_from_buffer(program), program)
+    if not (loaded := _held(key, loaded, len(program or b"") + arena.nbytes)):
         return None
-    _LOADED[key] = loaded = _LOADED.pop(key)
     torch = sys.modules.get("torch")
     after, *outputs = loaded[0].forward([torch.from_numpy(arena) if torch else arena])
     return np.asarray(after), [tuple(output.shape) for output in outputs]
+
+
+def tflite_part(model: bytes, span: range, inputs: list[int], outputs: list[int]) -> bytes:
+    """Some operators of a TFLite model's main graph, as a model with no memory plan."""
+    import flatbuffers
+    from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
+
+    whole = schema.ModelT.InitFromPackedBuf(model, 0)
+    graph = whole.subgraphs[0]
+    operators = graph.operators[span.start : span.stop]
+    ends = (end for o in operators for end in (o.inputs, o.outputs, o.intermediates))
+    used = sorted({*inputs, *outputs, *(i for end in ends if end is not None for i in end)} - {-1})
+    numbers = {old: new for new, old in enumerate(used)} | {-1: -1}
+    graph.tensors, graph.operators = [graph.tensors[index] for index in used], operators
+    graph.inputs, graph.outputs = ([numbers[i] for i in side] for side in (inputs, outputs))
+    codes = []
+    for operator in operators:
+        for side in ("inputs", "outputs", "intermediates"):
+            if getattr(operator, side) is not None:
+                setattr(operator, side, [numbers[index] for index in getattr(operator, side)])
+        codes.append(whole.operatorCodes[operator.opcodeIndex])
+        operator.opcodeIndex = len(codes) - 1
+    read = {tensor.buffer for tensor in graph.tensors}
+    whole.buffers = [b if i in read else schema.BufferT() for i, b in enumerate(whole.buffers)]
+    whole.subgraphs, whole.operatorCodes = [graph], codes
+    whole.metadata = whole.metadataBuffer = whole.signatureDefs = None
+    builder = flatbuffers.Builder(0)
+    builder.Finish(whole.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def interpret(key: Any, model: bytes | None, arena: int, inputs: list[Any], count: int) -> Any:
+    """One call on TFLite Micro, which gives `count` outputs. None for a key that is not held."""
+    from tflite_micro import runtime
+
+    loaded = model and (runtime.Interpreter.from_bytes(model, arena_size=arena), model)
+    if not (loaded := _held(key, loaded, arena)):
+        return None
+    for index, value in enumerate(inputs):
+        loaded[0].set_input(value, index)
+    loaded[0].invoke()
+    return [np.array(loaded[0].get_output(index)) for index in range(count)]
 
 
 def serve() -> None:

@@ -11,7 +11,7 @@ from .locations import in_repository
 from .plain import counted, in_bytes, printable
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "fixed": "1;32", "frame": "34", "bold": "1"}
-_PROGRAMS = {"tosa": "TOSA", "pte": ".pte"}
+_PROGRAMS = {"tosa": "TOSA", "pte": ".pte", "tflite": "Vela's .tflite"}
 
 
 def _paint(text: str, colour: str, on: bool) -> str:

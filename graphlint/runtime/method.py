@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import GraphlintError
 from ..ethosu.memory import Array
+from ..ethosu.operations import PERSISTENT
 from ..formats import pte_file
 from ..formats.flat import Table
 from ..formats.pte_file import PteFile
 from ..formats.pte_writer import Operator
-from .host import Host
-from .values import Tensor, Values, read_value
+from .host import Host, OnNpu
+from .values import Tensor, Values, read_value, require_fitting
 
 #: Loops are jumps, so a damaged file could run for ever.
 MAX_INSTRUCTIONS = 1_000_000
@@ -36,6 +37,7 @@ class Method:
         self.operators = [Operator(table.text(0), table.text(1)) for table in plan.tables(6)]
         self.kernels = list(map(host.kernel, self.operators))
         self.delegates = [host.delegate(table, file) for table in plan.tables(7)]
+        self.names = dict(_buffer_names(plan))
         known = set(self.inputs)
         self.chains = [
             [self._instruction(table, known) for table in chain.tables(2)]
@@ -56,6 +58,44 @@ class Method:
         known.update(written)
         return Instruction(kind, fields.number(0, "i"), rest, written)
 
+    @property
+    def state(self) -> dict[str, Array]:
+        """The tensors that it writes in place, by their names where the file has those."""
+        kernels = (step for chain in self.chains for step in chain if step.kind == pte_file.KERNEL)
+        steps = [(step, self.operators[step.first].name.endswith("_")) for step in kernels]
+        made = {i for chain in self.chains for step in chain for i in step.written} - {
+            step.rest[0] for step, is_in_place in steps if is_in_place
+        }
+        kept = [step.rest[0] for step, is_in_place in steps if is_in_place]
+        indices = dict.fromkeys([*self.names, *(i for i in kept if i not in (*made, *self.inputs))])
+        found = {
+            self.names.get(i, f"state {n}"): self.values[i].array for n, i in enumerate(indices)
+        }
+        for number, delegate in enumerate(self.delegates):
+            if isinstance(delegate, OnNpu) and delegate.executor.blob.persistent:
+                found[f"delegate {number}"] = delegate.executor.memory.regions[PERSISTENT]
+        return found
+
+    def describe(self, instruction: Instruction) -> str:
+        is_kernel = instruction.kind == pte_file.KERNEL
+        return str(self.operators[instruction.first]) if is_kernel else "delegate"
+
+    def intermediates(self, inputs: Sequence[Any]) -> Iterator[tuple[str, Array]]:
+        """What each instruction of one call writes, under its number and its operator."""
+        seen, numbers = list[tuple[str, Array]](), count()
+
+        def step(_: Method, instruction: Instruction) -> int | None:
+            name, jump = f"{next(numbers)} {self.describe(instruction)}", self.step(instruction)
+            is_call = instruction.kind in (pte_file.KERNEL, pte_file.DELEGATE)
+            for slot, index in enumerate(instruction.written if is_call else ()):
+                seen.append(
+                    (name + f" [{slot}]" * bool(slot), np.array(self.values.argument(index)))
+                )
+            return jump
+
+        self.run(inputs, step)
+        return iter(seen)
+
     def run(
         self, inputs: Sequence[Any], step: Callable[..., int | None] | None = None
     ) -> list[Array]:
@@ -72,27 +112,9 @@ class Method:
         return [np.array(self.values.argument(index), order="C") for index in self.outputs]
 
     def bind(self, inputs: Sequence[Any]) -> None:
-        """Nothing is written before all inputs are known to fit."""
-        wanted = [self.values[index] for index in self.inputs]
-        given = list(map(np.asarray, inputs))
-        types = [slot.type if isinstance(slot, Tensor) else type(slot).__name__ for slot in wanted]
-        if len(given) != len(wanted):
-            raise GraphlintError(
-                f"it takes {len(wanted)} inputs ({', '.join(types)}), and got {len(given)}"
-            )
-        for number, (slot, value) in enumerate(zip(wanted, given)):
-            if isinstance(slot, Tensor):
-                fits = value.dtype.name == slot.dtype.name and slot.takes(value.shape)
-            else:
-                fits = not value.ndim and type(value.item()) is type(slot)
-            if not fits:
-                raise GraphlintError(
-                    f"input {number} is {value.dtype}{list(value.shape)}, and it takes {types[number]}"
-                )
-        for index, value in zip(self.inputs, given):
-            self.values.assign(
-                index, value if isinstance(self.values[index], Tensor) else value.item()
-            )
+        slots = [self.values[index] for index in self.inputs]
+        for index, slot, value in zip(self.inputs, slots, require_fitting(slots, inputs)):
+            self.values.assign(index, value if isinstance(slot, Tensor) else value.item())
 
     def step(self, instruction: Instruction) -> int | None:
         """Gives the instruction to jump to, if any."""
@@ -108,3 +130,10 @@ class Method:
         elif kind == pte_file.JUMP_IF_FALSE and not np.all(self.values.argument(first)):
             return rest[0]
         return None
+
+
+def _buffer_names(plan: Table) -> Iterator[tuple[int, str]]:
+    for index, value in enumerate(plan.tables(2)):
+        tensor = value.table(1) if value.number(0, "B") == pte_file.TENSOR else None
+        if tensor and tensor.table(6) and (extra := tensor.table(9)) and extra.text(1):
+            yield index, extra.text(1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ..errors import GraphlintError, nearest
 from ..ethosu.memory import Array
 from ..formats.pte_file import PteFile
 from .host import Host
@@ -19,11 +18,6 @@ class Program:
         self.plans = {plan.text(0): plan for plan in file.plans}
         self._methods: dict[str, Method] = {}
         self._shared: dict[int, Array] = {}
-
-    def require(self, name: str) -> None:
-        if name not in self.plans:
-            hint = nearest(name, self.plans) or f"; it has {', '.join(self.plans)}"
-            raise GraphlintError(f"there is no method '{name}'{hint}")
 
     def method(self, name: str) -> Method:
         """A method is loaded once, and keeps its state."""

@@ -81,6 +81,26 @@ class Values(list[Any]):
         return self[index].indices if isinstance(self[index], Items) else [index]
 
 
+def require_fitting(slots: Sequence[Any], inputs: Sequence[Any]) -> list[Array]:
+    """The inputs as arrays. Nothing is written before all are known to fit."""
+    given = list(map(np.asarray, inputs))
+    types = [slot.type if isinstance(slot, Tensor) else type(slot).__name__ for slot in slots]
+    if len(given) != len(slots):
+        raise GraphlintError(
+            f"it takes {len(slots)} inputs ({', '.join(types)}), and got {len(given)}"
+        )
+    for number, (slot, value) in enumerate(zip(slots, given)):
+        if isinstance(slot, Tensor):
+            fits = value.dtype.name == slot.dtype.name and slot.takes(value.shape)
+        else:
+            fits = not value.ndim and type(value.item()) is type(slot)
+        if not fits:
+            raise GraphlintError(
+                f"input {number} is {value.dtype}{list(value.shape)}, and it takes {types[number]}"
+            )
+    return given
+
+
 def blank(size: int) -> Array:
     limits.require(size, MAX_REGION_BYTES, "a block of planned memory")
     return np.zeros(size, np.uint8)

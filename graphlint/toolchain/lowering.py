@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from ..backend import for_target
 from ..reports.report import LintError
 from .guard.guarding import guarding
+from .interface import scale_methods
 from .quantization import quantized
 from .session import Session
 
@@ -21,7 +22,11 @@ def lower(
     calibration: Iterable[Any] | None = None,
 ) -> bytes | None:
     """The `.pte` for the session's target, or None at an error. With `calibration`, it quantizes first."""
-    from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+    from executorch.exir import (
+        EdgeCompileConfig,
+        ExecutorchBackendConfig,
+        to_edge_transform_and_lower,
+    )
 
     # Q/DQ nodes that stay on the CPU need out variants, which this import registers.
     with contextlib.suppress(ImportError):
@@ -39,5 +44,7 @@ def lower(
             partitioner={name: backend.partitioners(settings) for name in programs},
             compile_config=backend.edge_config() or EdgeCompileConfig(_check_ir_validity=False),
         )
-        return bytes(edge.to_executorch().buffer)
+        edge._config_methods = scale_methods(edge._edge_programs) or None
+        config = ExecutorchBackendConfig(emit_mutable_buffer_names=True)
+        return bytes(edge.to_executorch(config).buffer)
     return None

@@ -78,7 +78,7 @@ class Comparison:
             raise
 
     def _run(self, calls: Sequence[Call], floats: bool = False) -> None:
-        follower = _Follower(self, floats)
+        follower = Follower(self, floats)
         for call, trace in zip(calls, self.later(calls, floats)):
             follower.follow(call, trace)
 
@@ -110,7 +110,7 @@ def _require_numbers(outputs: Sequence[Any]) -> None:
         raise Unusable("an output is all NaN")
 
 
-class _Follower(ChainRunner):
+class Follower(ChainRunner):
     def __init__(self, comparison: Comparison, floats: bool) -> None:
         super().__init__(comparison.earlier, comparison.on_delegate())
         self.start_from(comparison.state)
@@ -121,6 +121,8 @@ class _Follower(ChainRunner):
         self.noisy: dict[fx.Node, list[Any]] = {}
         self.borders = Borders(self.mirror, Trace([], {}))
         self.noise_of_outputs: dict[str, list[Any]] = {}
+        #: If set, it gets the later program's value for each quantize node that is found there.
+        self.found: dict[str, Any] | None = None
 
     def follow(self, call: Call, trace: Trace) -> None:
         self.borders, self.noisy = Borders(self.mirror, trace), {}
@@ -260,6 +262,8 @@ class _Follower(ChainRunner):
         match, is_sure = self.borders.find(node, wanted)
         if match:
             value.copy_(torch.from_numpy(match.values.copy()))
+            if self.found is not None:
+                self.found[node.name] = own.copy()
             return [] if is_sure else self._rounded_otherwise([value.float()] * NOISY_RUNS)
         if not runs and (unclamped[0] - value).abs().max() < 0.01:
             return []

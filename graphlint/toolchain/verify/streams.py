@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...ethosu.executor import Executor
-from ...ethosu.operations import FeatureMap, Kernel
 from ...ir.delegate import Blob
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import ELEMENTWISE, FUSED
@@ -23,7 +22,7 @@ def first_wrong(blob: Blob, lowered: Lowered, inputs: Sequence[bytes]) -> Node |
     if (blob.commands, blob.weights) == (price.blob.commands, price.blob.weights):
         moved = (n for n, a, b in zip(source.user_inputs, blob.inputs, price.blob.inputs) if a != b)
         return next((first_operator(source, node) for node in moved), None)
-    lost = _Recording(price.blob).results(inputs) - _Recording(blob).results(inputs)
+    lost = _results(price.blob, inputs) - _results(blob, inputs)
     values = lowered.narrow_values(inputs)
     wrong = (lowered.tosa[name] for name, value in values.items() if _signature(value) in lost)
     return next(
@@ -63,12 +62,8 @@ def _signature(values: Array) -> bytes:
     return np.sort(values.astype(np.int32), None).tobytes()
 
 
-class _Recording(Executor):
-    def results(self, inputs: Sequence[bytes]) -> set[bytes]:
-        self.signatures: set[bytes] = set()
-        self.run(inputs)
-        return self.signatures
-
-    def _store(self, kernel: Kernel, output: FeatureMap, values: Array) -> None:
-        self.signatures.add(_signature(values))
-        super()._store(kernel, output, values)
+def _results(blob: Blob, inputs: Sequence[bytes]) -> set[bytes]:
+    executor = Executor(blob)
+    executor.stored = []
+    executor.run(inputs)
+    return set(map(_signature, executor.stored))

@@ -1,0 +1,171 @@
+"""The verdict on a `.tflite`: as Vela compiles it, against TFLite Micro's interpreter."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import extra
+from ..engine.examine import examine
+from ..engine.ledger import Ledger
+from ..errors import GraphlintError, NotSimulated, ToolFailed
+from ..ethosu.isa import BadStream, NotModelled
+from ..findings import Link
+from ..formats import reading
+from ..formats.refusal import naming
+from ..formats.tflite import ETHOS_U, Subgraph, read_tflite, subgraphs_of
+from ..ir.difference import Difference, difference
+from ..ir.mirror import Mirror
+from ..ir.sizes import static
+from ..native.worker import shared_worker
+from ..reports.report import Report
+from ..rules import Context
+from ..rules.failures import Failure, Mismatch, Unverified
+from ..runtime.micro import Interpreter, ends_of, part_of
+from ..runtime.tflite import TfliteMethod
+from ..settings import Settings
+from ..target import NPUS
+from .samples import Samples
+from .tasks import Progress, examine_all
+
+_SEEDED_CALLS = 4
+Call = list[Any]
+
+
+def compiled(model: bytes, settings: Settings) -> bytes:
+    """Raises ToolFailed."""
+    is_named = settings.system_config or settings.memory_mode
+    options = {
+        "accelerator-config": settings.target,
+        "config": settings.vela_config or (is_named and "Arm/vela.ini"),
+        "system-config": settings.system_config,
+        "memory-mode": settings.memory_mode,
+    }
+    flags = [*(f"--{key}={value}" for key, value in options.items() if value), *settings.vela_flags]
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, "model.tflite")).write_bytes(model)
+        shared_worker().call("vela", [*flags, f"--output-dir={folder}", str(source)], os.getcwd())
+        return Path(folder, "model_vela.tflite").read_bytes()
+
+
+def verify(path: Path, inputs: Sequence[Path], settings: Settings, progress: Progress) -> Report:
+    extra.require(f"{path}: verifying a .tflite", extra.TFLITE)
+    if settings.target not in NPUS or settings.fix:
+        raise GraphlintError(f"{path}: a .tflite is verified for an Ethos-U, and is not fixed")
+    with naming(path):
+        model = bytes(reading.compiled_bytes(path))
+        graph, mirror = subgraphs_of(model)[0], read_tflite(model)
+        if any(operator.name == ETHOS_U for operator in graph.operators):
+            raise GraphlintError("Vela has compiled it already; give the model that Vela got")
+    calls, report = _calls(mirror, inputs), Report(path=str(path))
+    progress("compiling with Vela")
+    try:
+        shipped = compiled(model, settings)
+    except ToolFailed as failure:
+        said = next(reversed(failure.output.strip().splitlines()), "")
+        raise GraphlintError(f"{path}: Vela {failure}: {said}".rstrip(": ")) from failure
+    examine_all([result := read_tflite(shipped)], settings, report)
+    if result.plan and result.plan.kernels:
+        report.remarks.append(f"Vela left on the CPU: {', '.join(result.plan.kernels)}.")
+    progress("comparing it with TFLite Micro")
+    problem: Failure | None
+    try:
+        problem = _Search(model, graph, mirror, settings, report).mismatch(shipped, calls)
+    except BadStream as error:
+        problem = Mismatch(f"the command stream is not valid: {error}", (), mirror, "tflite")
+    except (NotModelled, NotSimulated, ToolFailed) as limit:
+        lead = "the executor does not model " * isinstance(limit, NotModelled)
+        problem = Unverified("tflite", f"{lead}{limit}")
+    if isinstance(problem, Mismatch):
+        report.note_link("tflite", Link("differs", problem.description))
+    else:
+        report.note_link("tflite", Link("unknown", problem.reason) if problem else Link("agrees"))
+    if problem:
+        Ledger(report).record(examine(mirror, Context(settings, failure=problem)).findings)
+    return report
+
+
+def _calls(mirror: Mirror, paths: Sequence[Path]) -> list[Call]:
+    """Integers with no scale may be indices or shapes, so only the user can give others than 0."""
+    nodes, random = mirror.user_inputs, np.random.default_rng(0)
+    given = [
+        [n.marks.grid.quantize(v) if n.marks.grid and v.dtype.kind == "f" else v for n, v in zip(nodes, call)]
+        for call in Samples(paths, nodes)
+    ]  # fmt: skip
+
+    def drawn(at: int) -> Any:
+        shape, grid = static(nodes[at].shape) or (), nodes[at].marks.grid
+        if grid:
+            return random.integers(grid.lowest, grid.highest + 1, shape).astype(grid.dtype)
+        if given and not nodes[at].is_float:
+            return given[0][at]
+        return np.asarray(random.normal(size=shape) * nodes[at].is_float, nodes[at].dtype)
+
+    return given + [list(map(drawn, range(len(nodes)))) for _ in range(_SEEDED_CALLS)]
+
+
+def _largest_difference(model: bytes, shipped: bytes, calls: Sequence[Call]) -> Difference | None:
+    """Over all outputs and calls."""
+    reference, simulated = Interpreter(model), TfliteMethod(shipped)
+    pairs = (pair for call in calls for pair in zip(reference(call), simulated.run(call)))
+    found = filter(None, (difference(*pair) for pair in pairs))
+    return max(found, key=lambda each: each.largest, default=None)
+
+
+@dataclass
+class _Search:
+    """Bisects for the first operator that differs. If that only rounds, it goes on from there."""
+
+    model: bytes
+    graph: Subgraph
+    mirror: Mirror
+    settings: Settings
+    report: Report
+
+    def mismatch(self, shipped: bytes, calls: Sequence[Call]) -> Mismatch | None:
+        if not (whole := _largest_difference(self.model, shipped, calls)):
+            return None
+        if TfliteMethod(shipped).state:
+            raise NotSimulated(
+                f"an output {whole}, and with state that cannot be told from rounding"
+            )
+        start, count, rounding = 0, len(self.graph.operators), []
+        while start < count and self._difference(range(start, count), calls):
+            stop = start + 1 + bisect_left(
+                range(start + 1, count), True,
+                key=lambda stop: bool(self._difference(range(start, stop), calls)),
+            )  # fmt: skip
+            found, name = self._difference(range(start, stop), calls), self.graph.operators[stop - 1].name  # fmt: skip
+            assert found
+            made = self.graph.tensors[self.graph.operators[stop - 1].outputs[0]]
+            if found.largest > (1 if made.grid else 0):
+                node = self.mirror[f"{name.lower()}_{stop - 1}"]
+                told = f"operator {stop - 1}, {name}, which makes {made.name}, {found}"
+                return Mismatch(told, (node,), self.mirror, "tflite")
+            rounding.append(f"{name} (operator {stop - 1})")
+            start = stop
+        if not rounding:
+            return Mismatch(f"an output {whole}", (), self.mirror, "tflite")
+        self.report.remarks.append(
+            f"Rounded otherwise than in TFLite Micro, by one step: {', '.join(rounding)}. "
+            f"So an output {whole}."
+        )
+        return None
+
+    def _difference(self, span: range, calls: Sequence[Call]) -> Difference | None:
+        before, part = range(span.start), part_of(self.model, self.graph, span)
+        earlier = Interpreter(part_of(self.model, self.graph, before)) if before else None
+        taken, given = ends_of(self.graph, before)
+        inputs = []
+        for call in calls:
+            values = dict(zip(self.graph.inputs, call))
+            values |= zip(given, earlier([values[index] for index in taken])) if earlier else {}
+            inputs.append([values[index] for index in ends_of(self.graph, span)[0]])
+        return _largest_difference(part, compiled(part, self.settings), inputs)
