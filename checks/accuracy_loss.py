@@ -1,9 +1,10 @@
 """The quantized model's outputs are far from the float model's.
 
 When quantization runs under the guard or in `graphlint lower --calibrate`, both models run on the
-first calibration calls, and `graphlint accuracy` does the same from files. It is a warning below
-12 dB of signal to noise, and an error below `min-sqnr` where that is set. The finding names the
-tensors and weights that cause most of the error, measured by rounding only them.
+calibration calls, and so does the `.pte`. `graphlint accuracy` does the same from files. It is a
+warning below 12 dB of signal to noise, or where state loses more than 3 dB from the first hundred
+calls to the last, and an error below `min-sqnr` where that is set. The finding names the tensors
+and weights that cause most of the error, measured by rounding only them.
 
 With `min-sqnr` and `--fix`, or with unsafe fixes and a goal of 20 dB, the fix quantizes again: with
 ranges that clip nothing if those measure better, and with int16 for as few tensors as reach the
@@ -17,34 +18,42 @@ from collections.abc import Iterator
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
 from graphlint.rules.accuracy import GOOD_SQNR, POOR_SQNR, Culprit, Requantizer, measured
+from graphlint.rules.services import ShippedQuality
 
 _SHOWN = 4
+_STRETCH, _DRIFT_DB = 100, 3.0
 
 
-@rule("accuracy-loss", ("export",), events=[Event.QUANTIZED, Event.COMPARED])
+@rule("accuracy-loss", ("export",), events=[Event.QUANTIZED, Event.COMPARED, Event.SHIPPED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
-    study = measured(graph, context)
-    least = context.settings.min_sqnr
-    if not study or not study.quality or study.quality.sqnr >= max(least or 0, POOR_SQNR):
+    study, shipped = measured(graph, context), context.ask(ShippedQuality)
+    quality = shipped.quality if shipped else study and study.quality
+    if not quality:
         return
-    is_error = least is not None and study.quality.sqnr < least
-    culprits, goal = study.culprits()[:_SHOWN], least if least and is_error else GOOD_SQNR
-    notes = {
-        "causes": "\n".join(map(_told, culprits))
-        or "no tensor stands out; the error is spread over many"
-    }
-    if not context.ask(Requantizer):
+    least, can_fix = context.settings.min_sqnr, context.ask(Requantizer) is not None
+    is_error = least is not None and quality.sqnr < least
+    is_long = quality.stretch and quality.stretch[1] - quality.stretch[0] + 1 == _STRETCH
+    first, last = quality.drift if quality.drift and is_long else (0, 0)
+    if not is_error and quality.sqnr >= POOR_SQNR and first - last <= _DRIFT_DB:
+        return
+    goal = least if least and is_error else max(GOOD_SQNR, round(first - _DRIFT_DB))
+    culprits = study.culprits()[:_SHOWN] if study else []
+    spread = "no tensor stands out; the error is spread over many"
+    notes = {"causes": "\n".join(map(_told, culprits)) or spread} if study else {}
+    if not can_fix:
         notes["help"] = (
             "`graphlint lower FLOAT.pt2 --calibrate DATA --fix --min-sqnr DB` gives these tensors int16"
         )
+    where = " in calls {} to {}".format(*quality.stretch) if quality.stretch else ""
     yield Fault(
-        f"output {study.quality.output} is at {study.quality} against the float model"
-        + (f", below the {least:g} dB asked for" if is_error else ""),
+        f"output {quality.output}{' of the .pte' * quality.shipped} is at {quality}{where} against the float model"
+        + (f", below the {least:g} dB asked for" if is_error else "")
+        + (f", from {first:.1f} dB at the start" if first - last > _DRIFT_DB else ""),
         [culprit.node for culprit in culprits],
         "error" if is_error else "warning",
         notes,
         fix=f"quantize again to reach {goal:g} dB, with int16 for the fewest tensors"
-        if context.ask(Requantizer)
+        if can_fix
         else None,
         unsafe=not is_error,
         plan=goal,

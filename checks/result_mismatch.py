@@ -18,7 +18,7 @@ from graphlint.rules.failures import Mismatch
 
 #: For each link: how its two programs are called, and the rules whose errors say more than this one.
 _LINKS = {
-    "rewritten": ("after the quantizer's rewrites", "the float model", ("state-lost-in-quantization",)),
+    "rewritten": ("after the quantizer's rewrites", "the float model", ("state-lost-in-quantization", "shared-weight-folded")),
     "quantized": ("once quantized", "the float operator on the same inputs", ("state-lost-in-quantization", "bias-overflow")),
     "edge": ("in the edge program", "the program before that step", ("missing-write-back", "interface-changed")),
     "tosa": (
@@ -33,7 +33,7 @@ _LINKS = {
         (
             "miscompiled-delegate", "command-stream-hazard", "delegate-io-mismatch", "dim-order",
             "unused-delegate-input", "duplicate-output-slot", "pass-through-output",
-            "initial-state-lost", "missing-write-back",
+            "initial-state-lost", "missing-write-back", "unshared-state", "overwritten-value",
         ),
     ),
     "tflite": ("on the NPU", "TFLite Micro's interpreter, on the same inputs", ()),

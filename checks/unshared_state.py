@@ -1,10 +1,11 @@
 """Two methods use one buffer, and each gets a copy of its own in the `.pte`.
 
 ExecuTorch plans memory method by method. A `reset` method then clears a buffer that `forward` never
-sees, with no error.
+sees, with no error. It is an error where the buffer is one tensor in the source, and a warning
+where only its name is the same.
 
-Share the state with `MemoryPlanningPass(share_mutable_buffers=True)` in `ExecutorchBackendConfig`,
-and load the program with shared memory arenas.
+The fix plans memory with `MemoryPlanningPass(share_mutable_buffers=True)`. The firmware must then
+give every method the same second arena, as `Module` does with shared memory arenas.
 """
 
 from __future__ import annotations
@@ -30,12 +31,28 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     # An ETRecord holds one method at several stages.
     methods = [m for m in program.graphs if m.stage == graph.stage and is_sound(m)]
     updates = {spec.target: [node] for _, spec, node in graph.slots} | in_place_writes(graph)
+    written = {target for method in methods for target in mutated_buffers(method)}
+    users = {t: [m for m in methods if t in m.by_target and _uses(m, t)] for t in written}
+    # The planner shares by name, and all or nothing.
+    can_share = all(
+        t in program.shared for t in written if sum(t in m.by_target for m in methods) > 1
+    )
     for target, buffer in mutated_buffers(graph).items():
-        users = [m for m in methods if target in m.by_target and _uses(m, target)]
-        first_writer = next((m.name for m in users if target in mutated_buffers(m)), None)
-        if len(users) > 1 and graph.name == first_writer:
-            message = f"{' and '.join(m.name for m in users)} each get their own copy of {target}"
-            yield Fault(message, updates.get(target, [buffer]), notes=_HELP, kind=target)
+        first_writer = next(
+            (m.name for m in users.get(target, ()) if target in mutated_buffers(m)), None
+        )
+        if graph.name == first_writer and len(users[target]) > 1:
+            names = " and ".join(method.name for method in users[target])
+            yield Fault(
+                f"{names} each get their own copy of {target}",
+                updates.get(target, [buffer]),
+                "error" if target in program.shared else "warning",
+                _HELP,
+                fix="plan the state once for all methods, which must get the same second arena"
+                if can_share
+                else None,
+                kind=target,
+            )
 
 
 def _uses(method: Mirror, target: str) -> bool:

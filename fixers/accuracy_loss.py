@@ -18,6 +18,7 @@ from graphlint.rules.accuracy import Accuracy, Requantizer, measured, requantize
 _ROUNDS = 3
 #: Real int16 tensors round too, and their neighbours once more.
 _MARGIN_DB = 1.0
+#: The NPU rounds otherwise than torch, so the `.pte` may measure this much less.
 _NOISE_DB = 0.2
 
 
@@ -26,14 +27,15 @@ def fix(editor: Editor, faults: Sequence[Fault[float]], context: Context) -> Non
     model, goal = requantizer(context), faults[0].plan
     study = measured(editor.mirror, context)
     assert study
-    recipe, study = _clipped_or_not(model, model.recipe, study, goal)
+    aim = goal + _NOISE_DB
+    recipe, study = _clipped_or_not(model, model.recipe, study, aim)
     for _ in range(_ROUNDS):
-        sites = _fewest(study, goal + _MARGIN_DB, context) if study.sqnr < goal else []
+        sites = _fewest(study, goal + _MARGIN_DB, context) if study.sqnr < aim else []
         wide = {node.name for site in sites for node in operators_around(study.mirror, site)}
         if wide <= recipe.wide:
             break
         recipe = replace(recipe, wide=recipe.wide | wide)
-        recipe, study = _clipped_or_not(model, recipe, model.quantized(recipe), goal)
+        recipe, study = _clipped_or_not(model, recipe, model.quantized(recipe), aim)
     if study.sqnr < goal:
         raise Declined(
             f"{goal:g} dB is out of reach: int16 for {len(recipe.wide)} operators gives {study.quality}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .api import FixResult, add_arguments, check, fix, fix_option, guard
+from .api import FixResult, accuracy, add_arguments, check, fix, fix_option, guard
 from .errors import GraphlintError
 from .findings import Finding
 from .reports.report import LintError, Report
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Finding", "FixResult", "GraphlintError", "LintError", "LintPartitioner", "LintPass", "Report",
-    "Simulator", "add_arguments", "check", "fix", "fix_option", "guard",
+    "Simulator", "accuracy", "add_arguments", "check", "fix", "fix_option", "guard",
 ]  # fmt: skip
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -73,6 +73,28 @@ def fix(program: Any, **options: Any) -> FixResult:
         program, lambda mirrors, prover: tasks.examine_all(mirrors, settings, report, prover)
     )
     return FixResult(fixed, tasks.note_unchecked(report, "`guard` checks them"))
+
+
+def accuracy(
+    original: Any, model: Any, inputs: Any, labels: Any = None,
+    metric: Callable[[Sequence[Any], Any], float] | None = None, method: str = "forward",
+    **options: Any,
+) -> Report:  # fmt: skip
+    """Compare a `.pte`, as a path or bytes, or a quantized program with its float original.
+
+    `inputs` is a path, or any iterable of calls, each a tensor or a tuple. `metric(outputs, label)`
+    scores one call of either model, and `report.scores.metric` has the two means.
+    """
+    from .commands.accuracy import compare
+
+    original, model, inputs, labels = (
+        Path(given) if isinstance(given, str | os.PathLike) else given
+        for given in (original, model, inputs, labels)
+    )
+    inputs = [inputs] if isinstance(inputs, Path) else inputs
+    settings = caller_settings(options)
+    settings = settings if "target" in options else replace(settings, target=None)
+    return compare(original, model, inputs, settings, tasks.silent, labels, metric, method)
 
 
 def guard(fix: bool = False, **options: Any) -> AbstractContextManager[Report]:

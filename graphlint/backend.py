@@ -7,7 +7,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
-from .errors import GraphlintError, first_line
+from .errors import Declined, GraphlintError, first_line
 from .settings import Settings
 from .target import NPUS
 
@@ -73,6 +73,10 @@ class Backend:
 
     def support(self, tool: Any, oracle: Any) -> Any:
         """The service that tells rules which operators the back end takes."""
+
+    def widen(self, quantizer: Any, nodes: Sequence[str]) -> None:
+        """Set a quantizer to give these nodes int16 activations."""
+        raise Declined("this back end has no int16")
 
     def idle_overrides(self, quantizer: Any, model: Any) -> dict[str, list[str]]:
         """Each setting for a name or type that no node has, with those that there are."""

@@ -85,17 +85,40 @@ class Memory:
 
 @dataclass(frozen=True)
 class Quality:
-    """The worst output's agreement with the float model, over some calls. `sqnr` is in dB."""
+    """The worst output's agreement with the float model, over some calls. `sqnr` is in dB.
+
+    With state, it is that of the worst `stretch`: its first call and its last, counted from 1.
+    """
 
     sqnr: float
     cosine: float
     top1: float | None
     output: int
     calls: int
+    stretch: tuple[int, int] | None = None
+    #: Whether it is the `.pte`'s, and not that of the quantized program before it.
+    shipped: bool = False
+    method: str = "forward"
+    #: With state: the dB of the first stretch, and of the last.
+    drift: tuple[float, float] | None = None
 
     def __str__(self) -> str:
         top1 = "" if self.top1 is None else f", top-1 agreement {self.top1:.0%}"
         return f"{self.sqnr:.1f} dB (cosine {self.cosine:.4f}{top1})"
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Each pair is the float model's figure, and then that of the model that is compared with it.
+
+    `changed` has the samples whose class differs: the number, the two classes, and the label if any.
+    """
+
+    samples: int
+    changed: list[tuple[int, int, int, int | None]]
+    top1: tuple[float, float] | None = None
+    top5: tuple[float, float] | None = None
+    metric: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -127,6 +150,7 @@ class Results:
     #: Remarks that are not about the program, such as stale baseline entries.
     remarks: list[str] = field(default_factory=list)
     accuracy: Quality | None = None
+    scores: Scores | None = None
     #: After a lowering: the needs of the method that takes the most SRAM.
     memory: Memory | None = None
 

@@ -45,6 +45,7 @@ class Settings:
     sram_budget: int | None = None
     optimize: str | None = None
     no_cache: bool = False
+    jobs: int | None = None
     kernels: tuple[str, ...] | None = None
 
     min_sqnr: float | None = None

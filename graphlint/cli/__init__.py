@@ -16,7 +16,8 @@ from .accuracy import accuracy
 from .check import check
 from .console import complain
 from .estimate import estimate
-from .lowering import lower, run, verify
+from .lower import lower
+from .lowering import run, verify
 from .reduce import reduce
 from .show import diff, explain, inspect, rules
 from .simulate import simulate

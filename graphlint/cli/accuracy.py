@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,24 @@ from .console import finish, working
 
 @click.command()
 @click.argument("original", metavar="FLOAT", type=options.FILE)
-@click.argument("quantized", type=options.FILE)
+@click.argument("model", type=options.FILE)
 @options.inputs
+@click.option("--labels", type=options.FILE, help="Each sample's class, as text or an array.")
+@click.option("--method", default="forward", show_default=True)
 @options.min_sqnr
+@options.npu(help="Lower a .pt2 for this target first, and measure its .pte.")
+@options.jobs
 @options.selection
 @options.output_format
 @options.verbose
 def accuracy(
-    original: Path, quantized: Path, inputs: tuple[Path, ...], output_format: str, verbose: bool,
-    **given: Any,
+    original: Path, model: Path, inputs: tuple[Path, ...], labels: Path | None, method: str,
+    output_format: str, verbose: bool, **given: Any,
 ) -> None:  # fmt: skip
-    """Compare a quantized .pt2 with its float original, and find what loses accuracy."""
-    settings = options.settings_from(quantized, given | {"drawings": output_format == "html"})
+    """Compare a .pte or a quantized .pt2 with its float original."""
+    settings = options.settings_from(model, given | {"drawings": output_format == "html"})
+    # A configured target is for other commands: here it would hide what loses the accuracy.
+    settings = settings if given["target"] else replace(settings, target=None)
     with working(verbose) as progress:
-        report = compare(original, quantized, inputs, settings, progress)
+        report = compare(original, model, inputs, settings, progress, labels, method=method)
     finish(report, settings, output_format)

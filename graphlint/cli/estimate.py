@@ -10,33 +10,44 @@ from typing import Any
 import click
 
 from ..commands import estimate as estimating
+from ..commands.methods import named
 from ..findings import Memory
 from ..reports.plain import counted, in_bytes, printable
 from ..reports.text import memory_lines
+from ..target import NPUS
 from . import options
 from .console import working
 
 _USUAL_TARGETS = "ethos-u55-128", "ethos-u85-256"
+#: `benchmarks/board.py` measures this.
+_CAVEAT = "Cycles and times are Vela's estimates, not a board's."
 
 
 @click.command()
-@click.argument("model", type=options.FILE)
-@options.npu("targets", multiple=True, help="Once for each NPU. [default: a U55 and a U85]")
+@options.models
+@options.npu("targets", multiple=True, help="Once for each target. [default: a U55 and a U85]")
 @options.system
+@options.quantize
 @options.switch("--unsafe-fixes", "Count the unsafe fixes too.")
 @options.budgets
 @options.config
 @options.text_or_json
 @options.verbose
 def estimate(
-    model: Path, targets: tuple[str, ...], output_format: str, verbose: bool, **given: Any
+    models: tuple[Path, ...],
+    targets: tuple[str, ...],
+    output_format: str,
+    verbose: bool,
+    **given: Any,
 ) -> None:
     """Estimate the cycles, time and memory of a .pt2 or .tosa, stock and fixed."""
+    files = list(map(named, models))
+    model = files[0][1]
     configured = options.settings_from(model, given).target
     targets = targets or ((configured,) if configured else _USUAL_TARGETS)
     chosen = [options.settings_from(model, given | {"target": target}) for target in targets]
     with working(verbose) as progress:
-        rows = [estimating.estimate(model, settings, progress) for settings in chosen]
+        rows = [estimating.estimate(files, settings, progress) for settings in chosen]
     if output_format == "json":
         document = {"version": estimating.VERSION, "path": str(model), "targets": rows}
         click.echo(json.dumps(document, indent=2))
@@ -44,13 +55,33 @@ def estimate(
         lines = [printable(line) for row in rows for line in (*_lines(row), "")]
         if rows[0]["quantized_on_example"]:
             lines.append("A float model, quantized on its example input for these figures alone.")
-        click.echo("\n".join([*lines, "Cycles and times are Vela's estimates, not a board's."]))
+        click.echo("\n".join(lines + [_CAVEAT] * any(row["fixed"] for row in rows)).rstrip())
     has_errors = any(f["severity"] == "error" for row in rows for f in row["left"])
-    raise click.exceptions.Exit(int(has_errors or not all(row["fixed"] for row in rows)))
+    raise click.exceptions.Exit(int(has_errors or not all(map(_is_built, rows))))
+
+
+def _is_built(row: dict[str, Any]) -> bool:
+    return bool(row["fixed" if row["target"] in NPUS else "file"])
+
+
+def _shares(name: str, counts: dict[str, Any]) -> Iterator[str]:
+    operators, lead = counts["cpu_operators"], "" if name == "forward" else f"{name}: "
+    listed = ", ".join(f"{count} {operator}" for operator, count in list(operators.items())[:6])
+    cpu = f"{counted(sum(operators.values()), 'operator')} and {in_bytes(counts['cpu_bytes'])}"
+    npu = f"{counted(counts['npu_operations'], 'operation')} and {in_bytes(counts['npu_bytes'])}"
+    yield f"  {lead}On the CPU, as counts for one call: {cpu}{f' ({listed})' * bool(listed)}."
+    if counts["npu_operations"]:
+        yield f"  {lead}On the NPU: {npu}."
+    if counts["cpu_bytes"] > counts["npu_bytes"] > 0:
+        yield f"  {lead}The CPU moves more bytes than the NPU, so the cycles above are not its speed."
 
 
 def _lines(row: dict[str, Any]) -> Iterator[str]:
-    if not row["fixed"]:
+    if row["target"] not in NPUS and row["file"]:
+        arena = in_bytes(max((counts["arena"] for counts in row["methods"].values()), default=0))
+        sizes = f"an arena of {arena}, a file of {in_bytes(row['file'])}"
+        yield f"{row['target']}: {counted(row['delegates'], 'delegate')}, {sizes}"
+    elif not row["fixed"]:
         yield f"{row['target']}: nothing was compiled for the NPU"
     else:
         yield f"{row['target']} at {row['hertz'] / 1e6:g} MHz, {counted(row['delegates'], 'delegate')}"
@@ -68,6 +99,8 @@ def _lines(row: dict[str, Any]) -> Iterator[str]:
         for layer in row["costliest"]:
             yield f"  {'':<14}{layer['stock']:>15,}{layer['fixed']:>15,}  {layer['module'] or '(top level)'}"
         yield f"  Peak: {row['peak']}."
+    for name, counts in row["methods"].items():
+        yield from _shares(name, counts)
     if memory := row["memory"]:
         parts = {key: value for key, value in memory.items() if key != "sram"}
         yield from (f"  {line}" for line in memory_lines(Memory(**parts)))

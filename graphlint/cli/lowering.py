@@ -1,4 +1,4 @@
-"""`graphlint lower`, `run` and `verify`."""
+"""`graphlint run` and `verify`."""
 
 from __future__ import annotations
 
@@ -6,97 +6,23 @@ import contextlib
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
-from .. import api, atomic, extra
-from ..commands import tasks, tosa_files
-from ..commands.accuracy import calibration_calls, calls_in, load_one, require_float
-from ..commands.baseline import Baseline
+from .. import api, extra
+from ..commands import tasks
+from ..commands.accuracy import calls_in
 from ..engine.find import explains
 from ..errors import GraphlintError
-from ..findings import Finding
-from ..formats import c_array, reading
-from ..reports.plain import in_bytes
+from ..formats import reading
 from ..reports.report import LintError, Report
 from ..rules.failures import Unverified
-from ..settings import Settings
 from . import options
 from .console import finish, working
-
-
-@click.command()
-@click.argument("model", type=options.FILE)
-@click.option(
-    "-o",
-    "--output",
-    type=options.FILE,
-    help="The .pte to write, or a .h or .c for a C array. [default: beside the model]",
-)
-@click.option(
-    "--calibrate",
-    type=options.FILE,
-    multiple=True,
-    metavar="FILE_OR_FOLDER",
-    help="Quantize a float model first, on the inputs in these .npz, .npy or .pt files.",
-)
-@options.min_sqnr
-@options.fixing
-@options.target
-@options.selection
-@options.output_format
-@options.verify_each
-@options.budgets
-@options.verbose
-def lower(
-    model: Path,
-    output: Path | None,
-    calibrate: tuple[Path, ...],
-    output_format: str,
-    verbose: bool,
-    **given: Any,
-) -> None:
-    """Lower a .pt2 or a .tosa for Ethos-U, and write the .pte if no error is left."""
-    settings = options.settings_from(
-        model, given | {"drawings": output_format == "html"}, needs_target=True
-    )
-    output = output or model.with_suffix(".pte")
-    if output.resolve() == model.resolve() or not output.resolve().parent.is_dir():
-        raise GraphlintError(f"{output}: the output must be another file, in a folder that exists")
-    baseline = Baseline(settings.baseline) if settings.baseline else None
-    report = Report(path=str(model))
-    with working(verbose) as progress:
-        accepted = baseline.accepts if baseline else lambda _: False
-        program = _lowered(model, calibrate, settings, report, progress, accepted)
-    if baseline:
-        baseline.apply(report, settings)
-    if program is None or report.errors:
-        finish(report, settings, output_format, status=1)
-    is_source = output.suffix.lower() in c_array.SUFFIXES
-    atomic.write(output, c_array.as_source(program, output) if is_source else program)
-    report.remarks.append(f"Wrote {output} ({in_bytes(len(program))}).")
-    finish(report, settings, output_format)
-
-
-def _lowered(
-    model: Path, calibrate: tuple[Path, ...], settings: Settings, report: Report,
-    progress: tasks.Progress, accepted: Callable[[Finding], bool],
-) -> bytes | None:  # fmt: skip
-    if calibrate:
-        require_float(model, "lower it without --calibrate")
-        program = load_one(model, progress, extra.ETHOS_U)
-        calls = calibration_calls(calibrate, program, progress)
-        return tasks.lower(
-            {"forward": program}, settings, report, progress, tolerated=accepted, calibration=calls
-        )
-    if (artifact := reading.read(model)).kind == "tosa":
-        return tosa_files.lower(model, artifact.mirrors[0], settings, report, progress, accepted)
-    programs = tasks.load(model, progress, extra.ETHOS_U)
-    return tasks.lower(programs, settings, report, progress, tolerated=accepted)
 
 
 @click.command()

@@ -15,7 +15,7 @@ from ..errors import GraphlintError
 from ..findings import SEVERITIES
 from ..reports import FORMATS
 from ..rules import all_rules
-from ..settings import Settings
+from ..settings import QUANTIZATIONS, Settings
 
 Decorator = Callable[[Any], Any]
 FILE = click.Path(path_type=Path, readable=False)
@@ -50,12 +50,19 @@ def switch(name: str, text: str) -> Decorator:
     return click.option(name, is_flag=True, help=text)
 
 
+models = click.argument("models", metavar="[METHOD=]MODEL...", type=FILE, nargs=-1, required=True)
 config = click.option("--config", type=FILE, help="Use this configuration file.")
 verbose = click.option("-v", "--verbose", is_flag=True, help="Show what the toolchain prints.")
 output_format = click.option("--output-format", type=click.Choice(FORMATS), default="text")
 text_or_json = click.option("--output-format", type=click.Choice(("text", "json")), default="text")
 verify_each = switch("--verify-each", "Check the graph after every backend pass.")
 no_cache = switch("--no-cache", "Neither read nor keep prices and verdicts on disk.")
+jobs = click.option("--jobs", metavar="N", help="Use at most this many cores. [default: all]")
+quantize = click.option(
+    "--quantize",
+    type=click.Choice(QUANTIZATIONS, case_sensitive=False),
+    help="How a float model is quantized: 16x8 has int16 activations, w4 int4 weights.",
+)
 inputs = click.option(
     "--inputs",
     type=FILE,
@@ -98,6 +105,7 @@ budgets = _together(
         help="What fixes lower first. [default: SRAM, for at most 2% of the cycles]",
     ),
     no_cache,
+    jobs,
     click.option(
         "--kernels", metavar="LIST", help="The runner's CPU kernels, or a file that lists them."
     ),

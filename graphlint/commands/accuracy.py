@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from .. import extra
 from ..analysis.quantization import is_quantized
+from ..analysis.state import mutated_buffers
 from ..engine.examine import examine
 from ..engine.ledger import Ledger
 from ..errors import GraphlintError, first_line
 from ..formats import reading
+from ..ir.mirror import Mirror
 from ..reports.report import Report
 from ..rules import Context, Event
 from ..rules.accuracy import Measurer
+from ..rules.services import ShippedQuality
 from ..settings import Settings
+from . import tasks
 from .tasks import Progress, load
+
+_STUDIED_CALLS = 64
 
 
 def load_one(path: Path, progress: Progress, needs: tuple[str, ...] = extra.TORCH) -> Any:
@@ -44,55 +51,125 @@ def calls_in(paths: Sequence[Path], program: Any) -> Iterator[list[Any]]:
 
 
 def calibration_calls(
-    paths: Sequence[Path], program: Any, progress: Progress
-) -> Iterator[list[Any]]:
+    sources: Sequence[tuple[str | None, Path]], programs: Mapping[str, Any], progress: Progress
+) -> Iterator[tuple[str, list[Any]]]:
+    """Each source is for one method, and they are taken in the order in which they were named."""
     from ..toolchain.samples import with_constants
 
-    for number, call in enumerate(calls_in(paths, program), 1):
+    named = [(name or next(iter(programs)), path) for name, path in sources]
+    if len(programs) > 1 and {name for name, _ in sources} != set(programs):
+        wanted = " ".join(f"--calibrate {name}=DATA" for name in programs)
+        raise GraphlintError(f"each method needs its inputs, in the order of the calls: {wanted}")
+    calls = ((name, call) for name, path in named for call in calls_in([path], programs[name]))
+    for number, (name, call) in enumerate(calls, 1):
         if number.bit_count() == 1:
             progress(f"calibrating on call {number}")
-        yield with_constants(call, program)
+        yield name, with_constants(call, programs[name])
 
 
 def compare(
-    float_path: Path, path: Path, inputs: Sequence[Path], settings: Settings, progress: Progress
-) -> Report:
-    require_float(float_path, "the float model comes first")
-    programs = [load_one(file, progress) for file in (float_path, path)]
-    from ..toolchain.accuracy.study import MEASURED_CALLS, Original, Study
-    from ..toolchain.fx.execution import saved_inputs
-    from ..toolchain.fx.reader import mirror_of
+    original: Any, other: Any, inputs: Any, settings: Settings, progress: Progress,
+    labels: Any = None, metric: Any = None, method: str = "forward",
+) -> Report:  # fmt: skip
+    """Each model is a path or a live object, and `inputs` are paths or calls."""
+    extra.require("measuring accuracy", extra.TORCH)
+    from ..analysis.scoring import Scorer
+    from ..analysis.tally import Tally
+    from ..toolchain.samples import as_function, calls_of
+    from .evaluation import evaluate, labels_in
 
-    before, after = map(mirror_of, programs)
-    sides = [
-        [n.type for n in (*m.user_inputs, *(n for _, s, n in m.slots if not s.is_mutation))]
-        for m in (before, after)
-    ]
-    if sides[0] != sides[1]:
-        raise GraphlintError(
-            f"{path}: its inputs and outputs are {', '.join(sides[1])}, and {float_path}'s {', '.join(sides[0])}"
-        )
-    example = [list(saved.values()) for saved in filter(None, [saved_inputs(before)])]
-    calls = list(islice(calls_in(inputs, programs[0]), 8 * MEASURED_CALLS)) or example
-    if not calls:
-        raise GraphlintError(f"{float_path}: it has no example input; give some with --inputs")
-    progress("comparing the quantized model with the float one")
+    report = Report(path=str(other) if isinstance(other, Path) else None, stages=["export"])
+    if isinstance(original, Path):
+        require_float(original, "the float model comes first")
+        original = load_one(original, progress)
+    calls = calls_of(inputs) if inputs is not None and not _are_paths(inputs) else None
+    calls = _samples(original, inputs or (), report) if calls is None else calls
+    scorer = Scorer(labels_in(labels) if isinstance(labels, Path) else labels, metric)
+    if isinstance(other, Path) and reading.read(other).kind == "pt2":
+        other = load_one(other, progress)
+    if settings.target and not isinstance(other, Path | bytes):
+        given = replace(settings, min_sqnr=None)
+        if (other := tasks.lower({method: other}, given, report, progress)) is None:
+            return report
+    is_shipped = isinstance(other, Path | bytes)
+    model, has_state = _shipped(other, method, settings) if is_shipped else _quantized(other)
     try:
-        study = Study(Original(before, calls, len(calls)), after)
-        quality = study.quality
-    except (RuntimeError, IndexError) as error:
+        evaluate(as_function(original), model, calls, tally := Tally(has_state), scorer, progress)
+        report.scores = scorer.scores()
+    except GraphlintError as error:
+        names = report.path or "", *map(str, inputs if _are_paths(inputs) else ())
+        is_named = str(error).startswith(names)
+        raise GraphlintError(error if is_named else f"{report.path}: {error}") from error
+    if tally.quality is None:
         raise GraphlintError(
-            f"{path}: the models do not run on these inputs ({first_line(error)})"
-        ) from error
-    if quality is None:
-        raise GraphlintError(f"{float_path}: no output is a float tensor other than zero")
-    report = Report(path=str(path), stages=["export"], accuracy=quality)
-    context = Context(settings, event=Event.COMPARED, before=before).having(
-        Measurer(lambda _: study)
-    )
-    Ledger(report).record(examine(after, context).findings)
-    if not inputs:
-        report.remarks.append("That is on the saved example alone; --inputs takes real data.")
-    if settings.drawings:
-        report._drawings["accuracy"] = study.profile()
+            f"{report.path or 'the model'}: no output is a float tensor other than zero"
+        )
+    report.accuracy = replace(tally.quality, shipped=is_shipped, method=method)
+    if settings.drawings and has_state:
+        report._drawings["accuracy in time"] = tally.timeline(tally.quality)
+    _explain(original, None if is_shipped else other, calls, settings, report)
     return report
+
+
+def _are_paths(inputs: Any) -> bool:
+    return isinstance(inputs, list | tuple) and all(isinstance(path, Path) for path in inputs)
+
+
+def _samples(original: Any, paths: Sequence[Path], report: Report) -> Any:
+    from ..toolchain.fx.execution import as_array, saved_inputs
+    from ..toolchain.fx.reader import mirror_of
+    from .samples import Samples
+
+    if not hasattr(original, "graph_signature"):
+        raise GraphlintError("with a module as the float model, give the inputs as tensors")
+    if paths:
+        return Samples(paths, mirror_of(original).user_inputs)
+    if not (saved := saved_inputs(mirror_of(original))):
+        raise GraphlintError("the float model has no example input; give some with --inputs")
+    report.remarks.append("That is on the saved example alone; --inputs takes real data.")
+    return [list(map(as_array, saved.values()))]
+
+
+def _shipped(program: Path | bytes, method: str, settings: Settings) -> tuple[Any, bool]:
+    from .evaluation import in_child_processes
+    from .simulate import Simulator
+
+    has_state = bool(Simulator(program).state(method))
+    return in_child_processes(program, method, 1 if has_state else settings.jobs), has_state
+
+
+def _quantized(program: Any) -> tuple[Any, bool]:
+    from ..toolchain.fx.reader import mirror_of
+    from ..toolchain.samples import as_function
+
+    run = as_function(program)
+
+    def model(calls: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+        try:
+            yield from ((call, run(call)) for call in calls)
+        except (RuntimeError, IndexError) as error:
+            raise GraphlintError(
+                f"it does not run on these inputs ({first_line(error)})"
+            ) from error
+
+    return model, bool(mutated_buffers(mirror_of(program)))
+
+
+def _explain(original: Any, quantized: Any, calls: Any, settings: Settings, report: Report) -> None:
+    """Only a quantized program shows which of its tensors lose the accuracy."""
+    from ..toolchain.accuracy.study import Original, Study
+    from ..toolchain.fx.reader import mirror_of
+    from ..toolchain.samples import as_tensors
+
+    assert report.accuracy
+    graph = Mirror("export", "aten", [], (), (), ())
+    context = Context(settings, event=Event.SHIPPED).having(ShippedQuality(report.accuracy))
+    if quantized is not None and hasattr(original, "graph_signature") and hasattr(calls, "__len__"):
+        before, graph = mirror_of(original), mirror_of(quantized)
+        first = list(as_tensors(islice(calls, _STUDIED_CALLS), original))
+        study = Study(Original(before, first), graph)
+        context = replace(context, event=Event.COMPARED, before=before).having(
+            Measurer(lambda _: study)
+        )
+        report._drawings |= {"accuracy": study.profile()} if settings.drawings else {}
+    Ledger(report).record(examine(graph, context).findings)

@@ -257,6 +257,12 @@ def _kernels(value: Any, root: Path) -> tuple[str, ...]:
     return _words(value)
 
 
+def _count(value: Any) -> int:
+    if isinstance(value, bool) or not str(value).strip().isdecimal() or int(value) < 1:
+        raise GraphlintError(f"expected a whole number from 1 on, not {value!r}")
+    return int(value)
+
+
 def _switch(value: Any) -> bool:
     return bool(_expect(value, bool, "true or false"))
 
@@ -268,7 +274,7 @@ _KEYS: dict[str, Any] = {
     "exclude": _strings, "arena-budget": size, "scratch-budget": size, "flash-budget": size,
     "kernels": _kernels, "baseline": _path, "cycles-margin": _share, "sram-margin": _share,
     "unsafe-fixes": _switch, "min-sqnr": _decibels, "sram-budget": size,
-    "optimize": _one_of(("cycles", "sram")), "no-cache": _switch,
+    "optimize": _one_of(("cycles", "sram")), "no-cache": _switch, "jobs": _count,
     "quantize": _one_of(QUANTIZATIONS),
 }  # fmt: skip
 _SWITCHES = dict.fromkeys(("fix", "verify", "verify-each", "drawings"), _switch)

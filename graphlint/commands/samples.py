@@ -14,6 +14,7 @@ from ..errors import GraphlintError
 from ..formats.arrays import Stored, stored_arrays
 from ..formats.refusal import naming
 from ..ir.mirror import Node
+from ..ir.sizes import static
 
 _NUMPY, _TORCH = (".npy", ".npz"), (".pt", ".pth")
 
@@ -22,17 +23,19 @@ _NUMPY, _TORCH = (".npy", ".npz"), (".pt", ".pth")
 class Samples:
     """Files or folders. A file holds one call, or several that are stacked or follow each other.
 
-    Values get the types of the `wanted` nodes, but floats stay for a node that has a scale.
+    Values get the types of the `wanted` nodes, but floats stay for a node that has a scale,
+    unless it `quantizes` them.
     """
 
     paths: Sequence[Path]
     wanted: Sequence[Node]
+    quantizes: bool = False
 
     def __iter__(self) -> Iterator[list[Any]]:
         for file, group, count, shapes in self._groups():
             with naming(file):
                 for call in zip(*(s.pieces(shape, count) for s, shape in zip(group, shapes))):
-                    yield list(map(_typed, call, self.wanted))
+                    yield [_typed(*pair, self.quantizes) for pair in zip(call, self.wanted)]
 
     def __len__(self) -> int:
         return sum(count for _, _, count, _ in self._groups())
@@ -53,6 +56,22 @@ class Samples:
                         f"{file}: holds {given}, and the model takes {types}{hint}"
                     )
                 yield file, group, counts.pop(), [shape for _, shape in splits]
+
+
+def seeded_calls(nodes: Sequence[Node], count: int, like: Sequence[Any] = ()) -> list[list[Any]]:
+    """Wide integers may be indices or shapes, so they are those of the call `like`, or 0."""
+    random = np.random.default_rng(0)
+
+    def drawn(at: int, node: Node) -> Any:
+        shape = static(node.shape) or ()
+        if node.dtype in ("int8", "uint8", "int16"):
+            limits = np.iinfo(node.dtype)
+            return random.integers(limits.min, limits.max + 1, shape).astype(node.dtype)
+        if like and not node.is_float:
+            return like[at]
+        return np.asarray(random.normal(size=shape) * node.is_float, node.dtype or "int64")
+
+    return [[drawn(*pair) for pair in enumerate(nodes)] for _ in range(count)]
 
 
 def files_in(paths: Sequence[Path]) -> Iterator[Path]:
@@ -101,9 +120,11 @@ def _split(sizes: Sequence[int], node: Node) -> tuple[int, Sequence[int]]:
     return 0, ()
 
 
-def _typed(array: Any, node: Node) -> Any:
+def _typed(array: Any, node: Node, quantizes: bool) -> Any:
     is_float = array.dtype.kind == "f"
-    if node.dtype in (None, "bfloat16") or (is_float and node.marks.grid and not node.is_float):
+    if is_float and (grid := node.marks.grid) and not node.is_float:
+        return grid.quantize(array) if quantizes else array
+    if node.dtype in (None, "bfloat16"):
         return array
     if is_float and (not node.is_float or np.isnan(array).any()):
         raise GraphlintError(f"holds floats or NaN, where the model takes {node.type}")

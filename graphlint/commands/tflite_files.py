@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .. import extra
 from ..engine.examine import examine
 from ..engine.ledger import Ledger
@@ -23,7 +21,6 @@ from ..formats.refusal import naming
 from ..formats.tflite import ETHOS_U, Subgraph, read_tflite, subgraphs_of
 from ..ir.difference import Difference, difference
 from ..ir.mirror import Mirror
-from ..ir.sizes import static
 from ..native.worker import shared_worker
 from ..reports.report import Report
 from ..rules import Context
@@ -32,7 +29,7 @@ from ..runtime.micro import Interpreter, ends_of, part_of
 from ..runtime.tflite import TfliteMethod
 from ..settings import Settings
 from ..target import NPUS
-from .samples import Samples
+from .samples import Samples, seeded_calls
 from .tasks import Progress, examine_all
 
 _SEEDED_CALLS = 4
@@ -64,7 +61,11 @@ def verify(path: Path, inputs: Sequence[Path], settings: Settings, progress: Pro
         graph, mirror = subgraphs_of(model)[0], read_tflite(model)
         if any(operator.name == ETHOS_U for operator in graph.operators):
             raise GraphlintError("Vela has compiled it already; give the model that Vela got")
-    calls, report = _calls(mirror, inputs), Report(path=str(path))
+    calls, report = (
+        list(Samples(inputs, mirror.user_inputs, quantizes=True)),
+        Report(path=str(path)),
+    )
+    calls += seeded_calls(mirror.user_inputs, _SEEDED_CALLS, *calls[:1])
     progress("compiling with Vela")
     try:
         shipped = compiled(model, settings)
@@ -90,25 +91,6 @@ def verify(path: Path, inputs: Sequence[Path], settings: Settings, progress: Pro
     if problem:
         Ledger(report).record(examine(mirror, Context(settings, failure=problem)).findings)
     return report
-
-
-def _calls(mirror: Mirror, paths: Sequence[Path]) -> list[Call]:
-    """Integers with no scale may be indices or shapes, so only the user can give others than 0."""
-    nodes, random = mirror.user_inputs, np.random.default_rng(0)
-    given = [
-        [n.marks.grid.quantize(v) if n.marks.grid and v.dtype.kind == "f" else v for n, v in zip(nodes, call)]
-        for call in Samples(paths, nodes)
-    ]  # fmt: skip
-
-    def drawn(at: int) -> Any:
-        shape, grid = static(nodes[at].shape) or (), nodes[at].marks.grid
-        if grid:
-            return random.integers(grid.lowest, grid.highest + 1, shape).astype(grid.dtype)
-        if given and not nodes[at].is_float:
-            return given[0][at]
-        return np.asarray(random.normal(size=shape) * nodes[at].is_float, nodes[at].dtype)
-
-    return given + [list(map(drawn, range(len(nodes)))) for _ in range(_SEEDED_CALLS)]
 
 
 def _largest_difference(model: bytes, shipped: bytes, calls: Sequence[Call]) -> Difference | None:

@@ -6,6 +6,7 @@ A `.pte` writes into numbered values, some more than once. Each write becomes a 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from .pte_file import (
     DELEGATE,
     DTYPES,
     INT_LIST,
+    JUMP_IF_FALSE,
     KERNEL,
     MOVE,
     SCALARS,
@@ -29,6 +31,10 @@ from .pte_file import (
     PteFile,
     scalar,
 )
+from .pte_liveness import Step, overwritten
+
+#: The most instructions whose paths are followed.
+_MAX_FOLLOWED = 2000
 
 
 def read_pte(data: Any, folder: Path | None = None) -> list[Mirror]:
@@ -45,6 +51,7 @@ class _MethodReader:
         self.delegates = list(map(file.delegate, plan.tables(7)))
         self.nodes: list[Node] = []
         self.current: dict[int, str] = {}
+        self.steps: list[Step] = []
 
     def mirror(self) -> Mirror:
         inputs = [self.write(index, "input") for index in self.plan.numbers(3, "i")]
@@ -56,15 +63,39 @@ class _MethodReader:
         outputs = tuple(self.argument(index) for index in self.plan.numbers(4, "i"))
         kernels = [f"{name}.{overload}".rstrip(".") for name, overload in self.operators]
         arena = sum(self.plan.numbers(8, "q")[1:])
-        plan = MethodPlan(
-            arena, len(self.file.buffer.data), kernels, self.delegates, self.file.external
-        )
+        size, lost = len(self.file.buffer.data), self.overwritten()
+        plan = MethodPlan(arena, size, kernels, self.delegates, self.file.external, lost)
         specs = plain_specs(inputs), plain_specs(outputs)
         name = self.plan.text(0)
         return Mirror("runtime", "runtime", self.nodes, outputs, *specs, name, plan=plan)
 
+    def overwritten(self) -> dict[str, str]:
+        """Only branches and loops are planned apart from the rest, so only they can clash with it."""
+        if all(len(step.next) < 2 for step in self.steps) or len(self.steps) > _MAX_FOLLOWED:
+            return {}
+        places = {}
+        for index in (i for step in self.steps for i in step.writes):
+            tensor = self.values[index].table(1) if self.values[index].number(0, "B") == TENSOR else None  # fmt: skip
+            if tensor and (place := tensor.table(6)):
+                start, size = place.number(1, "I"), self.by_name[self.current[index]].bytes
+                places[index] = place.number(0, "I"), start, start + size
+        found = overwritten([*self.steps, Step(self.plan.numbers(4, "i"))], places)
+        return {self.current[value]: self.current[by] for value, by in found.items()}
+
+    @cached_property
+    def by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
     def instruction(self, kind: int, call: Table, source: Source | None) -> None:
-        if kind == MOVE:
+        self.steps.append(Step(next=[len(self.steps) + 1]))
+        if kind == JUMP_IF_FALSE:
+            condition, target = call.number(0, "i"), call.number(1, "i")
+            # A jump on a constant that nothing writes is always taken.
+            may_go_on = self.steps[-1].next if condition in self.current else []
+            self.steps[-1] = Step([condition], next=[*may_go_on, target])
+        elif kind == MOVE:
+            ends = [call.number(0, "i")], [call.number(1, "i")]
+            self.steps[-1] = Step(*ends, True, self.steps[-1].next)
             moved = {"self": self.argument(call.number(0, "i"))}
             self.write(call.number(1, "i"), "move", args=moved)
         elif kind == KERNEL:
@@ -111,6 +142,9 @@ class _MethodReader:
         return list(value.required(1).numbers(0, "i")) if is_list else [index]
 
     def call(self, target: str, read: list[int], written: list[int], **fields: Any) -> None:
+        reads = [member for index in read if index >= 0 for member in self.members(index)]
+        is_view = target.startswith("executorch_prim.et_view")
+        self.steps[-1] = Step(reads, written, is_view, self.steps[-1].next)
         args = {f"arg{position}": self.argument(index) for position, index in enumerate(read)}
         if len(written) == 1 and canonical(target) != "delegate":
             self.write(written[0], target, args=args, **fields)

@@ -138,13 +138,17 @@ class Edit:
     #: The backend pass without which the delegate is to be lowered again.
     without_pass: str | None = None
     requantization: Recipe | None = None
+    #: Memory is to be planned with one state for all methods, or with each branch on its own.
+    shares_state: bool = False
+    separates_branches: bool = False
     #: Further options for Vela. Once they are chosen, even as none, memory is settled.
     vela_options: tuple[str, ...] | None = None
 
     @property
     def is_deferred(self) -> bool:
         """Whether only the toolchain can carry the edit out, so that the nodes do not show it."""
-        return bool(self.without_pass or self.requantization)
+        replans = self.shares_state or self.separates_branches
+        return bool(self.without_pass or self.requantization or replans)
 
 
 @dataclass(frozen=True)
@@ -157,6 +161,8 @@ class MethodPlan:
     delegates: list[Delegate]
     #: The size of each piece of data that lies in a `.ptd` beside the file.
     external: Mapping[str, int] = field(default_factory=dict)
+    #: The nodes whose values may be overwritten before they are read, each with the one that does so.
+    overwritten: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def stored(self) -> int:

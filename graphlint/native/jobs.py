@@ -165,7 +165,10 @@ def serve() -> None:
         except EOFError:
             return
         try:
-            answer: tuple[bool | None, Any] = True, globals()[job](*args)
+            answer: tuple[bool | None, Any] = (
+                True,
+                (globals()[job] if isinstance(job, str) else job)(*args),
+            )
         except (OSError, ElementTree.ParseError) as error:
             # A file that Vela left cut off, or could not write: no fault of the model's.
             answer = None, f"{type(error).__name__}: {error}"

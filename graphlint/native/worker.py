@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +20,8 @@ from typing import IO, Any
 from ..errors import GraphlintError, TimedOut, ToolFailed
 
 TIMEOUT_SECONDS = 900.0
+#: The name of a function in `jobs.py`, or a function that the child can import.
+Job = str | Callable[..., Any]
 
 
 class Worker:
@@ -28,7 +31,8 @@ class Worker:
     multiprocessing's spawn would run the user's script a second time.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, **variables: str) -> None:
+        self._variables = variables
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
         self._owner = 0
@@ -46,14 +50,15 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
+                env=os.environ | self._variables,
             )
 
-    def call(self, job: str, *args: Any, timeout: float = TIMEOUT_SECONDS) -> tuple[Any, str]:
+    def call(self, job: Job, *args: Any, timeout: float = TIMEOUT_SECONDS) -> tuple[Any, str]:
         """A job's result, and what it printed."""
         with self._lock:
             return self._call(job, args, timeout)
 
-    def _call(self, job: str, args: Any, timeout: float) -> tuple[Any, str]:
+    def _call(self, job: Job, args: Any, timeout: float) -> tuple[Any, str]:
         self.start()
         process = self._process
         assert process and process.stdin and process.stdout
@@ -68,7 +73,7 @@ class Worker:
             self.close()
             if process.returncode == -getattr(signal, "SIGKILL", 9):
                 raise GraphlintError(
-                    f"the child process for {job} was killed; is memory short?"
+                    f"the child process for {getattr(job, '__name__', job)} was killed; is memory short?"
                 ) from None
             raise failure from None
         except BaseException:
@@ -108,6 +113,11 @@ def shared_worker(purpose: str = "tools") -> Worker:
     worker = Worker()
     atexit.register(worker.close)
     return worker
+
+
+def cores(most: int | None) -> int:
+    usable = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))(0)
+    return min(most or len(usable), len(usable))
 
 
 def _ending(code: int) -> str:

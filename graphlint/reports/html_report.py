@@ -12,7 +12,7 @@ from ..findings import Finding, Results
 from .plain import in_bytes, printable
 from .plot import plot
 from .svg import draw
-from .text import agreement, memory_lines, notes, place, summary, verdicts
+from .text import agreement, memory_lines, notes, place, score_lines, summary, verdicts
 
 #: Beyond these the page would be long without telling more.
 MAX_DRAWN, MAX_MODULES, MAX_OPEN = 60, 16, 3
@@ -58,6 +58,12 @@ def _report(report: Results) -> Iterator[str]:
     if report.accuracy and (layers := report._drawings.get("accuracy")):
         yield f"<h3>Signal-to-noise ratio along the layers</h3><p>{_text(agreement(report.accuracy))}</p>"
         yield plot(layers, "Signal-to-noise ratio by layer", "{:.0f} dB".format)
+    if calls := report._drawings.get("accuracy in time"):
+        yield "<h3>Signal-to-noise ratio along the calls</h3>"
+        yield plot(calls, "Signal-to-noise ratio by call", "{:.0f} dB".format)
+    yield from (
+        f"<p>{_text(line)}</p>" for line in (score_lines(report.scores) if report.scores else ())
+    )
     yield f"<h3>Findings</h3>{'' if report.findings else '<p>None.</p>'}"
     ranked = sorted(report.findings, key=lambda f: (f.severity != "error", -(f.cycles or 0)))
     for rank, finding in enumerate(ranked):

@@ -22,6 +22,7 @@ def document(reports: Sequence[Results]) -> dict[str, Any]:
             "unchecked": report.unchecked,
             "remarks": report.remarks,
             "accuracy": report.accuracy and asdict(report.accuracy),
+            "scores": report.scores and asdict(report.scores),
             "memory": report.memory and asdict(report.memory) | {"sram": report.memory.sram},
             "before": report.before and asdict(report.before),
             "after": report.after and asdict(report.after),

@@ -1,4 +1,4 @@
-"""One quantity along a model's layers, as SVG."""
+"""One quantity along a model's layers or calls, as SVG."""
 
 from __future__ import annotations
 

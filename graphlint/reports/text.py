@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import starmap
 from pathlib import Path
 
-from ..findings import Estimate, Finding, Link, Memory, Quality, Results, worst
+from ..findings import Estimate, Finding, Link, Memory, Quality, Results, Scores, worst
 from .locations import in_repository
 from .plain import counted, in_bytes, printable
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "fixed": "1;32", "frame": "34", "bold": "1"}
+_CHANGES_SHOWN = 10
 _PROGRAMS = {"tosa": "TOSA", "pte": ".pte", "tflite": "Vela's .tflite"}
 
 
@@ -24,6 +25,7 @@ def render(reports: Sequence[Results], colour: bool = False) -> str:
     for report in reports:
         name = f"{printable(report.path)}: " if len(reports) > 1 else ""
         lines += [f"{name}{agreement(report.accuracy)}"] if report.accuracy else []
+        lines += score_lines(report.scores) if report.scores else []
         lines += [f"{name}{printable(remark)}" for remark in report.remarks]
         lines += [f"{name}{line}" for line in memory_lines(report.memory)] if report.memory else []
         if report.before and report.after:
@@ -139,7 +141,29 @@ def _on_offer(left: Sequence[Finding]) -> str:
 
 
 def agreement(quality: Quality) -> str:
-    return f"Against the float model: {quality} over {counted(quality.calls, 'call')}."
+    subject = "the .pte" if quality.shipped else "before lowering"
+    subject += f", {printable(quality.method)}" * (quality.method != "forward")
+    calls = f"over {counted(quality.calls, 'call')}"
+    if quality.stretch:
+        calls = "in calls {:,} to {:,}, the worst of {:,}".format(*quality.stretch, quality.calls)
+    return f"Against the float model: {quality} {calls} ({subject})."
+
+
+def score_lines(scores: Scores) -> Iterator[str]:
+    for name, pair, shown in (
+        ("Top-1", scores.top1, "{:.2%}"), ("Top-5", scores.top5, "{:.2%}"),
+        ("Your metric", scores.metric, "{:.6g}"),
+    ):  # fmt: skip
+        if pair:
+            yield f"{name}: {shown.format(pair[1])}, and {shown.format(pair[0])} for the float model."
+    if scores.changed:
+        yield f"{len(scores.changed):,} of {counted(scores.samples, 'sample')} changed their class:"
+    for number, old, new, label in scores.changed[:_CHANGES_SHOWN]:
+        yield f"  sample {number}: from {old} to {new}" + f", labelled {label}" * (
+            label is not None
+        )
+    if len(scores.changed) > _CHANGES_SHOWN:
+        yield "  --output-format json lists them all."
 
 
 def memory_lines(memory: Memory) -> list[str]:

@@ -102,12 +102,16 @@ def permute(editor: Editor, value: Node, order: Sequence[int]) -> Node:
     return move(editor, value, [Shuffle.of(shape, order)], tuple(shape[axis] for axis in order))
 
 
-def rounded(editor: Editor, value: Node, grid: Grid) -> Node:
-    """A dequantize node of its own, after a quantize node that all such calls share."""
+def quantized(editor: Editor, value: Node, grid: Grid) -> Node:
     if (key := (value.name, grid)) not in editor.memo:
         args = _on_grid(value, grid)
         editor.memo[key] = call(editor, _QUANTIZE, args, value.shape, value, grid.dtype)
-    return dequantized(editor, editor.memo[key], grid, value)
+    return editor.memo[key]
+
+
+def rounded(editor: Editor, value: Node, grid: Grid) -> Node:
+    """A dequantize node of its own, after a quantize node that all such calls share."""
+    return dequantized(editor, quantized(editor, value, grid), grid, value)
 
 
 def round_for_readers(editor: Editor, value: Node, grid: Grid, instead: Node | None = None) -> None:
@@ -121,8 +125,10 @@ def round_for_readers(editor: Editor, value: Node, grid: Grid, instead: Node | N
             editor.set_output(slot, rounded(editor, source, grid))
 
 
-def dequantized(editor: Editor, integers: Node, grid: Grid, like: Node) -> Node:
-    return call(editor, _DEQUANTIZE, _on_grid(integers, grid), integers.shape, like)
+def dequantized(
+    editor: Editor, integers: Node, grid: Grid, like: Node, dtype: str | None = None
+) -> Node:
+    return call(editor, _DEQUANTIZE, _on_grid(integers, grid), integers.shape, like, dtype)
 
 
 def _on_grid(value: Node, grid: Grid) -> dict[str, Any]:

@@ -158,6 +158,12 @@ class Editor:
     def lower_without(self, backend_pass: str) -> None:
         self._outside = replace(self._outside, without_pass=backend_pass)
 
+    def share_state(self) -> None:
+        self._outside = replace(self._outside, shares_state=True)
+
+    def separate_branches(self) -> None:
+        self._outside = replace(self._outside, separates_branches=True)
+
     def compile_with(self, options: Sequence[str]) -> None:
         self._outside = replace(self._outside, vela_options=tuple(options))
 
@@ -310,6 +316,8 @@ def _together(first: Edit, second: Edit) -> Edit:
         stale_tags=first.stale_tags or second.stale_tags,
         without_pass=first.without_pass or second.without_pass,
         requantization=first.requantization or second.requantization,
+        shares_state=first.shares_state or second.shares_state,
+        separates_branches=first.separates_branches or second.separates_branches,
         vela_options=first.vela_options if second.vela_options is None else second.vela_options,
     )
 

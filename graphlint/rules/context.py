@@ -30,7 +30,11 @@ class Event(str, Enum):
     TRAINING = "training"
     #: The model has its observers, or its fake quantizers.
     PREPARED = "prepared"
+    #: An exported model has been moved from training mode to evaluation, or back.
+    SWITCHED = "switched"
     QUANTIZED = "quantized"
+    #: Before partitioning, with every method at hand.
+    PARTITIONING = "partitioning"
     #: Beside an earlier file of the same program.
     COMPARED = "compared"
     #: A partition whose signature torch has refused.
@@ -41,6 +45,8 @@ class Event(str, Enum):
     #: The lowered program has been run, and agrees with its source.
     AGREED = "agreed"
     EMITTING = "emitting"
+    #: The `.pte` has been measured against the float model.
+    SHIPPED = "shipped"
     #: With no graph: the figures of a finished lowering.
     MEASURED = "measured"
 

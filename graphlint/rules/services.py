@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..analysis.history import Steps
-from ..findings import Estimate
+from ..findings import Estimate, Quality
 from ..ir.mirror import Mirror
 
 
@@ -17,12 +17,14 @@ class Passes:
     steps: Callable[[], Steps]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Methods:
     """All methods of the program, and whether it is set to keep one state for them."""
 
     graphs: Sequence[Mirror]
     share_state: bool = False
+    #: The buffers that are one tensor in the source, where that is known.
+    shared: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,13 @@ class Withheld:
     """The rules whose fixes must not be made, each with the reason."""
 
     reasons: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class ShippedQuality:
+    """How the `.pte` agrees with the float model."""
+
+    quality: Quality
 
 
 class Repartitioning:

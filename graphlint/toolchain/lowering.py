@@ -8,18 +8,21 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
+from ..analysis.state import mutated_buffers
 from ..backend import for_target
 from ..reports.report import LintError
+from .fx.proof import identical
+from .fx.reader import mirror_of
 from .guard.guarding import guarding
 from .interface import scale_methods
-from .quantization import quantized
+from .quantization import NamedCall, quantized
 from .session import Session
 
 
 def lower(
     programs: Mapping[str, ExportedProgram],
     session: Session,
-    calibration: Iterable[Any] | None = None,
+    calibration: Iterable[NamedCall] | None = None,
 ) -> bytes | None:
     """The `.pte` for the session's target, or None at an error. With `calibration`, it quantizes first."""
     from executorch.exir import (
@@ -31,13 +34,11 @@ def lower(
     # Q/DQ nodes that stay on the CPU need out variants, which this import registers.
     with contextlib.suppress(ImportError):
         import executorch.kernels.quantized  # noqa: F401
+    _tie_state(programs)
     settings, backend = session.settings, for_target(session.settings.target)
     with contextlib.suppress(LintError), guarding(session):
         if calibration is not None:
-            programs = {
-                name: quantized(program, calibration, backend.quantizer(settings))
-                for name, program in programs.items()
-            }
+            programs = quantized(programs, calibration, lambda: backend.quantizer(settings))
         edge = to_edge_transform_and_lower(
             dict(programs),
             transform_passes=backend.passes(settings, list(programs.values())) or None,
@@ -48,3 +49,13 @@ def lower(
         config = ExecutorchBackendConfig(emit_mutable_buffer_names=True)
         return bytes(edge.to_executorch(config).buffer)
     return None
+
+
+def _tie_state(programs: Mapping[str, ExportedProgram]) -> None:
+    """A file does not say which tensors were one. State of one name and the same contents is."""
+    targets = {t for program in programs.values() for t in mutated_buffers(mirror_of(program))}
+    tensors: dict[str, Any] = {}
+    for held in (part for p in programs.values() for part in (p.state_dict, p.constants)):
+        for target in targets & held.keys():
+            if identical(first := tensors.setdefault(target, held[target]), held[target]):
+                held[target] = first

@@ -1,27 +1,66 @@
-"""Quantizing an exported program, as graphlint's own commands and trials do."""
+"""Quantizing exported programs, as graphlint's own commands and trials do."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
+from torch import fx
 
-from ..analysis.state import mutated
-from .fx.reader import mirror_of
+from ..analysis.state import mutated_buffers
+from .fx.reader import attribute, mirror_of
+
+#: A method's name, and its flat inputs.
+NamedCall = tuple[str, Sequence[Any]]
 
 
-def quantized(program: Any, calls: Iterable[Any], quantizer: Any) -> Any:
-    """Calls hold flat inputs."""
+def quantized(
+    programs: Mapping[str, Any], calls: Iterable[NamedCall], quantizer: Callable[[], Any]
+) -> dict[str, Any]:
+    """Every method is calibrated before any is converted, since they may share state."""
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    prepared = prepare_pt2e(program.module(check_guards=False), quantizer)
-    changing = mutated(mirror_of(program))
-    state = {name: buffer.clone() for name, buffer in prepared.named_buffers() if name in changing}
+    modules = {name: program.module(check_guards=False) for name, program in programs.items()}
+    prepared = {name: prepare_pt2e(module, quantizer()) for name, module in modules.items()}
+    targets = {t for program in programs.values() for t in mutated_buffers(mirror_of(program))}
+    buffers = [b for m in prepared.values() for name, b in m.named_buffers() if name in targets]
+    first, examples = [buffer.clone() for buffer in buffers], {}
     with torch.no_grad():
-        for call in calls:
-            args, kwargs = torch.utils._pytree.tree_unflatten(call, program.call_spec.in_spec)
-            prepared(*args, **kwargs)
-        for name, first in state.items():
-            prepared.get_buffer(name).copy_(first)
-    return torch.export.export(convert_pt2e(prepared), args, kwargs)
+        for name, call in calls:
+            layout = programs[name].call_spec.in_spec
+            args, kwargs = examples[name] = torch.utils._pytree.tree_unflatten(call, layout)
+            prepared[name](*args, **kwargs)
+        for buffer, contents in zip(buffers, first):
+            buffer.copy_(contents)
+    for target in targets:
+        _share_range([o for module in prepared.values() for o in _observers(module, target)])
+    return {
+        name: torch.export.export(convert_pt2e(module), *examples[name])
+        for name, module in prepared.items()
+    }
+
+
+def _observers(module: fx.GraphModule, target: str) -> list[Any]:
+    """Those of a buffer as it is read, and of the values that are written to it."""
+    reads = (n for n in module.graph.find_nodes(op="get_attr") if n.target == target)
+    near = [user for node in reads for user in node.users]
+    near += [user for node in near if node.op == "call_module" for user in node.users]
+    writes = (node for node in near if node.target is torch.ops.aten.copy_.default)
+    near += [node.args[1] for node in writes]
+    found = (attribute(module, node.target) for node in near if node.op == "call_module")
+    return [observer for observer in found if hasattr(observer, "min_val")]
+
+
+def _share_range(observers: Sequence[Any]) -> None:
+    """State that is written in one scale and read in another is rounded twice in every call."""
+    from torchao.quantization.pt2e import MinMaxObserver
+
+    seen = [observer for observer in observers if observer.min_val <= observer.max_val]
+    if len({observer.dtype for observer in seen}) == 1:
+        low, high = min(o.min_val.clone() for o in seen), max(o.max_val.clone() for o in seen)
+        for observer in observers:
+            observer.calculate_qparams = partial(
+                MinMaxObserver._calculate_qparams, seen[0], low, high
+            )

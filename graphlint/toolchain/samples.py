@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 
 from ..errors import GraphlintError, first_line
 from ..formats.arrays import Stored
-from .fx.execution import as_array
+from .fx.execution import Runner, as_array
 from .fx.reader import mirror_of
 
 
@@ -19,7 +19,7 @@ def as_tensors(calls: Iterable[Sequence[Any]], program: Any) -> Iterator[list[An
     """Arrays as an exported program takes them."""
     wanted = mirror_of(program).user_inputs
     for call in calls:
-        pairs = zip(map(torch.from_numpy, call), wanted)
+        pairs = zip(map(torch.as_tensor, call), wanted)
         yield [t.to(getattr(torch, node.dtype)) if node.dtype else t.item() for t, node in pairs]
 
 
@@ -59,3 +59,19 @@ def results_of(model: Any, calls: Sequence[tuple[Any, ...]]) -> list[list[Any]]:
     module = copy.deepcopy(model.module() if is_program else model)
     with torch.no_grad():
         return [arrays_of(module(*copy.deepcopy(call))) for call in calls]
+
+
+def calls_of(inputs: Iterable[Any]) -> Iterable[list[Any]]:
+    """The user's calls, each a tensor, an array or a tuple of those. A stream stays one."""
+    calls = map(arrays_of, inputs)
+    return list(calls) if isinstance(inputs, list | tuple) else calls
+
+
+def as_function(model: Any) -> Callable[[Sequence[Any]], list[Any]]:
+    """A module or an exported program from arrays to arrays, with state of its own."""
+    if isinstance(model, torch.export.ExportedProgram):
+        runner = Runner(graph := mirror_of(model))
+        names = [node.name for node in graph.user_inputs]
+        return lambda call: arrays_of(runner.call(dict(zip(names, *as_tensors([call], model)))))
+    module = torch.no_grad()(copy.deepcopy(model).__call__)
+    return lambda call: arrays_of(module(*map(torch.tensor, call)))

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..analysis.surroundings import Surroundings
+from ..analysis.tally import Tally
 from ..engine.blame import blame_by_rule, needs_vela
 from ..engine.examine import Outcome, examine
 from ..engine.ledger import Ledger
@@ -56,6 +57,8 @@ class Session:
         #: The programs on their way to Ethos-U, which may explain a later crash.
         self.exports: list[Mirror] = []
         self.inputs = Inputs(settings.verify)
+        #: The models that were quantized under the guard, each with its float original.
+        self.references: list[Study] = []
         self.withheld: dict[str, str] = {}
         #: Every warning that was fixed in an fx graph, even where the report has told it before.
         self.optional_fixes: list[Finding] = []
@@ -119,6 +122,11 @@ class Session:
         self.report.accuracy = study.quality
         if self.settings.drawings:
             self.report._drawings["accuracy"] = study.profile()
+            self.note_timeline(study.tally)
+
+    def note_timeline(self, tally: Tally) -> None:
+        if self.settings.drawings and tally.is_sequence and (quality := tally.quality):
+            self.report._drawings["accuracy in time"] = tally.timeline(quality)
 
     def stop_at_errors(self) -> None:
         if not self.keep_going and not all(map(self.tolerated, self.report.errors)):

@@ -13,7 +13,10 @@ def biased(size):
 
 def test_the_harness():
     assert_rule(
-        "bias-overflow", fires=quantize(biased(1e5), bits=16), quiet=quantize(biased(1), bits=16)
+        "bias-overflow",
+        fires=quantize(biased(1e5), bits=16),
+        quiet=quantize(biased(1), bits=16),
+        fixes=False,
     )
 
 

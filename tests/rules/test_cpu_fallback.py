@@ -53,7 +53,7 @@ def test_the_harness():
     fires, quiet = (
         quantized(f, (2, 4)) for f in (lambda m, x: x.tanh().sort()[0], lambda m, x: x.tanh())
     )
-    assert_rule("cpu-fallback", fires=fires, quiet=quiet, target=U85)
+    assert_rule("cpu-fallback", fires=fires, quiet=quiet, target=U85, fixes=False)
 
 
 @pytest.mark.parametrize("activation", [torch.relu, torch.tanh])

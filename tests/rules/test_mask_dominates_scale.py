@@ -42,7 +42,7 @@ def test_the_harness():
         quantized(lambda m, x, fill=fill: MASKS[0](m, x, fill), (1, 4), hidden=HIDDEN.float())
         for fill in (-1e4, -16.0)
     )
-    assert_rule("mask-dominates-scale", fires=fires, quiet=quiet)
+    assert_rule("mask-dominates-scale", fires=fires, quiet=quiet, fixes=False)
 
 
 ATTENTIONS = {

@@ -53,7 +53,7 @@ def test_the_harness():
         quantized(lambda m, x, gain=gain: torch.cat([x * gain, x.sigmoid()]), (1, 4))
         for gain in (640, 2)
     )
-    assert_rule("quantized-range-collapse", fires=fires, quiet=quiet)
+    assert_rule("quantized-range-collapse", fires=fires, quiet=quiet, fixes=False)
 
 
 def test_int16_brings_the_scores_back():

@@ -39,4 +39,4 @@ def test_a_resize_that_stays_on_the_cpu_is_right():
 
 def test_the_harness():
     fires, quiet = (partial(lower, resized((1, 4, 8, width)), U85) for width in (7, 6))
-    assert_rule("resize-factor-ignored", fires=fires, quiet=quiet, unsafe_fixes=True)
+    assert_rule("resize-factor-ignored", fires=fires, quiet=quiet, unsafe_fixes=True, fixes=False)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from functools import cached_property, partial
-from itertools import compress
 from typing import Any
 
 import torch
 from torch import fx
+from torch.utils._pytree import tree_leaves
 
 from ...analysis.roundings import (
     SMALLEST_SCALES,
 )
+from ...analysis.state import is_statistic, mutated_buffers
+from ...backend import for_tools
 from ...engine.prove import Proof
 from ...errors import Declined, first_line
 from ...ir.mirror import Mirror, Recipe
@@ -24,10 +26,10 @@ from ..fx.programs import own_copy
 from ..fx.reader import attribute, mirror_of
 from ..patching import unhooked
 from . import biases, masks
-from .study import Call, Original, Study
+from .recording import Call, Recording, calls_to_measure, spread
+from .study import Original, Outputs, Study
 
-MAX_CALLS, MAX_BYTES = 64, 256 * 2**20
-FINEST_SCALE, FINEST_WIDE_SCALE = 2.0**-24, 2.0**-20
+FINEST_SCALE = 2.0**-24
 #: What an inexact edit may cost.
 _MARGIN_DB = 1.0
 
@@ -45,7 +47,7 @@ def _settings(recipe: Recipe) -> str:
 
 
 class Calibration:
-    """One model's float graph, its quantizer, and a bounded sample of its calibration calls."""
+    """One model's float graph, its quantizer, and its calibration calls."""
 
     def __init__(
         self,
@@ -53,35 +55,64 @@ class Calibration:
         quantizer: Any,
         oracle: Oracle | None,
         progress: Callable[[str], None],
+        has_goal: bool,
+        is_trained: bool,
     ) -> None:
         self.model, self.quantizer = own_copy(model), quantizer
         self.oracle, self.progress = oracle, progress
         self.family = oracle and oracle.family
-        self.calls: list[Call] = []
-        self.bytes = 0
+        self.has_goal, self.calls = has_goal, Recording(is_trained)
+        self.graph = mirror_of(self.model, "export")
+        self._changing = [t for t in mutated_buffers(self.graph) if not is_statistic(t)]
+        self._last_state = self._state_of(self.model)
+        #: After training, the model that the quantized one is measured against.
+        self.trained: fx.GraphModule | None = None
         self.recipe = Recipe()
         self._decomposed: fx.GraphModule | None = None
         self._quantizations: dict[Recipe, Study] = {}
         self._studies: dict[Any, Study] = {}
 
     def record(self, module: Any, args: Any, kwargs: Any) -> None:
-        """A forward pre-hook. The sample is the first calls, so that state carries over."""
-        if len(self.calls) < MAX_CALLS and self.bytes < MAX_BYTES:
-            self.calls.append(trials.flat_inputs(self.model, args, kwargs))
-            self.bytes += sum(
-                value.nbytes for value in self.calls[-1] if isinstance(value, torch.Tensor)
-            )
+        """A forward pre-hook."""
+        state = self._state_of(module)
+        is_as_left = all(map(torch.equal, state.values(), self._last_state.values()))
+        self.calls.append(
+            trials.flat_inputs(self.model, args, kwargs), None if is_as_left else state
+        )
 
-    @property
-    def tensor_calls(self) -> list[Call]:
-        """The calls without their constant arguments, which are no inputs of a mirror."""
-        names = mirror_of(self.model, "export").by_name
-        kept = [node.name in names for node in self.model.graph.find_nodes(op="placeholder")]
-        return [list(compress(call, kept)) for call in self.calls]
+    def note_state(self, module: Any) -> None:
+        """A forward hook."""
+        self._last_state = self._state_of(module)
+
+    def _state_of(self, module: Any) -> dict[str, torch.Tensor]:
+        return {target: attribute(module, target).detach().clone() for target in self._changing}
+
+    def tensor_calls(self, most: int) -> list[Call]:
+        """Calls without their constant arguments, which are no inputs of a mirror.
+
+        With state they are the first ones, and without they are spread over all.
+        """
+        placeholders = self.model.graph.find_nodes(op="placeholder")
+        kept, total = [node.name in self.graph.by_name for node in placeholders], len(self.calls)
+        chosen = range(min(most, total)) if self._changing else spread(total, most)
+        return [self.calls[index].only(kept) for index in chosen]
 
     @cached_property
     def original(self) -> Original:
-        return Original(mirror_of(self.model, "export"), self.tensor_calls)
+        most = len(self.calls) if self._changing else calls_to_measure(self.graph, self.has_goal)
+        calls = self.tensor_calls(most)
+        return Original(self.graph, calls, self.trained and self._trained_outputs(most))
+
+    def _trained_outputs(self, most: int) -> Outputs:
+        """It runs as it is, with its fake quantizers and its batch norms' mode, but drops nothing out."""
+        assert self.trained
+        for node in self.trained.graph.nodes:
+            if "dropout" in str(node.target) and len(node.args) == 3:
+                node.update_arg(2, False)
+        run = fx.Interpreter(self.trained).run
+        with torch.no_grad():
+            calls = (self.calls[index] for index in spread(len(self.calls), most))
+            return [tree_leaves(run(*copy.deepcopy(c), enable_io_processing=False)) for c in calls]
 
     def rewritten(self) -> fx.GraphModule:
         """The graph that the quantizer annotates, whose nodes have the converted graph's names."""
@@ -143,33 +174,32 @@ class Calibration:
             with unhooked():
                 self._decomposed = self.rewritten()
         graph = own_copy(self._decomposed)
-        inputs = zip(graph.graph.find_nodes(op="placeholder"), zip(*self.calls))
-        lowest = {
-            n.name: min(float(v.min()) for v in seen)
-            for n, seen in inputs
-            if isinstance(seen[0], torch.Tensor)
-        }
+        names, lowest = (
+            [n.name for n in graph.graph.find_nodes(op="placeholder")],
+            dict[str, float](),
+        )
+        for call in self.calls if recipe.maskings else ():
+            floors = (
+                (n, float(v.min())) for n, v in zip(names, call) if isinstance(v, torch.Tensor)
+            )
+            lowest |= {name: min(floor, lowest.get(name, floor)) for name, floor in floors}
         masks.soften(graph, set(recipe.maskings), recipe.mask_depth, lowest)
         return graph
 
     def _quantized(self, recipe: Recipe) -> Study:
-        from executorch.backends.arm.quantizer.arm_quantizer import (
-            get_symmetric_a16w8_quantization_config,
-        )
         from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
         self.progress("quantizing again with other settings")
         quantizer = _unused_copy(self.quantizer)
         if recipe.wide:
-            quantizer.set_node_name(
-                sorted(recipe.wide),
-                get_symmetric_a16w8_quantization_config(epsilon=FINEST_WIDE_SCALE),
-            )
+            for_tools(quantizer)[0].widen(quantizer, sorted(recipe.wide))
         quantizer.transform_for_annotation = lambda model: model
         with unhooked(), torch.no_grad():
             prepared = prepare_pt2e(self._float_graph(recipe), quantizer)
             for call in self.calls:
+                for target, value in (call.state or {}).items():
+                    attribute(prepared, target).copy_(value)
                 fx.Interpreter(prepared).run(*copy.deepcopy(call), enable_io_processing=False)
             for observer in prepared.modules():
                 if recipe.finer_minimum and _has_default_minimum(observer):
@@ -183,6 +213,8 @@ class Calibration:
         return self.study(mirror_of(converted, "export"))
 
     def _cost(self, before: Mirror, after: Mirror) -> str:
+        if not self.oracle:
+            return "not estimated"
         self.progress("lowering with and without int16, for Vela's estimates")
         programs = (trials.exported(m.origin, self.calls[0]) for m in (before, after))
         try:

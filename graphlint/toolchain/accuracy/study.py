@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,11 +13,13 @@ from torch import fx
 from ...analysis.aliasing import is_steady
 from ...analysis.quantization import grid_of
 from ...analysis.roundings import Rounding, is_at_minimum, masked_scores, roundings
-from ...analysis.state import constants, mutated
+from ...analysis.state import constants, mutated, mutated_buffers
+from ...analysis.tally import Tally, decibels
 from ...findings import Quality
 from ...ir.mirror import Mirror, Node
 from ...rules.accuracy import Culprit
-from ..fx.execution import Runner
+from ..fx.execution import Runner, as_array
+from .recording import spread
 from .weights import original_of
 
 Call = Sequence[Any]
@@ -25,22 +27,27 @@ Call = Sequence[Any]
 Site = Rounding | tuple[Node, ...]
 Outputs = list[list[Any]]
 
-MEASURED_CALLS, SEARCHED_CALLS = 8, 3
+#: The search for culprits runs the model many times, so on few calls: without state, and with it.
+_SEARCHED, _SEARCHED_IN_A_ROW = 3, 64
 MIN_SHARE = 0.05
-BEST_SQNR = 140.0
 _FEW_LEVELS = {"int8": 64, "int16": 256}
 
 
-def run(mirror: Mirror, calls: Sequence[Call], runner: Runner) -> Outputs:
-    names = [node.name for node in mirror.user_inputs]
-    return [runner.call(dict(zip(names, call))) for call in calls]
+def run(mirror: Mirror, calls: Iterable[Call], runner: Runner) -> Outputs:
+    names, outputs = [node.name for node in mirror.user_inputs], []
+    for call in calls:
+        runner.start_from(getattr(call, "state", None) or {})
+        outputs.append(runner.call(dict(zip(names, call))))
+    return outputs
 
 
 class Original:
     """The float program, and its results for some calls in a row."""
 
-    def __init__(self, mirror: Mirror, calls: Sequence[Call], most: int = MEASURED_CALLS) -> None:
-        self.mirror, self.calls = mirror, calls[:most]
+    def __init__(
+        self, mirror: Mirror, calls: Sequence[Call], outputs: Outputs | None = None
+    ) -> None:
+        self.mirror, self.calls = mirror, calls
         runner = Runner(mirror)
         self.first_state = {target: value.clone() for target, value in runner.state.items()}
         self.tensors = [
@@ -48,35 +55,34 @@ class Original:
             for v in runner.values.values()
             if isinstance(v, torch.Tensor) and v.is_floating_point()
         ]
-        self.outputs = run(mirror, self.calls, runner)
+        self.outputs = run(mirror, self.calls, runner) if outputs is None else outputs
 
 
 class Study:
     def __init__(self, original: Original, mirror: Mirror) -> None:
         self.original, self.mirror = original, mirror
-        self.calls = original.calls if mutated(mirror) else original.calls[:SEARCHED_CALLS]
         self._errors: dict[frozenset[Site], float] = {}
         self._dequantized: dict[str, torch.Tensor] = {}
 
     @cached_property
+    def tally(self) -> Tally:
+        tally = Tally(is_sequence=bool(mutated_buffers(self.mirror)))
+        for wanted, got in zip(self.original.outputs, self._run(None, self.original.calls)):
+            tally.add(list(map(as_array, wanted)), list(map(as_array, got)))
+        return tally
+
+    @cached_property
     def quality(self) -> Quality | None:
-        got, wanted = self._run(None, self.original.calls), self.original.outputs
-        qualities = []
-        for slot, (a, b) in _paired(wanted, got).items():
-            cosine = float(a @ b / (a.norm() * b.norm()).clamp(min=1e-300))
-            rows = [
-                torch.cat([call[slot] for call in side])
-                for side in (wanted, got)
-                if side[0][slot].dim() == 2
-            ]
-            has_classes = len(rows) == 2 and rows[0].shape[1] > 1
-            top1 = (
-                float((rows[0].argmax(1) == rows[1].argmax(1)).double().mean())
-                if has_classes
-                else None
-            )
-            qualities.append(Quality(decibels(_relative(a, b)), cosine, top1, slot, len(got)))
-        return min(qualities, key=lambda quality: quality.sqnr, default=None)
+        return self.tally.quality
+
+    @cached_property
+    def calls(self) -> Sequence[Call]:
+        """Those that are searched. With state, they lead up to the end of the worst stretch."""
+        calls = self.original.calls
+        if not mutated(self.mirror):
+            return [calls[index] for index in spread(len(calls), _SEARCHED)]
+        end = self.quality.stretch[1] if self.quality and self.quality.stretch else len(calls)
+        return calls[max(end - _SEARCHED_IN_A_ROW, 0) : end]
 
     @property
     def sqnr(self) -> float:
@@ -259,9 +265,7 @@ class Study:
             return self._dequantized[node.name]
 
         runner = Runner(self.mirror, watched, override)
-        for target, value in self.original.first_state.items():
-            if (own := runner.state.get(target)) is not None and own.shape == value.shape:
-                own.copy_(value)
+        runner.start_from(self.original.first_state)
         return runner
 
 
@@ -281,7 +285,3 @@ def _paired(wanted: Outputs, got: Outputs) -> dict[int, tuple[torch.Tensor, torc
 
 def _relative(wanted: torch.Tensor, got: torch.Tensor) -> float:
     return float((wanted - got).square().sum() / wanted.square().sum())
-
-
-def decibels(error: float) -> float:
-    return min(-10 * math.log10(error), BEST_SQNR) + 0.0 if error > 0 else BEST_SQNR

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 from ...backend import Backend
 from ...settings import Settings
 from .arm_overrides import idle_overrides
-from .arm_specs import ARM, configured, specs_of, vela_flags
+from .arm_specs import ARM, config_for, configured, specs_of, vela_flags
 
 
 class _Arm(Backend):
@@ -50,6 +51,9 @@ class _Arm(Backend):
         return getattr(spec, "backend_id", None) == self.delegate or any(
             kind.__name__ == self.spec_class for kind in kinds
         )
+
+    def widen(self, quantizer: Any, nodes: Sequence[str]) -> None:
+        quantizer.set_node_name(list(nodes), config_for("16x8"))
 
     def idle_overrides(self, quantizer: Any, model: Any) -> dict[str, list[str]]:
         return idle_overrides(quantizer, model)

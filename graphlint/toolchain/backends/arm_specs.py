@@ -27,15 +27,15 @@ def artifact_folder(spec: Any) -> str | None:
     return getter() or None
 
 
-def configured(quantizer: Any, quantization: str | None) -> Any:
-    """One of Arm's quantizers with a symmetric configuration for the whole model."""
+def config_for(quantization: str | None) -> Any:
     configs = import_module(f"{ARM}.quantizer.arm_quantizer")
     if quantization == "16x8":
         # The default smallest scale would leave small values only a few of int16's levels.
-        config = configs.get_symmetric_a16w8_quantization_config(epsilon=2.0**-20)
-    elif quantization == "w4":
-        config = configs.get_symmetric_quantization_config(weight_qmin=-7, weight_qmax=7)
-    else:
-        config = configs.get_symmetric_quantization_config()
-    quantizer.set_global(config)
+        return configs.get_symmetric_a16w8_quantization_config(epsilon=2.0**-20)
+    weights = {"weight_qmin": -7, "weight_qmax": 7} if quantization == "w4" else {}
+    return configs.get_symmetric_quantization_config(**weights)
+
+
+def configured(quantizer: Any, quantization: str | None) -> Any:
+    quantizer.set_global(config_for(quantization))
     return quantizer

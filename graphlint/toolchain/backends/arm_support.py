@@ -113,6 +113,9 @@ class ArmSupport:
         module = rebuilt(small) if small.edit else small.origin
         call = list(seeded_inputs(mirror_of(module), "normal").values())
         with unhooked():
-            quantizer = configured(EthosUQuantizer(self.compile_spec), None)
-            program = quantized(torch.export.export(module, tuple(call)), [call], quantizer)
+            (program,) = quantized(
+                {"forward": torch.export.export(module, tuple(call))},
+                [("forward", call)],
+                lambda: configured(EthosUQuantizer(self.compile_spec), None),
+            ).values()
         return trials.lowered(program, self.compile_spec, self.oracle if priced else None)

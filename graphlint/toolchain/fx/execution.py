@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -159,6 +159,11 @@ class Runner(fx.Interpreter):
             if name in self.values
         }
 
+    def start_from(self, state: Mapping[str, Any]) -> None:
+        for target, own in self.state.items():
+            if target in state and own.shape == state[target].shape:
+                own.copy_(state[target])
+
     def call(self, inputs: Mapping[str, Any]) -> list[Any]:
         """The user's outputs of one call."""
         self.values |= {name: _own(value) for name, value in inputs.items()}
@@ -229,3 +234,11 @@ def as_array(value: Any) -> Any:
         return value
     is_narrow = value.is_floating_point() and value.element_size() < 4
     return (value.float() if is_narrow else value).detach().to_dense().numpy(force=True)
+
+
+def share_state(runners: Sequence[Runner], targets: Sequence[str]) -> None:
+    tensors: dict[str, Any] = {}
+    for runner in runners:
+        for target in (target for target in targets if target in runner.mirror.by_target):
+            name = runner.mirror.by_target[target].name
+            runner.values[name] = tensors.setdefault(target, runner.values[name].clone())

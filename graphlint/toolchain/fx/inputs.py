@@ -28,9 +28,10 @@ class Inputs:
         #: Calls that the user has named for this, all of which are taken.
         self.given: list[Call] = []
         self._seen: list[Call] = []
+        self.most_known = _THOROUGH[0]
 
     def remember(self, calls: Iterable[Call]) -> None:
-        self._seen[:0] = list(calls)[: _THOROUGH[0]]
+        self._seen[:0] = list(calls)[: self.most_known]
 
     def calls(self, mirror: Mirror) -> list[Call]:
         most, seeded = _WITH_STATE if mutated_buffers(mirror) else _USUAL

@@ -166,7 +166,10 @@ def _compare(
         if not unsafe:
             _compare_memory(before, after)
         checks = [(f"output {slot}", a, b) for slot, a, b in zip(slots, wanted, got)]
-        checks += [(name, value, after.state[name]) for name, value in before.state.items()]
+        checks += [
+            (name, adapted(value, edited.by_target[name].marks.conversion), after.state[name])
+            for name, value in before.state.items()
+        ]
         checks += [(a, before.seen[a], after.seen[b]) for a, b in pairs]
         for name, expected, actual in checks:
             if identical(expected, actual):

@@ -29,6 +29,12 @@ def rebuilt(mirror: Mirror) -> Any:
         program._state_dict = {**original.state_dict, **added}
         specs = [InputSpec(InputKind.BUFFER, TensorArgument(name), name, True) for name in added]
         program.graph_signature.input_specs[:0] = specs
+    for target, node in mirror.by_target.items():
+        held = "_state_dict" if target in original.state_dict else "_constants"
+        if node.marks.conversion and target in (values := getattr(program, held)):
+            setattr(
+                program, held, {**values, target: adapted(values[target], node.marks.conversion)}
+            )
     program._module_call_graph = _call_graph(original.module_call_graph, mirror)
     if original.example_inputs and any(node.marks.conversion for node in mirror.user_inputs):
         program._example_inputs = _adapted_examples(original.example_inputs, mirror)

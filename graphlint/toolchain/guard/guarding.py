@@ -19,6 +19,7 @@ from ...rules.failures import Unexplained
 from ..patching import Attachment, Hook, intercepted, locate, unhooked
 from ..session import Session
 from . import crashes
+from .emitting_hooks import EmittingHooks
 from .partition_hooks import PartitionHooks
 from .program_hooks import ProgramHooks
 from .quantizer_hooks import QuantizerHooks
@@ -26,12 +27,14 @@ from .retreat import Retreat
 
 _ACTIVE = threading.Lock()
 _PROGRAM = "executorch.exir.program._program"
+_MODES = "torchao.quantization.pt2e.export_utils"
 _QUANTIZE = "torchao.quantization.pt2e.quantize_pt2e"
 
 
 def _attachments(session: Session) -> list[Attachment]:
     programs = ProgramHooks(session)
     partitions = PartitionHooks(session, programs)
+    emitting = EmittingHooks(session, programs.links)
     lowered = "executorch.exir.lowered_backend_module"
     manager = session.watcher.run_manager
     quantizer = QuantizerHooks(session)
@@ -44,6 +47,10 @@ def _attachments(session: Session) -> list[Attachment]:
         *(
             Attachment(f"{_QUANTIZE}:{name}", hook, "quantization", True, repeatable=False)
             for name, hook in quantizing.items()
+        ),
+        *(
+            Attachment(f"{_MODES}:_move_exported_model_to_{mode}", quantizer.switch_mode, None)
+            for mode in ("eval", "train")
         ),
         Attachment(
             "executorch.exir.backend.backend_api:to_backend",
@@ -59,7 +66,7 @@ def _attachments(session: Session) -> list[Attachment]:
             f"{_PROGRAM}:EdgeProgramManager.to_backend", partitions.to_backend, "edge", True
         ),
         Attachment(
-            f"{_PROGRAM}:EdgeProgramManager.to_executorch", programs.to_executorch, "runtime", True
+            f"{_PROGRAM}:EdgeProgramManager.to_executorch", emitting.to_executorch, "runtime", True
         ),
         Attachment(
             "executorch.exir.backend.partitioner:Partitioner.__call__",

@@ -17,7 +17,7 @@ from ...engine.prove import Proof
 from ...errors import Declined
 from ...ir.mirror import Mirror
 from ...rules import Event, all_rules
-from ...rules.services import Repartitioning
+from ...rules.services import Methods, Repartitioning
 from ..fx import proof
 from ..fx.programs import changes_only_tags, partition_mirror, retag, with_programs
 from ..fx.reader import mirror_graph, mirror_of
@@ -88,6 +88,8 @@ class PartitionHooks:
             programs[name] = session.examine_program(
                 programs[name], "edge", name, costs=not backend.lowers_to_tosa
             )
+        if any(for_tools(partitioner)[0].lowers_to_tosa for partitioner in chosen.values()):
+            programs |= self.examine_together(programs)
         as_it_was = session.ledger.snapshot() if session.settings.fix else None
 
         def redo() -> Any:
@@ -101,6 +103,21 @@ class PartitionHooks:
         return self.programs.links.delegated(
             earlier, self.partitioned(dict(programs), chosen, lower), redo
         )
+
+    def examine_together(self, programs: dict[str, Any]) -> dict[str, Any]:
+        """State is changed in all methods or in none."""
+        session = self.session
+        graphs = [mirror_of(program, "edge", name) for name, program in programs.items()]
+        context = session.context(Methods(graphs), event=Event.PARTITIONING)
+        as_it_was = session.ledger.snapshot() if len(graphs) > 1 else None
+        fixed = [
+            session.examine(graph, context, proof.prove, again=True).mirror for graph in graphs
+        ]
+        types = {(t, g.by_target[t].dtype) for g in fixed for t in self.programs.links.shared if t in g.by_target}  # fmt: skip
+        if as_it_was and len(types) > len(self.programs.links.shared):
+            as_it_was()
+            fixed = [session.examine(graph, context, again=True).mirror for graph in graphs]
+        return {graph.name: graph.origin for graph in fixed}
 
     def partitioned(
         self,

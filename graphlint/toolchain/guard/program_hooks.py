@@ -9,12 +9,10 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from ...analysis.history import with_signature
-from ...backend import all_backends, for_delegate, for_tools
-from ...ethosu.footprint import footprint
-from ...formats.pte import read_pte
-from ...ir.mirror import Mirror, Node
+from ...backend import for_tools
+from ...ir.mirror import Mirror
 from ...rules import Event
-from ...rules.services import Methods, Passes
+from ...rules.services import Passes
 from ..fx import proof
 from ..fx.programs import snapshot, with_own_weights, with_programs
 from ..fx.reader import mirror_of
@@ -45,6 +43,7 @@ class ProgramHooks:
         given = call.arguments["programs"]
         fixed = {}
         self.session.report._unfinished = (self.session.report._unfinished or 0) + 1
+        self.links.given(_by_method(given))
         for name, program in _by_method(given).items():
             partitioners = call.arguments.get("partitioner") or []
             partitioners = (
@@ -152,57 +151,6 @@ class ProgramHooks:
         outcome = session.examine(mirror, context, proof.prove, again=True)
         return outcome.mirror.origin
 
-    def to_executorch(self, original: Original, manager: Any, *args: Any, **kwargs: Any) -> Any:
-        session = self.session
-        config = bound(original, (manager, *args), kwargs).arguments.get("config")
-        given = manager._edge_programs.items()
-        methods = [
-            _with_initialized(mirror_of(program, "edge", name), config) for name, program in given
-        ]
-        shared = getattr(
-            getattr(config, "memory_planning_pass", None), "share_mutable_buffers", False
-        )
-        session.ledger.revise(Event.EMITTING)
-        programs = {}
-        for mirror in methods:
-            context = session.context(Methods(methods, shared), event=Event.EMITTING)
-            programs[mirror.name] = session.examine(
-                mirror, context, proof.prove, again=True
-            ).mirror.origin
-        session.stage = "runtime"
-        session.progress("planning memory and writing the program")
-        kept = {name: snapshot(program) for name, program in programs.items()}
-        result = original(with_programs(manager, programs), *args, **kwargs)
-        external = {name: len(data) for name, data in (result._tensor_data or {}).items()}
-        needs = []
-        for method in read_pte(result.buffer):
-            assert method.plan
-            method = replace(method, plan=(plan := replace(method.plan, external=external)))
-            for backend in all_backends():
-                session.report.unchecked |= backend.stand_ins(plan.kernels)
-            for name in {d.backend for d in plan.delegates if not for_delegate(d.backend).is_seen}:
-                session.report.unchecked[f"{name} delegates"] = "graphlint cannot run them"
-            needs += [footprint(plan)] if method.name in session.npu_methods else []
-            session.report.memory = max(needs, key=lambda memory: memory.sram, default=None)
-            with session.postponing_errors():
-                session.examine(method, session.context(for_npu=method.name in session.npu_methods))
-        self.links.shipped(kept, result)
-        return result
-
 
 def _with_rejections(mirror: Mirror, reasons: dict[str, str]) -> Mirror:
     return mirror.with_nodes(lambda n: n.marked(rejected=reasons.get(f"{mirror.name}:{n.name}")))
-
-
-def _with_initialized(mirror: Mirror, config: Any) -> Mirror:
-    """The marks that the user's own `InitializedMutableBufferPass` is about to set."""
-    passes = getattr(config, "passes", None) or []
-    passes = passes.get(mirror.name, []) if isinstance(passes, dict) else passes
-    keeping = [step for step in passes if type(step).__name__ == "InitializedMutableBufferPass"]
-    patterns = [pattern for step in keeping for pattern in step.patterns]
-
-    def marked(node: Node) -> Node:
-        is_kept = node.op == "input" and any(pattern in node.name for pattern in patterns)
-        return node.marked(keeps_initial=True) if is_kept else node
-
-    return mirror.with_nodes(marked)

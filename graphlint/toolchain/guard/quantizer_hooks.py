@@ -19,7 +19,9 @@ from ...rules.accuracy import Measurer
 from ...rules.services import IdleOverrides
 from ..accuracy.requantizing import Calibration
 from ..fx import proof
+from ..fx.programs import own_copy, snapshot
 from ..fx.reader import mirror_of
+from ..fx.rebuilding import rebuilt
 from ..session import Session
 from ..verify.links import NO_FLOAT_MODEL, require_measured_goal
 from ..verify.quantizer_links import QuantizerLinks
@@ -35,7 +37,7 @@ class _Prepared:
     support: object
     calibration: Calibration
     links: QuantizerLinks
-    hook: Any = None
+    hooks: tuple[Any, ...] = ()
 
 
 class QuantizerHooks:
@@ -53,18 +55,19 @@ class QuantizerHooks:
         idle = backend.idle_overrides(quantizer, model)
         context = session.context(IdleOverrides(idle), support, event=event)
         mirror = session.examine(mirror_of(model, "export"), context, proof.prove).mirror
-        if mirror.origin is not model:
-            for name, buffer in mirror.origin.named_buffers(recurse=False):
-                if not hasattr(model, name):
-                    model.register_buffer(name, buffer)
-            model.graph = mirror.origin.graph
+        _take_over(model, mirror.origin)
         before = _with_state_as_it_is(mirror_of(model, "export"))
-        calibration = Calibration(model, quantizer, oracle, session.progress)
-        links = QuantizerLinks(session, calibration, is_trained=event is Event.TRAINING)
+        is_trained, has_goal = event is Event.TRAINING, session.settings.min_sqnr is not None
+        calibration = Calibration(model, quantizer, oracle, session.progress, has_goal, is_trained)
+        links = QuantizerLinks(session, calibration, is_trained)
         record = _Prepared(before, support, calibration, links)
         session.progress("preparing the model for quantization")
         prepared = original(model, quantizer)
-        record.hook = prepared.register_forward_pre_hook(_Recorder(calibration), with_kwargs=True)
+        recorder = _Recorder(calibration)
+        record.hooks = (
+            prepared.register_forward_pre_hook(recorder, with_kwargs=True),
+            prepared.register_forward_hook(recorder, with_kwargs=True),
+        )
         links.prepared(prepared)
         if event is Event.TRAINING:
             context = session.context(event=Event.PREPARED, before=before)
@@ -75,7 +78,9 @@ class QuantizerHooks:
     def convert(self, original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
         session, record = self.session, self.prepared.pop(model, None)
         if record:
-            record.hook.remove()
+            for hook in record.hooks:
+                hook.remove()
+            record.calibration.trained = own_copy(model) if record.links.is_trained else None
             record.links.converting(model)
         session.progress("converting the model to integers")
         mirror = mirror_of(original(model, *args, **kwargs), "export")
@@ -97,7 +102,12 @@ class QuantizerHooks:
                 else proved
             )
 
-        services = (Measurer(calibration.study), calibration) if calibration else ()
+        # Calibration cannot be done again where it was training.
+        services = (
+            (Measurer(calibration.study), None if calibration.trained else calibration)
+            if calibration
+            else ()
+        )
         context = session.context(
             *services,
             record and record.support,
@@ -109,20 +119,31 @@ class QuantizerHooks:
             if record and not session.settings.fix:
                 record.links.converted(mirror)
             if calibration:
-                session.note_accuracy(calibration.study(mirror))
+                session.note_accuracy(study := calibration.study(mirror))
+                session.references.append(study)
             if record:
                 record.links.fixed(mirror)
             require_measured_goal(session, session.report.unchecked.get("accuracy", NO_FLOAT_MODEL))
         session.stop_at_errors()
         return mirror.origin
 
+    def switch_mode(self, original: Original, model: Any) -> Any:
+        """`move_exported_model_to_eval` and its twin, which work in place."""
+        before = mirror_of(snapshot(model), "export")
+        result = original(model)
+        context = self.session.context(event=Event.SWITCHED, before=before)
+
+        def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
+            return Proof(mirror_of(rebuilt(edited), "export"))
+
+        _take_over(
+            model, self.session.examine(mirror_of(model, "export"), context, prover).mirror.origin
+        )
+        return result
+
     def measured(self, record: _Prepared, mirror: Mirror) -> Calibration | None:
         """A model that cannot be measured is still quantized."""
         calibration = record.calibration
-        if record.links.is_trained or mirror.nested:
-            kind = "branches or loops" if mirror.nested else "fake quantization"
-            self.session.report.unchecked["accuracy"] = f"the model has {kind}"
-            return None
         if not calibration.calls:
             return None
         self.session.progress("comparing the quantized model with the float one")
@@ -139,12 +160,22 @@ class _Recorder:
 
     calibration: Calibration | None
 
-    def __call__(self, module: Any, args: Any, kwargs: Any) -> None:
-        if self.calibration:
+    def __call__(self, module: Any, args: Any, kwargs: Any, *result: Any) -> None:
+        if self.calibration and result:
+            self.calibration.note_state(module)
+        elif self.calibration:
             self.calibration.record(module, args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Recorder, (None,)
+
+
+def _take_over(model: Any, fixed: Any) -> None:
+    if fixed is not model:
+        for name, buffer in fixed.named_buffers(recurse=False):
+            if not hasattr(model, name):
+                model.register_buffer(name, buffer)
+        model.graph = fixed.graph
 
 
 def _with_state_as_it_is(mirror: Mirror) -> Mirror:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import cycle, groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,20 @@ from torch.export import ExportedProgram
 
 from ...analysis.quantization import is_quantized
 from ...backend import for_delegate
-from ...errors import Declined
+from ...errors import Declined, GraphlintError
+from ...ethosu.isa import NotModelled
 from ...formats.pte_file import PteFile
 from ...ir.mirror import Mirror
 from ...rules import Event
+from ...rules.accuracy import Measurer
 from ...rules.failures import Mismatch, Unverified
+from ...rules.services import ShippedQuality
 from ...runtime.host import Host
+from ...runtime.program import Program
+from ..accuracy.shipping import Shipping, calls_in_order, study_of
+from ..accuracy.study import Study
 from ..fx.inputs import Call
+from ..fx.programs import shared_buffers
 from ..fx.reader import mirror_of
 from ..kernels import torch_kernel
 from ..session import Session
@@ -25,7 +34,7 @@ from . import interfaces
 from .chain import Link, settle, tell_unverified
 from .delegates import Lowered
 from .programs import Differs, Sources
-from .shipped import Shipped
+from .shipped import Shipped, require_alike_in_order
 
 NO_FLOAT_MODEL = "it needs the float model and its calibration"
 
@@ -45,6 +54,20 @@ class LoweringLinks:
         self.lowerings: list[Lowered] = []
         self._by_blob: dict[bytes, Lowered] = {}
         self._exported: dict[str, Mirror] = {}
+        #: The buffers that are one tensor in several methods, and each method's float original.
+        self.shared: list[str] = []
+        self._studies: dict[str, Study] = {}
+
+    def given(self, programs: Mapping[str, Any]) -> None:
+        """The user's own programs, before any fix."""
+        graphs = {
+            name: mirror_of(program, "export", name)
+            for name, program in programs.items()
+            if isinstance(program, ExportedProgram)
+        }
+        self.shared = shared_buffers(list(graphs.values()))
+        found = {name: study_of(graph, self.session.references) for name, graph in graphs.items()}
+        self._studies = {name: study for name, study in found.items() if study}
 
     def exported(self, programs: Mapping[str, Any]) -> None:
         self._exported = {
@@ -91,14 +114,46 @@ class LoweringLinks:
                 manager.write_tensor_data_to_file(folder)
             file = PteFile(bytes(manager.buffer), Path(folder))
             host = Host(torch_kernel, self.session.settings.kernels or ())
-            for name, program in before.items():
-                edge = mirror_of(program, "edge", name)
+            edges = {name: mirror_of(program, "edge", name) for name, program in before.items()}
+            methods = {n: Shipped(edge, file, self._by_blob, host) for n, edge in edges.items()}
+            for edge, method in zip(edges.values(), methods.values()):
 
                 def require_alike(shipped: Shipped) -> None:
                     shipped.require_alike(self.session.inputs.calls(shipped.edge))
 
-                link = Link("pte", "runtime", edge, require_alike)
-                settle(self.session, link, Shipped(edge, file, self._by_blob, host))
+                settle(self.session, Link("pte", "runtime", edge, require_alike), method)
+            if self.shared and report.verdict != "differs":
+                link = Link("pte", "runtime", edge, self._require_alike_in_order)
+                settle(self.session, link, methods)
+            if report.links["pte"].outcome != "differs":
+                self._measure(edges, lambda: Program(file, host))
+
+    def _require_alike_in_order(self, methods: Mapping[str, Shipped]) -> None:
+        """Methods take turns as in calibration, with inputs that suit the programs as they are now."""
+        order = [name for name, *_ in calls_in_order(self._studies) if name in methods]
+        turns = [name for name, run in groupby(order) for _ in islice(run, 2)][: 4 * len(methods)]
+        turns += [name for name in methods if name not in turns] * 2
+        calls = {name: cycle(self.session.inputs.calls(m.edge)) for name, m in methods.items()}
+        require_alike_in_order(methods, [(n, next(calls[n])) for n in turns], self.shared)
+
+    def _measure(self, edges: Mapping[str, Mirror], load: Callable[[], Program]) -> None:
+        session, studies = self.session, {n: s for n, s in self._studies.items() if n in edges}
+        if not studies:
+            if session.references:
+                reason = "what was lowered is not a model that was quantized here"
+                session.report.unchecked["the .pte's accuracy"] = reason
+            return
+        try:
+            tally = Shipping(studies, edges, self.shared, load, session.progress).tally()
+        except (Declined, GraphlintError, NotModelled) as limit:
+            session.report.unchecked["the .pte's accuracy"] = str(limit)
+            return
+        if quality := tally.quality:
+            study, session.report.accuracy = studies[quality.method], replace(quality, shipped=True)
+            session.note_timeline(tally)
+            services = Measurer(lambda _: study), ShippedQuality(session.report.accuracy)
+            graph = replace(study.mirror, name=quality.method)
+            session.examine(graph, session.context(*services, event=Event.SHIPPED), again=True)
 
     def _same_as(self, earlier: Mirror) -> Callable[[Mirror], Any]:
         return lambda later: interfaces.require_alike(earlier, later, self.session.inputs)

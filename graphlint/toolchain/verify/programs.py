@@ -57,11 +57,6 @@ class ChainRunner(Runner):
         super().__init__(mirror)
         self.on_delegate = on_delegate or Sources()
 
-    def start_from(self, state: Mapping[str, Any]) -> None:
-        for target, own in self.state.items():
-            if target in state and own.shape == state[target].shape:
-                own.copy_(state[target])
-
     def outputs(self, call: Call) -> list[Any]:
         return self.call(dict(zip((node.name for node in self.mirror.user_inputs), call)))
 

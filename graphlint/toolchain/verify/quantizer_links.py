@@ -36,7 +36,7 @@ class QuantizerLinks:
         """The quantized graph to go on with, which is another if a rewrite had to be left out."""
         calibration, inputs = self.calibration, self.session.inputs
         model = mirror_of(calibration.model, "export")
-        inputs.remember(calibration.tensor_calls)
+        inputs.remember(calibration.tensor_calls(inputs.most_known))
 
         def require_alike(rewritten: Any) -> None:
             interfaces.require_alike(model, mirror_of(rewritten, "export"), inputs)

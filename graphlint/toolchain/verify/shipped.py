@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,13 +22,13 @@ from ...runtime.method import Instruction, Method
 from ...runtime.program import Program
 from ...runtime.values import Tensor
 from ...vela.verdict import Verdict, judge_blob, typed_like
-from ..fx.execution import as_array
+from ..fx.execution import as_array, share_state
 from ..fx.inputs import Call
 from ..fx.reader import mirror_of
 from .delegates import Lowered, as_tensor
-from .following import FLOAT_OPERATOR, Comparison
+from .following import FLOAT_OPERATOR, Comparison, Follower
 from .opened import Opened
-from .programs import Differs, Trace
+from .programs import Differs, Trace, Unusable
 from .streams import first_operator, first_wrong
 
 #: The CPU's kernels round a tie to either side, and nothing more.
@@ -57,22 +57,25 @@ class Shipped:
     _ran: dict[Blob, Lowered] = field(default_factory=dict)
     _opened: dict[Any, Opened] = field(default_factory=dict)
 
+    def comparison(self) -> Comparison:
+        return Comparison(self.edge, self.traces, _STEPS, on_delegate=lambda: self.delegate)
+
     def require_alike(self, calls: Sequence[Call]) -> None:
         """Raises Differs, or Declined where that cannot be told."""
-        Comparison(self.edge, self.traces, _STEPS, on_delegate=lambda: self.delegate).require_alike(
-            calls
-        )
+        self.comparison().require_alike(calls)
         # Probes show what a model's usual inputs can hide, and addresses what no input shows.
         for blob, lowered in self._ran.items():
             assert lowered.oracle
             last = (_maker(lowered.source, node) for *_, node in lowered.source.slots[:1])
             require_right(judge_blob(blob, lowered.tosa, lowered.oracle), *last)
 
-    def traces(self, calls: Sequence[Call], floats: bool) -> Iterator[Trace]:
+    def traces(
+        self, calls: Sequence[Call], floats: bool, program: Program | None = None
+    ) -> Iterator[Trace]:
         results = [spec for spec in self.edge.output_specs if not spec.is_mutation]
         specs = [spec for spec in self.edge.input_specs if spec.role == "user"]
         try:
-            method = Program(self.file, self.host).method(self.edge.name)
+            method = (program or Program(self.file, self.host)).method(self.edge.name)
             for call in calls:
                 given = iter(call)
                 inputs = [
@@ -141,6 +144,25 @@ class Shipped:
                 culprit = culprit or _maker(source, source.slots[slot][2])
                 raise Differs(f"a delegate's output {slot} {found}", culprit)
         return list(map(as_tensor, results, node.meta["val"]))
+
+
+def require_alike_in_order(
+    methods: Mapping[str, Shipped], calls: Sequence[tuple[str, Call]], shared: Sequence[str]
+) -> None:
+    """One loaded program, against edge programs that share what the source shares."""
+    first = next(iter(methods.values()))
+    program = Program(first.file, first.host)
+    followers = {name: Follower(own.comparison(), floats=True) for name, own in methods.items()}
+    share_state(list(followers.values()), shared)
+    for name, call in calls:
+        try:
+            followers[name].follow(call, next(methods[name].traces([call], True, program)))
+        except Unusable as reason:
+            raise Declined(f"the source program has no result to compare: {reason}") from reason
+        except Differs as differs:
+            told = f"with the methods called in turn, in {name}, {differs.mismatch.description}"
+            differs.mismatch = replace(differs.mismatch, description=told, graph=methods[name].edge)
+            raise
 
 
 def _copies(method: Method, indices: Sequence[int]) -> tuple[list[Any], list[bytes]]:

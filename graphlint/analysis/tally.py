@@ -1,0 +1,77 @@
+"""A model's outputs against the float model's, summed call by call so that no output is kept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..findings import Quality
+
+BEST_SQNR = 140.0
+#: A stretch is a quarter of the sequence, within these lengths.
+_SHORTEST, LONGEST_STRETCH = 8, 100
+#: A stretch of near silence is judged as if it had this share of the usual signal power.
+_QUIETEST = 0.01
+
+
+def decibels(error: float) -> float:
+    """`error` is the noise's power over the signal's."""
+    return min(-10 * math.log10(error), BEST_SQNR) + 0.0 if error > 0 else BEST_SQNR
+
+
+class Tally:
+    def __init__(self, is_sequence: bool = False) -> None:
+        self.is_sequence = is_sequence
+        #: For each output and call: signal, noise, product, the other's power, rows, equal rows.
+        self._sums: dict[tuple[str, int], list[tuple[float, ...]]] = {}
+
+    def add(self, wanted: Sequence[Any], got: Sequence[Any], method: str = "forward") -> None:
+        for slot, (a, b) in enumerate(zip(wanted, got)):
+            if not isinstance(a, np.ndarray) or a.dtype.kind != "f":
+                continue
+            rows = len(a) if a.ndim == 2 and a.shape[1] > 1 else 0
+            equal = int((a.argmax(1) == b.argmax(1)).sum()) if rows else 0
+            a, b = (side[np.isfinite(a)].astype(float) for side in (a, b))
+            b = np.nan_to_num(b, posinf=1e30, neginf=-1e30)
+            sums = a @ a, (a - b) @ (a - b), a @ b, b @ b, rows, equal
+            self._sums.setdefault((method, slot), []).append(sums)
+
+    @property
+    def quality(self) -> Quality | None:
+        """None if no output is a float tensor with a signal in it."""
+        found = (self._quality(key) for key, sums in self._sums.items() if any(s[0] for s in sums))
+        return min(found, key=lambda quality: quality.sqnr, default=None)
+
+    def timeline(self, quality: Quality) -> list[tuple[str, float]]:
+        """The dB of that output along the calls, in at most 200 points."""
+        sums = np.array(self._sums[quality.method, quality.output])
+        length = -(-len(sums) // 200)
+        return [
+            (f"call {at + 1}", _stretch_decibels(sums, at, length))
+            for at in range(0, len(sums), length)
+        ]
+
+    def _quality(self, key: tuple[str, int]) -> Quality:
+        sums = np.array(self._sums[key])
+        count = len(sums)
+        length = (
+            min(max(count // 4, _SHORTEST), LONGEST_STRETCH, count) if self.is_sequence else count
+        )
+        starts = [*range(0, count - length, length), count - length]
+        levels = [_stretch_decibels(sums, at, length) for at in starts]
+        at = starts[int(np.argmin(levels))]
+        signal, _, product, power, rows, equal = map(float, sums[at : at + length].sum(0))
+        return Quality(
+            min(levels), product / max(math.sqrt(signal * power), 1e-300),
+            equal / rows if rows else None, key[1], count,
+            stretch=(at + 1, at + length) if length < count else None, method=key[0],
+            drift=(levels[0], levels[-1]) if length < count else None,
+        )  # fmt: skip
+
+
+def _stretch_decibels(sums: Any, start: int, length: int) -> float:
+    signal, noise = sums[start : start + length, :2].mean(0)
+    return decibels(noise / max(signal, _QUIETEST * sums[:, 0].mean()))

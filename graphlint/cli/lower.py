@@ -1,0 +1,81 @@
+"""`graphlint lower`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import atomic
+from ..commands import building, methods
+from ..commands.baseline import Baseline
+from ..errors import GraphlintError
+from ..formats import c_array
+from ..reports.plain import in_bytes
+from ..reports.report import Report
+from . import options
+from .console import finish, working
+
+_OTHER_FORMATS = (".tosa", ".tflite", ".pt2", ".ptd", ".npy", ".npz")
+
+
+@click.command()
+@options.models
+@click.option(
+    "-o",
+    "--output",
+    type=options.FILE,
+    help="The .pte to write, a .bpte with test cases, or a .h or .c. [default: beside the model]",
+)
+@click.option(
+    "--calibrate",
+    type=options.FILE,
+    multiple=True,
+    metavar="[METHOD=]DATA",
+    help="Quantize a float model first, on the inputs in this .npz, .npy or .pt file, or folder.",
+)
+@options.quantize
+@options.inputs
+@options.min_sqnr
+@options.fixing
+@options.target
+@options.selection
+@options.output_format
+@options.verify_each
+@options.budgets
+@options.verbose
+def lower(
+    models: tuple[Path, ...], output: Path | None, calibrate: tuple[Path, ...],
+    inputs: tuple[Path, ...], output_format: str, verbose: bool, **given: Any,
+) -> None:  # fmt: skip
+    """Lower a .pt2 or a .tosa, and write the .pte if no error is left. Several files are methods."""
+    files = list(map(methods.named, models))
+    model, given["drawings"] = files[0][1], output_format == "html"
+    settings = options.settings_from(model, given, needs_target=True)
+    output = output or model.with_suffix(".pte")
+    is_taken = any(output.resolve() == path.resolve() for _, path in files)
+    if is_taken or not output.resolve().parent.is_dir():
+        raise GraphlintError(f"{output}: the output must be another file, in a folder that exists")
+    if (suffix := output.suffix.lower()) in _OTHER_FORMATS:
+        raise GraphlintError(
+            f"{output}: `lower` writes a .pte, a .bpte or C source, not a {suffix}"
+        )
+    if given["quantize"] and not calibrate:
+        raise GraphlintError("--quantize needs inputs to calibrate on; give them with --calibrate")
+    baseline = Baseline(settings.baseline) if settings.baseline else None
+    report = Report(path=str(model))
+    with working(verbose) as progress:
+        accepted = baseline.accepts if baseline else None
+        program = building.lowered(files, calibrate, inputs, settings, report, progress, accepted)
+    if baseline:
+        baseline.apply(report, settings)
+    if program is None or report.errors:
+        finish(report, settings, output_format, status=1)
+    if suffix == ".bpte":
+        program = building.with_test_cases(program, inputs or calibrate)
+    atomic.write(
+        output, c_array.as_source(program, output) if suffix in c_array.SUFFIXES else program
+    )
+    report.remarks.append(f"Wrote {output} ({in_bytes(len(program))}).")
+    finish(report, settings, output_format)

@@ -1,0 +1,76 @@
+"""From the user's files to the bytes that `lower` writes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ..findings import Finding
+from ..formats import reading
+from ..ir.mirror import Mirror
+from ..reports.report import Report
+from ..settings import Settings
+from . import methods, tasks, tosa_files
+from .accuracy import calibration_calls, calls_in, require_float
+
+#: A bundled program lies in a board's flash, so it gets only this many cases from each source.
+_CASES = 4
+
+
+def lowered(
+    files: Sequence[methods.Named], calibrate: Sequence[Path], inputs: Sequence[Path],
+    settings: Settings, report: Report, progress: tasks.Progress,
+    accepted: Callable[[Finding], bool] | None,
+) -> bytes | None:  # fmt: skip
+    """None if an error stopped the lowering."""
+    tolerated, (_, first) = accepted or (lambda _: False), files[0]
+    if not calibrate and len(files) == 1 and (artifact := reading.read(first)).kind == "tosa":
+        return tosa_files.lower(first, artifact.mirrors[0], settings, report, progress, tolerated)
+    for _, path in files if calibrate else ():
+        require_float(path, "lower it without --calibrate")
+    programs = methods.load(files, progress)
+    sources = [methods.named(path, programs) for path in calibrate]
+    calls = calibration_calls(sources, programs, progress) if calibrate else None
+    named = (methods.named(path, programs) for path in inputs)
+    given = [c for name, p in named for c in calls_in([p], programs[name or next(iter(programs))])]
+    return tasks.lower(programs, settings, report, progress, False, tolerated, given, calls)
+
+
+def with_test_cases(program: bytes, sources: Sequence[Path]) -> bytes:
+    """A bundled program that expects the simulator's outputs.
+
+    A runner takes one case after loading, so with state each method has only its first call.
+    """
+    from ..formats.bundle import Case, bundled
+    from .simulate import Simulator
+
+    simulator, cases = Simulator(program), []
+    for graph in reading.compiled(program, None).mirrors:
+        named = (methods.named(path, simulator._names) for path in sources)
+        own = [path for name, path in named if (name or simulator._names[0]) == graph.name]
+        has_state = bool(simulator.state(graph.name))
+        for call in islice(_calls(graph, own), 1 if has_state else _CASES) if graph.nodes else ():
+            simulator.reset()
+            cases.append(Case(graph.name, call, simulator.run(*call, method=graph.name)))
+    return bundled(program, cases)
+
+
+def _calls(graph: Mirror, paths: Sequence[Path]) -> Iterator[list[Any]]:
+    from .samples import Samples, seeded_calls
+
+    nodes = graph.user_inputs
+    for call in Samples(paths, nodes, quantizes=True) if paths else seeded_calls(nodes, _CASES):
+        yield [_as_stored(value, node) for value, node in zip(call, nodes)]
+
+
+def _as_stored(value: Any, node: Any) -> Any:
+    if node.shape is None:
+        return value.item()
+    order = node.dim_order or range(value.ndim)
+    return (
+        value.transpose(order)
+        .copy()
+        .transpose(sorted(range(value.ndim), key=list(order).__getitem__))
+    )

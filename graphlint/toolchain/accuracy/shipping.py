@@ -1,0 +1,141 @@
+"""The `.pte` against the float model, on the calls that calibration saw and in their order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...analysis.state import mutated_buffers
+from ...analysis.tally import Tally
+from ...errors import Declined
+from ...ir.difference import difference
+from ...ir.grid import Grid
+from ...ir.mirror import Mirror
+from ...runtime.method import Method
+from ...runtime.program import Program
+from ...runtime.values import Tensor
+from ..fx.execution import Runner, as_array, seeded_inputs, share_state
+from ..fx.reader import mirror_of
+from ..interface import interface_grids
+from .study import Call, Study
+
+
+def study_of(exported: Mirror, studies: Sequence[Study]) -> Study | None:
+    """That of the quantized module which was exported. Wrapped in more layers, it is another model."""
+
+    def scales(graph: Mirror) -> set[Any]:
+        return {list(node.args.values())[1] for node in graph.nodes if node.op == "quantize"}
+
+    def is_it(study: Study) -> bool:
+        quantized = mirror_of(study.mirror.origin, "export")
+        sides = [[node.dtype for node in graph.user_inputs] for graph in (quantized, exported)]
+        if sides[0] != sides[1] or scales(quantized).isdisjoint(scales(exported)):
+            return False
+        if _operators(quantized) == _operators(exported):
+            return scales(quantized) == scales(exported)
+        inputs, runners = seeded_inputs(exported, "normal"), (Runner(exported), Runner(quantized))
+        runners[1].start_from(runners[0].state)
+        try:
+            wanted = runners[0].call(inputs)
+            got = runners[1].call(dict(zip(map(str, quantized.user_inputs), inputs.values())))
+        except (RuntimeError, IndexError):
+            return False
+        pairs = zip(map(as_array, wanted), map(as_array, got))
+        return len(wanted) == len(got) and not any(difference(*pair) for pair in pairs)
+
+    return next(filter(is_it, studies[::-1]), None)
+
+
+def _operators(graph: Mirror) -> list[str]:
+    return sorted(node.op for node in graph.nodes if node.inputs and "assert" not in node.op)
+
+
+def calls_in_order(studies: Mapping[str, Study]) -> list[tuple[str, int, Any]]:
+    """Each call's method, its number among that method's, and its inputs."""
+    calls: list[tuple[str, int, Any]] = [
+        (name, number, call)
+        for name, study in studies.items()
+        for number, call in enumerate(study.original.calls)
+    ]
+    return sorted(calls, key=lambda entry: entry[2].serial)
+
+
+@dataclass
+class Shipping:
+    """`shared` names the buffers that are one in the source, for all the methods that have them."""
+
+    studies: Mapping[str, Study]
+    edge: Mapping[str, Mirror]
+    shared: Sequence[str]
+    load: Callable[[], Program]
+    progress: Callable[[str], None]
+    _runners: dict[str, Runner] = field(default_factory=dict)
+    _first: dict[str, Any] = field(default_factory=dict)
+
+    def tally(self) -> Tally:
+        """Raises Declined."""
+        has_state = any(mutated_buffers(graph) for graph in self.edge.values())
+        tally, calls, program = Tally(has_state), calls_in_order(self.studies), self._restart()
+        grids = {name: interface_grids(self.edge[name]) for name in self.studies}
+        for count, (name, number, call) in enumerate(calls):
+            if count.bit_count() <= 1:
+                self.progress(f"measuring the .pte against the float model, call {count + 1}")
+            original = self.studies[name].original
+            if call.state and all(torch.equal(v, self._first[t]) for t, v in call.state.items()):
+                program = self._restart()
+            wanted = original.outputs[number]
+            if self._runners:
+                wanted = self._runners[name].call(dict(zip(map(str, original.mirror.user_inputs), call)))  # fmt: skip
+            wanted = list(map(as_array, wanted))
+            tally.add(wanted, _outputs(program.method(name), self.edge[name], grids[name], call, wanted), name)  # fmt: skip
+        return tally
+
+    def _restart(self) -> Program:
+        """Where state passes between methods, or was changed by hand, the float model runs again."""
+        originals = {name: study.original for name, study in self.studies.items()}
+        first = min(originals.values(), key=lambda original: original.calls[0].serial)  # type: ignore[attr-defined]
+        self._first = {t: v for o in (*originals.values(), first) for t, v in o.first_state.items()}
+        if self.shared or any(
+            getattr(c, "state", None) for o in originals.values() for c in o.calls
+        ):
+            self._runners = {name: Runner(original.mirror) for name, original in originals.items()}
+            share_state(list(self._runners.values()), self.shared)
+            for runner in self._runners.values():
+                runner.start_from({t: v for t, v in self._first.items() if t in self.shared})
+        return self.load()
+
+
+def _outputs(
+    method: Method, edge: Mirror, grids: tuple[list[Grid | None], list[Grid | None]], call: Call,
+    wanted: Sequence[Any],
+) -> list[Any]:  # fmt: skip
+    """A batch that is larger than the `.pte`'s is taken in parts."""
+    given, specs = iter(map(as_array, call)), [s for s in edge.input_specs if s.role == "user"]
+    slots = [method.values[index] for index in method.inputs]
+    inputs = [next(given) if spec.name else slot for spec, slot in zip(specs, slots)]
+    pieces = list(map(_pieces, inputs, slots, grids[0]))
+    count = max(map(len, pieces), default=1)
+    if any(len(own) != count for own, slot in zip(pieces, slots) if isinstance(slot, Tensor)):
+        raise Declined("the .pte takes other shapes than calibration gave the model")
+    results = [method.run([own[at % len(own)] for own in pieces]) for at in range(count)]
+    outputs = [np.concatenate(values) if count > 1 else values[0] for values in zip(*results)]
+    outputs = [grid.dequantize(value) if grid else value for value, grid in zip(outputs, grids[1])]
+    # A `.pte` returns the inputs that it changes before its results.
+    outputs = outputs[len(outputs) - len(wanted) :]
+    if list(map(np.shape, outputs)) != list(map(np.shape, wanted)):
+        raise Declined("the .pte gives other shapes than the float model")
+    return outputs
+
+
+def _pieces(value: Any, slot: Any, grid: Grid | None) -> Sequence[Any]:
+    if not isinstance(slot, Tensor):
+        return [value]
+    value = grid.quantize(value) if grid and value.dtype.kind == "f" else value
+    if slot.takes(value.shape):
+        return [value]
+    batch = slot.largest[0] if slot.largest and value.shape[1:] == slot.largest[1:] else 0
+    return np.split(value, len(value) // batch) if batch and len(value) % batch == 0 else []
