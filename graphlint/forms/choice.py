@@ -59,7 +59,9 @@ _TABLE: dict[str, list[Form]] = {
     "unfold": [Form(maps.windows_as_slices, "move", _SLICES.told)],
     "instance_norm": [Form(functions.instance_norm, "function", "made it `group_norm` with a group for each channel")],
     "rms_norm": [Form(functions.rms_norm, "function", "wrote it out with `mean` and `rsqrt`")],
-    "mish": [Form(functions.mish, "function", "wrote it out with `sigmoid` and `reciprocal`")],
+    "rot90": [Form(maps.quarter_turns, "move", "made it slices, `cat` and a transpose")],
+    "gru_cell rnn_tanh_cell rnn_relu_cell": [Form(functions.recurrent_cell, "function", "wrote it out with `F.linear`")],
+    "mish mish_": [Form(functions.mish, "function", "wrote it out with `sigmoid` and `reciprocal`")],
     "std var": [Form(functions.spread, "function", "wrote it out with `mean` and `sum`")],
     "linalg_vector_norm norm": [Form(functions.norm, "function", "wrote it out with `sum`")],
     "addcmul addcdiv": [Form(functions.added_product, "function", "wrote it out with `add`")],
@@ -85,7 +87,7 @@ def candidates(graph: Mirror) -> Iterator[Node]:
             not result
             or not result.is_float
             or node.name in constants(graph)
-            or not seen_to_change(graph).isdisjoint((node.name, result.name, *node.inputs))
+            or _changes_meanwhile(graph, node, result)
         ):
             continue
         if any(static(value.shape) is None for value in (result, *graph.operands(node))):
@@ -94,6 +96,12 @@ def candidates(graph: Mirror) -> Iterator[Node]:
         is_plain = node.op in ("conv1d", "conv2d", "max_pool2d", "avg_pool2d")
         if not is_plain or max(steps) > LARGEST_NATIVE_STRIDE:
             yield node
+
+
+def _changes_meanwhile(graph: Mirror, node: Node, result: Node) -> bool:
+    """A cell reads its state before that is written, and so does its form, which has no views."""
+    operands = () if node.op.endswith("_cell") else node.inputs
+    return not seen_to_change(graph).isdisjoint((node.name, result.name, *operands))
 
 
 def keeps_bits(graph: Mirror, node: Node, form: Form) -> bool:

@@ -70,6 +70,28 @@ def mish(s: Sketch) -> Node:
     return _binary(s, "mul", s.x, _binary(s, "add", _binary(s, "add", half, half), -1.0))
 
 
+def recurrent_cell(s: Sketch) -> Node:
+    """`gru_cell`, `rnn_tanh_cell` and `rnn_relu_cell`. Each gate has a layer, and so a scale, of its own."""
+    graph, (x, hidden) = s.editor.mirror, s.editor.mirror.operands(s.node)[:2]
+    size = dims(hidden)[-1]
+
+    def layer(source: Node, side: str, gate: int) -> Node:
+        given = {"weight": _operand(s, f"w_{side}"), "bias": _operand(s, f"b_{side}")}
+        rows = slice(gate * size, (gate + 1) * size)
+        own = {k: v and s.stored(s.support.constant(graph, v)[rows]) for k, v in given.items()}
+        return s.call("linear.default", dims(hidden), input=source, **own)
+
+    def both(gate: int) -> Node:
+        return _binary(s, "add", layer(x, "ih", gate), layer(hidden, "hh", gate))
+
+    if s.node.op != "gru_cell":
+        return _unary(s, s.node.op.split("_")[1], both(0))
+    reset, update = (_unary(s, "sigmoid", both(gate)) for gate in (0, 1))
+    recalled = _binary(s, "mul", reset, layer(hidden, "hh", 2))
+    new = _unary(s, "tanh", _binary(s, "add", layer(x, "ih", 2), recalled))
+    return _binary(s, "add", new, _binary(s, "mul", update, _binary(s, "sub", hidden, new)))
+
+
 def spread(s: Sketch) -> Node:
     """`std` and `var`."""
     axes = _axes(s)

@@ -100,3 +100,13 @@ def windows_as_slices(s: Sketch) -> Node:
     starts = np.arange(dims(s.result)[axis]) * s.argument("step")
     parts = [s.take(s.x, axis, starts + offset) for offset in range(s.argument("size"))]
     return s.cat([s.reshape(part, (*dims(part), 1)) for part in parts], len(dims(s.x)))
+
+
+def quarter_turns(s: Sketch) -> Node:
+    """`rot90`."""
+    x, axes = s.x, [axis % len(dims(s.x)) for axis in s.argument("dims", (0, 1))]
+    turns = s.argument("k", 1) % 4
+    for axis in ((), axes[1:], axes, axes[:1])[turns]:
+        x = s.take(x, axis, np.arange(dims(x)[axis])[::-1])
+    swapped = dict(zip(axes, axes[::-1])) if turns % 2 else {}
+    return s.permute(x, dims(x), [swapped.get(axis, axis) for axis in range(len(dims(x)))])

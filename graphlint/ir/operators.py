@@ -74,7 +74,8 @@ _COMPUTED = _names(
     "conv_transpose1d conv_transpose2d max_pool1d avg_pool1d avg_pool3d adaptive_avg_pool1d "
     "adaptive_avg_pool3d instance_norm rms_norm addcmul addcdiv std var linalg_vector_norm flip "
     "index_select upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d "
-    "upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d"
+    "upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d gru_cell rnn_tanh_cell "
+    "rnn_relu_cell rot90"
 )
 
 _UNREPEATABLE = (

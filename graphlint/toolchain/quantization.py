@@ -36,10 +36,10 @@ def quantized(
             buffer.copy_(contents)
     for target in targets:
         _share_range([o for module in prepared.values() for o in _observers(module, target)])
-    return {
-        name: torch.export.export(convert_pt2e(module), *examples[name])
-        for name, module in prepared.items()
-    }
+    converted = {name: convert_pt2e(module) for name, module in prepared.items()}
+    # State that a float operator writes would get a gradient, which `to_executorch` refuses.
+    with torch.no_grad():
+        return {name: torch.export.export(m, *examples[name]) for name, m in converted.items()}
 
 
 def _observers(module: fx.GraphModule, target: str) -> list[Any]:
