@@ -88,14 +88,14 @@ class Backend:
 
 
 @cache
-def _entries() -> dict[str, Any]:
+def entries() -> dict[str, Any]:
     return {entry.name: entry for entry in entry_points(group=_GROUP)}
 
 
 @cache
 def _load(name: str) -> Backend:
     try:
-        backend = _entries()[name].load()()
+        backend = entries()[name].load()()
     except Exception as error:
         raise GraphlintError(f"the back end {name} does not load: {first_line(error)}") from error
     if not isinstance(backend, Backend):
@@ -104,11 +104,11 @@ def _load(name: str) -> Backend:
 
 
 def targets() -> list[str]:
-    return [*NPUS, *sorted(_entries().keys() - {_ETHOS_U})]
+    return [*NPUS, *sorted(entries().keys() - {_ETHOS_U})]
 
 
 def all_backends() -> list[Backend]:
-    return list(map(_load, _entries()))
+    return list(map(_load, entries()))
 
 
 def for_target(target: str | None) -> Backend:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,8 @@ def lower(
     inputs: tuple[Path, ...], output_format: str, verbose: bool, **given: Any,
 ) -> None:  # fmt: skip
     """Lower a .pt2 or a .tosa, and write the .pte if no error is left. Several files are methods."""
+    from ..commands.results_cache import cached
+
     files = list(map(methods.named, models))
     model, given["drawings"] = files[0][1], output_format == "html"
     settings = options.settings_from(model, given, needs_target=True)
@@ -67,7 +70,11 @@ def lower(
     report = Report(path=str(model))
     with working(verbose) as progress:
         accepted = baseline.accepts if baseline else None
-        program = building.lowered(files, calibrate, inputs, settings, report, progress, accepted)
+        given_files = [path for _, path in map(methods.named, (*models, *calibrate, *inputs))]
+        program = cached(
+            ("lower", models, calibrate, inputs), given_files, settings, report,
+            partial(building.lowered, files, calibrate, inputs, settings, report, progress, accepted),
+        )  # fmt: skip
     if baseline:
         baseline.apply(report, settings)
     if program is None or report.errors:

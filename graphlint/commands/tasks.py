@@ -72,7 +72,13 @@ def check_file(
     report = Report(path=str(path))
     if settings.target and lowers and artifact.kind == "pt2":
         extra.require(f"{path}: lowering for the target (--no-lower skips that)", extra.ETHOS_U)
-        return check_lowering(load(path, progress, extra.ETHOS_U), settings, report, progress)
+        from .results_cache import cached
+
+        def lower_it() -> None:
+            check_lowering(load(path, progress, extra.ETHOS_U), settings, report, progress)
+
+        cached(("check", path), [path], settings, report, lower_it)
+        return report
     if settings.target and lowers and artifact.kind == "tosa" and extra.has(extra.ETHOS_U):
         tosa_files.examine(artifact.mirrors[0], replace(settings, fix=False), report, progress)
         return note_unchecked(report, "not in this file")

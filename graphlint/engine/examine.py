@@ -41,22 +41,34 @@ def examine(
     if mirror.dialect != "tosa" or context.oracle is None:
         findings, sound = _examine_faults(mirror, context, rules, prover, progress)
         return Outcome(findings, sound, sound)
-    from .priced import on_the_stream
+    from .priced import holds, on_the_stream
 
     fixers = all_fixers()
     last = [r for r in rules if r.name in fixers and fixers[r.name].order == Phase.MEMORY]
     priced = [rule for rule in rules if rule.cost and rule not in last]
     first = [rule for rule in rules if rule not in (*priced, *last)]
     findings, sound = _examine_faults(mirror, context, first, prover, progress)
-    cost_findings, fastest = _examine_costs(sound, context, priced, prover, progress)
+    oracle, settings = context.oracle, context.settings
+    budgets = (
+        settings.sram_budget,
+        settings.scratch_budget,
+        settings.flash_budget,
+        settings.optimize,
+    )
+    # A budget is met to the byte, which another model's prices cannot do.
+    for replays in (prover is not None and not any(budgets), False):
+        with oracle.replaying(replays) as replay:
+            cost_findings, fastest = _examine_costs(sound, context, priced, prover, progress)
+            # What the first rules could not check still stands.
+            memory_findings, fitted = _examine_faults(
+                fastest, replace(context, unchecked={}), last,
+                prover and on_the_stream(prover, context), progress,
+            )  # fmt: skip
+        if not replay or not replay.prices or holds(fitted, sound, context):
+            break
     # A cost that has been fixed is no longer a warning too.
     cheaper = {name for finding in cost_findings if finding.fixed for name in finding.nodes}
     findings = [f for f in findings if f.fixed or f.cycles is None or cheaper.isdisjoint(f.nodes)]
-    prover = on_the_stream(prover, context) if prover else None
-    # What the first rules could not check still stands.
-    memory_findings, fitted = _examine_faults(
-        fastest, replace(context, unchecked={}), last, prover, progress
-    )
     return Outcome(findings + cost_findings + memory_findings, sound, fitted)
 
 

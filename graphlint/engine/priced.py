@@ -12,7 +12,7 @@ from ..ir.mirror import Mirror
 from ..rules import Context, Fixer, Phase, Rule
 from ..rules.services import LaterTransposes
 from ..search.descent import objection_to, prices_of
-from ..search.objective import second_opinion
+from ..search.objective import MAX_SRAM_RISE, harm, second_opinion
 from ..vela.verdict import objection_to_stream
 from .find import Hit, by_place, cycles_of, find
 from .prove import Proof, Prover
@@ -20,6 +20,8 @@ from .repair import Repair, apply, can_fix, in_fixing_order
 
 #: How many rolled-back attempts a rule gets while its good fixes are told from the bad.
 MAX_FAILURES = 4
+#: What less SRAM may cost.
+_SPARE_CYCLES = 0.02
 
 
 class _Step(NamedTuple):
@@ -38,6 +40,17 @@ def on_the_stream(prover: Prover, context: Context) -> Prover:
         return proof
 
     return prove
+
+
+def holds(fixed: Mirror, stock: Mirror, context: Context) -> bool:
+    """Whether what was decided on other weights' prices is a gain on these."""
+    new, old = prices_of((fixed, stock), context)
+    if fixed is stock or not new or not old:
+        return fixed is stock
+    is_faster, is_smaller = new.estimate.cycles < old.estimate.cycles, new.sram < old.sram
+    is_near = new.estimate.cycles <= old.estimate.cycles * (1 + _SPARE_CYCLES)
+    fits = new.sram <= old.sram * (1 + MAX_SRAM_RISE) or not new.scratch_in_sram
+    return not harm(new, old, context) and fits and (is_faster or (is_smaller and is_near))
 
 
 def repair_costs(

@@ -12,16 +12,20 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from queue import SimpleQueue
+from typing import IO, Any, TypeVar
 
 from ..errors import GraphlintError, TimedOut, ToolFailed
 
 TIMEOUT_SECONDS = 900.0
 #: The name of a function in `jobs.py`, or a function that the child can import.
 Job = str | Callable[..., Any]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Worker:
@@ -37,6 +41,9 @@ class Worker:
         self._log: IO[bytes] | None = None
         self._owner = 0
         self._lock = threading.Lock()
+        #: How many processes `each` may use, and those beside this one.
+        self.jobs = 1
+        self._helpers: list[Worker] = []
 
     def start(self) -> None:
         if self._process is None or self._owner != os.getpid() or self._process.poll() is not None:
@@ -57,6 +64,34 @@ class Worker:
         """A job's result, and what it printed."""
         with self._lock:
             return self._call(job, args, timeout)
+
+    def each(self, task: Callable[[Worker, Item], Result], items: Sequence[Item]) -> list[Result]:
+        """The results in the items' order. Each task gets a process to itself while it runs."""
+        count = min(self.jobs, len(items))
+        if count < 2:
+            return [task(self, item) for item in items]
+        self._helpers += [Worker(**self._variables) for _ in range(count - 1 - len(self._helpers))]
+        idle: SimpleQueue[Worker] = SimpleQueue()
+        for worker in (self, *self._helpers[: count - 1]):
+            idle.put(worker)
+
+        def run(item: Item) -> Result:
+            try:
+                return task(worker := idle.get(), item)
+            finally:
+                idle.put(worker)
+
+        with ThreadPoolExecutor(count) as threads:
+            try:
+                return list(threads.map(run, items))
+            except KeyboardInterrupt:
+                threads.shutdown(wait=False, cancel_futures=True)
+                self.close_all()
+                raise
+
+    def close_all(self) -> None:
+        for worker in (self, *self._helpers):
+            worker.close()
 
     def _call(self, job: Job, args: Any, timeout: float) -> tuple[Any, str]:
         self.start()
@@ -111,7 +146,7 @@ def shared_worker(purpose: str = "tools") -> Worker:
     Each purpose has its own, so that native libraries need not get along.
     """
     worker = Worker()
-    atexit.register(worker.close)
+    atexit.register(worker.close_all)
     return worker
 
 

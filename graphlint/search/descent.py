@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any, TypeVar
 
 from ..analysis.halving import refusals
@@ -69,12 +70,9 @@ def objection_to(new: Mirror, old: Mirror, context: Context) -> str | None:
 def prices_of(mirrors: Iterable[Mirror], context: Context) -> list[Price | None]:
     oracle = context.oracle
     assert oracle
-    return [
-        oracle.try_price(
-            m.analysis(with_cheapest_transposes, oracle) if context.ask(LaterTransposes) else m
-        )
-        for m in mirrors
-    ]
+    if context.ask(LaterTransposes):
+        mirrors = (mirror.analysis(with_cheapest_transposes, oracle) for mirror in mirrors)
+    return [p if isinstance(p, Price) else None for p in oracle.prices(list(mirrors))]
 
 
 @dataclass(frozen=True)
@@ -129,36 +127,40 @@ class _Search:
         return mirror
 
     def offers(self, mirror: Mirror, proposer: Proposer) -> list[_Offer]:
+        places = [list(filter(None, map(self.windows, place))) for place in proposer(mirror)]
+        self.learn([part for place in places for _, old, new in place for part in old + new])
         best = []
-        for place in proposer(mirror):
-            priced = list(filter(None, map(self.offer, place)))
+        for place in places:
+            priced = list(filter(None, starmap(self.offer, place)))
             best += [max(priced, key=lambda offer: offer.gain)] if priced else []
         claims = Claims()
         return [o for o in sorted(best, key=lambda o: -o.gain) if claims.admit(o.gone, o.born)]
 
-    def offer(self, editor: Editor) -> _Offer | None:
+    def windows(self, editor: Editor) -> tuple[_Offer, list[Mirror], list[Mirror]] | None:
+        """An offer that has no gain yet, with the graphs that price it: before the edit, and after."""
         gone, born = editor.outcome()
         before, after = window(editor, gone, born)
         after = fold_moved_constants(after)
         kind = structure(before), structure(after)
         if kind[0] == kind[1] or kind in self.banned:
             return None
-        old, new = self.cycles(before), self.cycles(after)
-        return (
-            _Offer(editor, gone, born, old - new, kind)
-            if new < old * (1 - MIN_GAIN) < math.inf
-            else None
-        )
+        return _Offer(editor, gone, born, 0, kind), self.variants(before), self.variants(after)
 
-    def cycles(self, part: Mirror) -> float:
-        cycles = math.inf
-        for variant in self.variants(part):
-            key = "window", structure(variant)
-            if key not in self.oracle.memory:
-                price = self.oracle.try_price(variant, by_layer=False)
-                self.oracle.memory[key] = price.estimate.cycles if price else math.inf
-            cycles = min(cycles, self.oracle.memory[key])
-        return cycles
+    def learn(self, parts: Sequence[Mirror]) -> None:
+        """Repeated blocks are priced once."""
+        keys = [("window", part.analysis(structure)) for part in parts]
+        new = {key: part for key, part in reversed(list(zip(keys, parts))) if key not in self.oracle.memory}  # fmt: skip
+        for key, price in zip(new, self.oracle.prices(list(new.values()), by_layer=False)):
+            self.oracle.memory[key] = (
+                price.estimate.cycles if isinstance(price, Price) else math.inf
+            )
+
+    def offer(self, offer: _Offer, *sides: Sequence[Mirror]) -> _Offer | None:
+        known = self.oracle.memory
+        old, new = (
+            min(known["window", part.analysis(structure)] for part in side) for side in sides
+        )
+        return replace(offer, gain=old - new) if new < old * (1 - MIN_GAIN) < math.inf else None
 
     def variants(self, mirror: Mirror) -> list[Mirror]:
         return (

@@ -16,7 +16,7 @@ from ..engine.prove import Proof, Prover
 from ..findings import Finding
 from ..formats.tosa_writer import tosa_bytes
 from ..ir.mirror import Mirror
-from ..native.worker import shared_worker
+from ..native.worker import cores, shared_worker
 from ..reports.report import LintError, Report
 from ..rules import Context
 from ..rules.services import Passes, Withheld
@@ -43,6 +43,7 @@ class Session:
         self.ledger = Ledger(report)
         self.watcher = PassWatcher()
         self.worker = shared_worker()
+        self.worker.jobs = cores(settings.jobs)
         #: The stage that the toolchain is working towards, for a crash to be filed under.
         self.stage = "export"
         #: Which method each partition's nodes belong to.

@@ -13,6 +13,7 @@ from ..ir.mirror import Node
 from ..rules.support import Trial
 from ..vela.oracle import Oracle
 from .fx.reader import mirror_of
+from .haste import retracing
 from .patching import unhooked
 
 _NO_WORK = ("input", "quantize", "dequantize", "getitem", "delegate")
@@ -49,7 +50,7 @@ def _partitioner(compile_spec: Any) -> Any:
 def lowered(program: Any, compile_spec: Any, oracle: Oracle | None) -> Trial:
     from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
-    with unhooked():
+    with unhooked(), retracing():
         edge = to_edge_transform_and_lower(
             program, partitioner=[_partitioner(compile_spec)],
             compile_config=EdgeCompileConfig(_check_ir_validity=False),

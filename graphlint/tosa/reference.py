@@ -26,7 +26,10 @@ def run(
         raise Declined("the graph has an input or output type that cannot be compared")
     given = [[np.ascontiguousarray(value) for value in inputs] for inputs in runs]
     try:
-        answers, _ = worker.call("reference", tosa_bytes(mirror), given)
+        tosa = tosa_bytes(mirror)
+        answers = worker.each(
+            lambda own, inputs: own.call("reference", tosa, [inputs])[0][0], given
+        )
     except ToolFailed as failure:
         raise Declined(f"the TOSA reference model {failure}") from failure
     return [

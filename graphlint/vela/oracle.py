@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ..analysis.shuffle import Step
@@ -27,6 +28,7 @@ from ..target import family, flag_value, weights_lie_in_sram
 from ..tosa.ops import solid_copy
 from ..tosa.windows import scratch_graph
 from .cache import PriceCache
+from .replay import Replay
 
 PRICING_TIMEOUT_SECONDS = 120.0
 _MOVING = ("Transpose", "MemoryCopy", "Concat", "Slice", "Pad", "Reshape", "Tile", "Reverse")
@@ -86,6 +88,7 @@ class Oracle:
         self.memory: dict[Any, Any] = {}
         self._answers: dict[Any, Price | ToolFailed] = {}
         self._disk = PriceCache() if cached else None
+        self._replay: Replay | None = None
 
     def flags_for(self, mirror: Mirror) -> list[str]:
         return [*self.flags, *mirror.vela_options]
@@ -97,38 +100,71 @@ class Oracle:
 
     def price(self, mirror: Mirror, by_layer: bool = True) -> Price:
         """Vela's estimate for a graph. Raises ToolFailed if Vela cannot compile it."""
-        tosa = tosa_bytes(mirror)
-        key = hashlib.sha256(tosa).digest(), by_layer, mirror.vela_options
-        if key not in self._answers:
-            try:
-                self._answers[key] = _price(mirror, self.flags, *self._remembered(mirror, by_layer))
-            except ToolFailed as failure:
-                if isinstance(failure, TimedOut) and _is_the_users(mirror):
-                    raise GraphlintError(f"Vela {failure}") from failure
-                self.require_working()
-                self._answers[key] = failure
-        known = self._answers[key]
+        (known,) = self.prices([mirror], by_layer)
         if isinstance(known, ToolFailed):
             raise known
         return known
 
+    def prices(self, mirrors: Sequence[Mirror], by_layer: bool = True) -> list[Price | ToolFailed]:
+        """Those that are not known yet are compiled side by side."""
+        keys = [(hashlib.sha256(tosa_bytes(m)).digest(), by_layer, m.vela_options) for m in mirrors]
+        replay, unknown = self._replay, {}
+        for key, mirror in zip(keys, mirrors):
+            if key in self._answers or key in unknown or (replay and key in replay.prices):
+                continue
+            if answer := self._stored(mirror, by_layer):
+                self._learn(key, mirror, answer)
+            elif replay and (answer := replay.read(key, mirror, self.flags_for(mirror))):
+                replay.prices[key] = _price(mirror, self.flags, *answer)
+            else:
+                unknown[key] = mirror
+        compiled = self.worker.each(partial(self._estimate, by_layer), list(unknown.values()))
+        for (key, mirror), outcome in zip(unknown.items(), compiled):
+            if isinstance(outcome, TimedOut) and _is_the_users(mirror):
+                raise GraphlintError(f"Vela {outcome}") from outcome
+            if isinstance(outcome, ToolFailed):
+                self.require_working()
+                self._answers[key] = outcome
+                continue
+            if self._disk:
+                entry = self._disk.entry(tosa_bytes(mirror), self.flags_for(mirror), by_layer)
+                self._disk.write(entry, outcome)
+            self._learn(key, mirror, outcome)
+        known = ChainMap(self._answers, replay.prices if replay else {})
+        return [known[key] for key in keys]
+
+    def _stored(self, mirror: Mirror, by_layer: bool) -> tuple[Any, ...] | None:
+        disk, flags = self._disk, self.flags_for(mirror)
+        return disk.read(disk.entry(tosa_bytes(mirror), flags, by_layer)) if disk else None
+
+    def _learn(self, key: Any, mirror: Mirror, answer: tuple[Any, ...]) -> None:
+        self._answers[key] = _price(mirror, self.flags, *answer)
+        if self._replay:
+            self._replay.write(key, mirror, self.flags_for(mirror), answer)
+
+    @contextmanager
+    def replaying(self, wanted: bool = True) -> Iterator[Replay | None]:
+        """Inside, a graph may get the price that it had with other weights. With False, none does."""
+        outer, self._replay = self._replay, Replay(self._disk) if wanted and self._disk else None
+        try:
+            yield self._replay
+        finally:
+            self._replay = outer
+
     def verdict(self, subject: Sequence[bytes | memoryview], judge: Callable[[], Any]) -> Any:
         return self._disk.verdict(subject, judge) if self._disk else judge()
 
-    def _remembered(self, mirror: Mirror, by_layer: bool) -> tuple[Any, ...]:
-        if not self._disk:
-            return self._estimate(mirror, by_layer)
-        entry = self._disk.entry(tosa_bytes(mirror), self.flags_for(mirror), by_layer)
-        if (answer := self._disk.read(entry)) is None:
-            self._disk.write(entry, answer := self._estimate(mirror, by_layer))
-        return answer
-
-    def _estimate(self, mirror: Mirror, by_layer: bool) -> tuple[Any, ...]:
+    def _estimate(
+        self, by_layer: bool, worker: Worker, mirror: Mirror
+    ) -> tuple[Any, ...] | ToolFailed:
         patience = TIMEOUT_SECONDS if _is_the_users(mirror) else PRICING_TIMEOUT_SECONDS
         job = "estimate", tosa_bytes(mirror), self.flags_for(mirror), os.getcwd(), by_layer
         # Made here, so that a crash of the worker leaves no copy of the model behind.
         with tempfile.TemporaryDirectory() as output:
-            answer: tuple[Any, ...] = self.worker.call(*job, output, timeout=patience)[0]
+            try:
+                answer: tuple[Any, ...] = worker.call(*job, output, timeout=patience)[0]
+            except ToolFailed as failure:
+                return failure
         return answer
 
     def require_working(self) -> None:
@@ -137,13 +173,12 @@ class Oracle:
             return
         editor = scratch_graph([(1, 1, 1, 16)], "int8")
         editor.set_output(0, solid_copy(editor, editor.mirror.nodes[0]))
-        try:
-            self.memory["works"] = self._estimate(editor.finish(), False)
-        except ToolFailed as failure:
+        if isinstance(failure := self._estimate(False, self.worker, editor.finish()), ToolFailed):
             said = " ".join(failure.output.split("\n")[-4:]).strip()
             raise GraphlintError(
                 f"Vela cannot compile anything with {' '.join(self.flags)}: it {failure} {said}".strip()
             ) from failure
+        self.memory["works"] = True
 
     def try_price(self, mirror: Mirror, by_layer: bool = True) -> Price | None:
         try:

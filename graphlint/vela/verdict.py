@@ -38,7 +38,8 @@ def judge(mirror: Mirror, oracle: Oracle, like: Mirror | None = None) -> Verdict
     """Hold a graph's stream to the reference model's bits for it, or for a graph `like` it."""
     key = "verdict", hashlib.sha256(tosa_bytes(mirror)).digest(), mirror.vela_options
     if key not in oracle.memory:
-        price = oracle.try_price(mirror)
+        with oracle.replaying(False):
+            price = oracle.try_price(mirror)
         sizes = [node.bytes for node in mirror.user_inputs], [n.bytes for *_, n in mirror.slots]
         if price is None:
             verdict = Verdict(unknown="Vela cannot compile the graph")

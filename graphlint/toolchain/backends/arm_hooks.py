@@ -25,6 +25,7 @@ from ...vela.oracle import Oracle
 from ...vela.verdict import judge
 from ..fx.programs import backup, with_own_weights
 from ..fx.reader import LINEAGE, mirror_of, source_of
+from ..haste import retracing
 from ..patching import Attachment
 from ..session import Session
 from ..verify import chain
@@ -62,7 +63,8 @@ class ArmHooks:
             self.oracle = self.max_scratch = None
 
     def pipeline(self, original: Original, *args: Any, **kwargs: Any) -> Any:
-        self.lowered.append(result := original(*args, **kwargs))
+        with retracing():
+            self.lowered.append(result := original(*args, **kwargs))
         return result
 
     def to_tosa(self, original: Original, edge_program: Any, compile_spec: Any) -> Any:

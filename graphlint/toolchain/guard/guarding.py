@@ -16,6 +16,7 @@ from ...ir.mirror import Mirror
 from ...reports.report import LintError
 from ...rules import Event
 from ...rules.failures import Unexplained
+from ..haste import hurried
 from ..patching import Attachment, Hook, intercepted, locate, unhooked
 from ..session import Session
 from . import crashes
@@ -98,6 +99,7 @@ def guarding(session: Session) -> Iterator[None]:
         )
     with ExitStack() as stack:
         stack.callback(_ACTIVE.release)
+        stack.enter_context(hurried())
         dispatch = _Dispatch(session)
         session.report._unfinished = 0
         for attachment in _attachments(session):

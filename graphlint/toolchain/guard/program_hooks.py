@@ -16,6 +16,7 @@ from ...rules.services import Passes
 from ..fx import proof
 from ..fx.programs import snapshot, with_own_weights, with_programs
 from ..fx.reader import mirror_of
+from ..haste import compile_now, retracing
 from ..patching import bound
 from ..session import Session
 from ..verify.links import LoweringLinks
@@ -56,9 +57,12 @@ class ProgramHooks:
         self.lowering_in_one_call = "partitioner" in call.arguments
         self.links.exported(fixed)
         try:
-            manager = original(*call.args, **call.kwargs)
+            with retracing():
+                manager = original(*call.args, **call.kwargs)
         finally:
             self.lowering_in_one_call = False
+        for program in manager._edge_programs.values():
+            compile_now(program.graph_module)
         self.links.converted(manager._edge_programs)
         return (
             self.delegated(manager)

@@ -1,0 +1,117 @@
+"""The `.pte` and the report of a lowering, for as long as nothing that it depends on has changed."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields, replace
+from importlib.metadata import distributions, entry_points
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import extra
+from ..backend import entries
+from ..findings import Estimate, Finding, Link, Memory, Quality
+from ..ir.source import Source
+from ..reports.report import Report
+from ..rules import all_rules
+from ..settings import Settings
+from ..vela.cache import PriceCache
+from .samples import files_in
+
+_DISTRIBUTIONS = "torch", "torchao", "executorch", "ethos-u-vela", "tosa-tools", "numpy"
+#: People patch these where they are installed.
+_PATCHED = "executorch", "torchao", "graphlint", "graphlint_checks", "graphlint_fixers"
+_VARIABLES = "ARM_", "ET_", "EXECUTORCH", "PYTHON", "TORCH", "TOSA", "VELA"
+_PARTS = {"before": Estimate, "after": Estimate, "accuracy": Quality, "memory": Memory}
+
+
+def cached(
+    command: Any, files: Sequence[Path], settings: Settings, report: Report,
+    lower: Callable[[], bytes | None],
+) -> bytes | None:  # fmt: skip
+    """What `lower` gives and writes into `report`, or what it did before for the same command."""
+    if not _may_keep(settings) or not extra.has(extra.ETHOS_U) or not all(map(Path.exists, files)):
+        return lower()
+    disk = PriceCache()
+    # Vela's own configuration files are part of a price's key.
+    flags = [f"--config={settings.vela_config}", *settings.vela_flags]
+    # Importing the toolchain sets some of these.
+    command = command, sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
+    entry = disk.entry(_key(command, files, settings), flags, False)
+    if answer := disk.read(entry):
+        _restore(report, answer[0])
+        return answer[1]["program"].tobytes() or None
+    program = lower()
+    # A file that was written meanwhile may have been read in either state.
+    if entry == disk.entry(_key(command, files, settings), flags, False):
+        disk.write(entry, (_stored(report), {"program": np.frombuffer(program or b"", np.uint8)}))
+    return program
+
+
+def _may_keep(settings: Settings) -> bool:
+    """A toolchain that is loaded already, or customized at start-up, may have been changed in any way."""
+    custom = (getattr(sys.modules.get(f"{who}customize"), "__file__", None) for who in ("site", "user"))  # fmt: skip
+    is_custom = any(not file.startswith(("/usr/lib/", "/etc/")) for file in filter(None, custom))
+    is_whole = not (settings.no_cache or settings.drawings or settings.baseline)
+    return is_whole and not is_custom and "executorch" not in sys.modules
+
+
+def _key(command: Any, files: Sequence[Path], settings: Settings) -> bytes:
+    chosen = {key: value for key, value in vars(settings).items() if key != "jobs"}
+    records = [d.read_text("RECORD") for name in _DISTRIBUTIONS for d in distributions(name=name)]
+    key = hashlib.sha256(repr((command, chosen, sys.version, records, list(_sources()))).encode())
+    for path in files_in(files):
+        with path.open("rb") as file:
+            key.update(repr(os.fstat(file.fileno()).st_size).encode())
+            while block := file.read(2**20):
+                key.update(block)
+    return key.digest()
+
+
+def _sources() -> Iterator[tuple[str, int, int]]:
+    plugins = [
+        *(rule.check.__module__ for rule in all_rules().values()),
+        *(entry.module for entry in entries().values()),
+        *(entry.module for entry in entry_points(group="graphlint.fixers")),
+    ]
+    for package in sorted({*_PATCHED, *(module.partition(".")[0] for module in plugins)}):
+        spec = find_spec(package)
+        folders = map(Path, spec.submodule_search_locations or ()) if spec else ()
+        inside = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+        alone = [Path(spec.origin)] if spec and spec.origin else []
+        for path in inside or alone:
+            yield str(path), (status := path.stat()).st_size, status.st_mtime_ns
+
+
+def _stored(report: Report) -> dict[str, Any]:
+    left_out = {"_drawings", "_evidence", "path"}
+
+    def plain(value: Any) -> Any:
+        return {f.name: getattr(value, f.name) for f in fields(value) if f.name not in left_out}
+
+    return dict(json.loads(json.dumps(report, default=plain)))
+
+
+def _restore(report: Report, stored: dict[str, Any]) -> None:
+    def tupled(own: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: tuple(value) if isinstance(value, list) else value for key, value in own.items()
+        }
+
+    def finding(own: dict[str, Any]) -> Finding:
+        source, sites = own["source"] and Source(**own["source"]), list(map(tuple, own["_sites"]))
+        return replace(Finding(**own), source=source, _sites=sites, path=report.path)
+
+    vars(report).update(stored)
+    vars(report).update(
+        {key: stored[key] and kind(**tupled(stored[key])) for key, kind in _PARTS.items()}
+    )
+    report.findings = list(map(finding, stored["findings"]))
+    report._links = {name: Link(**link) for name, link in stored["_links"].items()}
