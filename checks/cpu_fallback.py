@@ -35,6 +35,7 @@ _PLUMBING = (
     "dequantize",
     "move",
     "copy_",
+    "index_put_",
     "sym_size",
 )
 _BY_REASON = {

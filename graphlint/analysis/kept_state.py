@@ -50,18 +50,23 @@ def grids_of(uses: Sequence[Use]) -> tuple[set[Grid | None], set[Grid | None]]:
 
 
 def row_writes(graph: Mirror) -> Iterator[tuple[int, Node, Node]]:
-    """The updates of an integer buffer that change some rows: the slot, the buffer and the write."""
+    """The slots, buffers and writes where some rows of integers change, and nothing reads the old ones."""
     for slot, spec, node in graph.slots:
         buffer = mutated_buffers(graph).get(spec.target or "") if spec.is_mutation else None
         if not buffer or buffer.is_float or node.op != "quantize":
             continue
-        write = graph.operand(node)
-        if write.op != "index_put" or write.args.get("accumulate"):
+        if (write := graph.operand(node)).op != "index_put" or write.args.get("accumulate"):
             continue
-        old = graph.operand(write)
+        old, *indices, rows = graph.operands(write)
+        is_alone = graph.users(buffer) == [old] and graph.users(old) == [write]
+        if not is_alone or not grid_of(old) == grid_of(rows) == grid_of(node) or len(indices) != 1:
+            continue
+        # The runtime's kernel takes a list of positions along one axis, and broadcasts nothing.
+        axis, shape = len(write.args["indices"]) - 1, buffer.shape or ()
+        whole_rows = *shape[:axis], *(indices[0].shape or ()), *shape[axis + 1 :]
         if (
-            old.op == "dequantize"
-            and graph.operand(old) is buffer
-            and grid_of(old) == grid_of(node)
+            rows.shape == whole_rows
+            and len(whole_rows) == len(shape)
+            and "int" in (indices[0].dtype or "")
         ):
             yield slot, buffer, write

@@ -11,6 +11,7 @@ from torch import fx
 
 from ..analysis.state import mutated_buffers
 from .fx.reader import attribute, mirror_of
+from .fx.sharing import buffers_of
 
 #: A method's name, and its flat inputs.
 NamedCall = tuple[str, Sequence[Any]]
@@ -25,6 +26,7 @@ def quantized(
     modules = {name: program.module(check_guards=False) for name, program in programs.items()}
     prepared = {name: prepare_pt2e(module, quantizer()) for name, module in modules.items()}
     targets = {t for program in programs.values() for t in mutated_buffers(mirror_of(program))}
+    _share_again(programs, prepared, targets)
     buffers = [b for m in prepared.values() for name, b in m.named_buffers() if name in targets]
     first, examples = [buffer.clone() for buffer in buffers], {}
     with torch.no_grad():
@@ -40,6 +42,19 @@ def quantized(
     # State that a float operator writes would get a gradient, which `to_executorch` refuses.
     with torch.no_grad():
         return {name: torch.export.export(m, *examples[name]) for name, m in converted.items()}
+
+
+def _share_again(
+    programs: Mapping[str, Any], prepared: Mapping[str, Any], targets: set[str]
+) -> None:
+    """Each prepared module has copies of the buffers, so one method would not see another's writes."""
+    copies: dict[int, Any] = {}
+    for name, module in prepared.items():
+        sources = buffers_of(mirror_of(programs[name]))
+        for target in targets & dict(module.named_buffers()).keys():
+            owner, _, leaf = target.rpartition(".")
+            first = copies.setdefault(id(sources[target]), module.get_buffer(target))
+            setattr(module.get_submodule(owner), leaf, first)
 
 
 def _observers(module: fx.GraphModule, target: str) -> list[Any]:

@@ -24,6 +24,7 @@ from ...vela.oracle import Oracle
 from .. import trials
 from ..fx.programs import own_copy
 from ..fx.reader import attribute, mirror_of
+from ..fx.sharing import buffers_of
 from ..patching import unhooked
 from . import biases, masks
 from .recording import Call, Recording, calls_to_measure, spread
@@ -65,6 +66,7 @@ class Calibration:
         self.graph = mirror_of(self.model, "export")
         self._changing = [t for t in mutated_buffers(self.graph) if not is_statistic(t)]
         self._last_state = self._state_of(self.model)
+        self.source_buffers = buffers_of(mirror_of(model, "export"))
         #: After training, the model that the quantized one is measured against.
         self.trained: fx.GraphModule | None = None
         self.recipe = Recipe()
@@ -101,7 +103,9 @@ class Calibration:
     def original(self) -> Original:
         most = len(self.calls) if self._changing else calls_to_measure(self.graph, self.has_goal)
         calls = self.tensor_calls(most)
-        return Original(self.graph, calls, self.trained and self._trained_outputs(most))
+        original = Original(self.graph, calls, self.trained and self._trained_outputs(most))
+        original.source_buffers = self.source_buffers
+        return original
 
     def _trained_outputs(self, most: int) -> Outputs:
         """It runs as it is, with its fake quantizers and its batch norms' mode, but drops nothing out."""

@@ -85,7 +85,10 @@ class Shipping:
             if count.bit_count() <= 1:
                 self.progress(f"measuring the .pte against the float model, call {count + 1}")
             original = self.studies[name].original
-            if call.state and all(torch.equal(v, self._first[t]) for t, v in call.state.items()):
+            # A method that has its own copy of shared state is reset along with the first one.
+            is_first = name == calls[0][0] or not self.shared
+            changed = (call.state or {}).items()
+            if is_first and changed and all(torch.equal(v, self._first[t]) for t, v in changed):
                 program = self._restart()
             wanted = original.outputs[number]
             if self._runners:

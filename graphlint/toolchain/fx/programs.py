@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -86,20 +86,6 @@ def _with_own_state(mirror: Mirror) -> Any:
         else:
             program._constants = {**program.constants, target: tensor}
     return program
-
-
-def shared_buffers(graphs: Sequence[Mirror]) -> list[str]:
-    """Those that one method writes, and that are the same tensor in all the methods that have them."""
-    held = [(graph, stored_values(graph)) for graph in graphs]
-
-    def is_one(target: str) -> bool:
-        places = [
-            storage_of(own[g.by_target[target].name]) for g, own in held if target in g.by_target
-        ]
-        return len(places) > 1 and len(set(places)) == 1
-
-    written = dict.fromkeys(target for graph in graphs for target in mutated_buffers(graph))
-    return list(filter(is_one, written))
 
 
 def backup(program: Any) -> Any:

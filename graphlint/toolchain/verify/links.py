@@ -26,8 +26,8 @@ from ...runtime.program import Program
 from ..accuracy.shipping import Shipping, calls_in_order, study_of
 from ..accuracy.study import Study
 from ..fx.inputs import Call
-from ..fx.programs import shared_buffers
 from ..fx.reader import mirror_of
+from ..fx.sharing import shared_buffers
 from ..kernels import torch_kernel
 from ..session import Session
 from . import interfaces
@@ -65,9 +65,10 @@ class LoweringLinks:
             for name, program in programs.items()
             if isinstance(program, ExportedProgram)
         }
-        self.shared = shared_buffers(list(graphs.values()))
         found = {name: study_of(graph, self.session.references) for name, graph in graphs.items()}
         self._studies = {name: study for name, study in found.items() if study}
+        sources = {name: study.original.source_buffers for name, study in self._studies.items()}
+        self.shared = shared_buffers(graphs, sources)
 
     def exported(self, programs: Mapping[str, Any]) -> None:
         self._exported = {

@@ -1,0 +1,31 @@
+"""A call changes a few rows of a buffer, and all of it is copied back.
+
+The delegate returns the whole new KV cache or ring buffer, and the CPU copies that over the old
+one. The cost follows the size of the cache, not that of the new row.
+
+The fix has the delegate return only the new rows, which the CPU writes in place. The runner then
+needs the kernel `aten::index_put_`. It follows the fix of `float-state`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlint.analysis.kept_state import row_writes
+from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules import Event
+
+
+@rule("whole-state-copied", (), events=[Event.PARTITIONING])
+def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[int, Node]]]:
+    kernels = context.settings.kernels
+    has_kernel = kernels is None or any(name.startswith("aten::index_put_") for name in kernels)
+    for slot, buffer, write in row_writes(graph):
+        target, rows = graph.spec_of[buffer.name].target or "", graph.operands(write)[-1]
+        yield Fault(
+            f"all of {target} is copied in every call, to change {rows.elements:,} of its {buffer.elements:,} values",
+            [write],
+            fix="write only the new rows, in place" if has_kernel else None,
+            plan=(slot, buffer),
+            kind=target,
+        )
