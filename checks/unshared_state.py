@@ -2,7 +2,7 @@
 
 ExecuTorch plans memory method by method. A `reset` method then clears a buffer that `forward` never
 sees, with no error. It is an error where the buffer is one tensor in the source, and a warning
-where only its name is the same.
+where only its name is the same. Then the fix is an unsafe one.
 
 The fix plans memory with `MemoryPlanningPass(share_mutable_buffers=True)`. The firmware must then
 give every method the same second arena, as `Module` does with shared memory arenas.
@@ -48,9 +48,8 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 updates.get(target, [buffer]),
                 "error" if target in program.shared else "warning",
                 _HELP,
-                fix="plan the state once for all methods, which must get the same second arena"
-                if can_share
-                else None,
+                fix="plan the state once for all methods, which must get the same second arena",
+                unsafe=not can_share,
                 kind=target,
             )
 

@@ -1,10 +1,107 @@
+"""Shortcuts, caches and more cores change no byte, and leave nothing behind."""
+
+import gc
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
 import torch
+from lowering import U55, U85, export, lower, quantize, quantized, saved
+from torch import fx, nn
 from torchao.quantization.pt2e import HistogramObserver
+
+import graphlint
+from graphlint.commands import results_cache
+from graphlint.settings import Settings
+from graphlint.toolchain import haste
+from graphlint.vela.oracle import Oracle
+
+
+def attention():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    return quantize(export(lambda m, x: m.layer(x), (1, 8, 16), layer=layer))
+
+
+def test_a_guarded_file_is_stocks_and_nothing_stays_patched():
+    program, before = attention(), (fx.GraphModule.recompile, gc.get_threshold())
+    stock = lower(program).to_executorch().buffer
+    with graphlint.guard(select=[]):
+        edge = lower(program)
+        assert "def forward" in vars(edge.exported_program().graph_module)["_code"]
+        assert edge.to_executorch().buffer == stock
+    assert (fx.GraphModule.recompile, gc.get_threshold()) == before
+
+
+def test_another_release_gets_no_shortcut(monkeypatch):
+    monkeypatch.setattr(haste, "is_known_release", lambda: False)
+    recompile = fx.GraphModule.recompile
+    with haste.hurried(), haste.retracing():
+        assert fx.GraphModule.recompile is recompile
 
 
 def test_the_hurried_observer_chooses_torchaos_own_range():
-    search = HistogramObserver._non_linear_param_search
+    quick = HistogramObserver._non_linear_param_search
+    own = type(quick)(quick.__code__, vars(sys.modules[HistogramObserver.__module__]))
     for size in (30, 1000, 50_000):
         for values in (torch.randn(size), torch.randn(size).relu(), torch.randn(size) ** 5):
             (observer := HistogramObserver())(values)
-            assert search(observer) == search.__wrapped__(observer)
+            assert quick(observer) == own(observer)
+
+
+def test_new_weights_replay_the_search_and_any_number_of_cores_agrees(monkeypatch):
+    compiled, estimate = [], Oracle._estimate
+    monkeypatch.setattr(Oracle, "_estimate", lambda *args: compiled.append(1) or estimate(*args))
+
+    def fixed(program, **options):
+        compiled.clear()
+        with graphlint.guard(fix=True, **options) as report:
+            pte = lower(program).to_executorch().buffer
+        assert report.verdict == "agrees" and report.after.cycles < report.before.cycles
+        return pte, len(compiled), report.after.cycles
+
+    def network():
+        conv = nn.Conv2d(8, 8, 3, padding=1)
+        return quantized(lambda m, x: m.c(x).permute(0, 3, 1, 2).softmax(1), (1, 8, 12, 12), c=conv)
+
+    first, second = network(), network()
+    pte, cold, cycles = fixed(first)
+    assert fixed(first, jobs=1, no_cache=True)[0] == pte
+    _, replayed, again = fixed(second)
+    assert replayed <= cold / 2 and again == pytest.approx(cycles, rel=0.02)
+
+
+def test_every_input_of_a_lowering_is_in_the_key(tmp_path):
+    files = [tmp_path / "model.pt2", tmp_path / "data"]
+    files[0].write_bytes(b"model"), files[1].mkdir(), np.save(files[1] / "a.npy", [1])
+    keys = [results_cache._key("lower", files, Settings(U85))]
+    for change in (
+        lambda: files[0].write_bytes(b"Model"),
+        lambda: np.save(files[1] / "a.npy", [2]),
+        lambda: np.save(files[1] / "b.npy", [2]),
+    ):
+        change()
+        keys.append(results_cache._key("lower", files, Settings(U85)))
+    keys.append(results_cache._key("check", files, Settings(U85)))
+    for name in vars(Settings()).keys() - {"jobs"}:
+        keys.append(results_cache._key("lower", files, Settings(**{"target": U85, name: "other"})))
+    assert len(set(keys)) == len(keys)
+
+
+def test_an_unchanged_model_is_lowered_without_torch(tmp_path):
+    model = saved(quantized(lambda m, x: x.tanh().sort()[0].sigmoid(), (2, 4)), tmp_path / "m.pt2")
+    script = "import sys, graphlint.cli as c; c.main(standalone_mode=False); print('torch' in sys.modules)"
+    options = "--target", U55, "--kernels", "aten::sort.values", "--ignore", "missing-kernel"
+
+    def run():
+        command = [sys.executable, "-c", script, "lower", model, *options]
+        printed = subprocess.run(command, capture_output=True, text=True, env=os.environ).stdout
+        pte = Path(model.with_suffix(".pte")).read_bytes()
+        model.with_suffix(".pte").unlink()
+        return printed.splitlines(), pte
+
+    (first, pte), (second, again) = run(), run()
+    assert (first[-1], second[-1]) == ("True", "False")
+    assert (first[:-1], pte) == (second[:-1], again) and "cpu-fallback" in first[0]

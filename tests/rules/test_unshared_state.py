@@ -1,16 +1,20 @@
+import pytest
 import torch
 from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes import MemoryPlanningPass
-from lowering import export
+from lowering import export, named
 
 import graphlint
 from graphlint.testing import assert_rule
 
 
-def lowering(shared):
+def lowering(shares=False, is_one=True):
     steps = {"forward": lambda m, x: m.h.add_(x) * 1, "reset": lambda m, x: m.h.copy_(x * 0) * 1}
-    edge = to_edge({name: export(step, (1,), h=torch.zeros(1)) for name, step in steps.items()})
-    planning = MemoryPlanningPass(share_mutable_buffers=shared)
+    h = torch.zeros(1)
+    edge = to_edge(
+        {n: export(step, (1,), h=h if is_one else h.clone()) for n, step in steps.items()}
+    )
+    planning = MemoryPlanningPass(share_mutable_buffers=shares)
     return edge.to_executorch(ExecutorchBackendConfig(memory_planning_pass=planning)).buffer
 
 
@@ -19,8 +23,19 @@ def counted(pte):
     return [simulator.run(torch.ones(1), method=method)[-1].item() for method in calls]
 
 
-def test_the_advised_setting_shares_the_state():
-    apart = assert_rule(
-        "unshared-state", fires=lambda: lowering(False), quiet=lambda: lowering(True)
-    )
-    assert (counted(apart), counted(lowering(True))) == ([1, 2, 0, 3], [1, 2, 0, 1])
+def test_the_fix_shares_the_state():
+    fixed = assert_rule("unshared-state", fires=lowering, quiet=lambda: lowering(True))
+    assert (counted(lowering()), counted(fixed)) == ([1, 2, 0, 3], [1, 2, 0, 1])
+
+
+def test_the_verdict_differs_whichever_rules_run():
+    with pytest.raises(graphlint.LintError) as raised, graphlint.guard(select=["result-mismatch"]):
+        lowering()
+    assert "called in turn" in raised.value.report.errors[0].message
+
+
+def test_two_buffers_that_only_have_one_name_stay_apart():
+    with graphlint.guard(fix=True) as report:
+        pte = lowering(is_one=False)
+    assert [(f.severity, f.fixed) for f in named(report, "unshared-state")] == [("warning", False)]
+    assert (counted(pte), report.verdict) == ([1, 2, 0, 3], "agrees")

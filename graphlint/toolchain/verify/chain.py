@@ -22,6 +22,8 @@ from .programs import Differs
 Result = TypeVar("Result")
 #: Each of these costs one more run of the step.
 MAX_SUSPECTS = 16
+#: A large graph gets fewer: together, the runs take about this many nodes.
+_NODES_REDONE = 2000
 
 
 @dataclass
@@ -158,7 +160,9 @@ def _guilty_pass(session: Session, link: Link[Any], mismatch: Mismatch) -> str |
         steps = _steps(session, small)
     except Declined:
         return None
-    for suspect in list(dict.fromkeys(_suspects(small.earlier, steps, mismatch)))[:MAX_SUSPECTS]:
+    most = _NODES_REDONE // len(small.earlier.nodes) if link.stage == "tosa" else MAX_SUSPECTS
+    most = min(max(most, 2), MAX_SUSPECTS)
+    for suspect in list(dict.fromkeys(_suspects(small.earlier, steps, mismatch)))[:most]:
         try:
             without(session, small, {suspect})
         except Declined:

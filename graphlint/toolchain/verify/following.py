@@ -43,6 +43,7 @@ FLOAT_END_TO_END, FLOAT_OPERATOR = 1e-4, 1e-3
 #: Where a border is not found, this many runs with other roundings show how far its noise carries.
 NOISY_RUNS, NOISE_MULTIPLE = 4, 2.0
 _OUTLIERS = 0.005
+_TELLING = 8
 #: A tolerance beyond this share of an output's range would pass a wrong result.
 _BLIND = 0.25
 #: TOSA's int16 table interpolates between every 128th input.
@@ -260,7 +261,8 @@ class Follower(ChainRunner):
         noise = _spread(exact.numpy(), [run.numpy() for run in noisy])
         wanted = self._wanted(exact.numpy(), own, steps, noise, node)
         match, is_sure = self.borders.find(node, wanted)
-        if match:
+        # Among a few values with a wide tolerance, a match can be chance.
+        if match and (own.size >= _TELLING or np.max(noise) <= 2 * steps):
             value.copy_(torch.from_numpy(match.values.copy()))
             if self.found is not None:
                 self.found[node.name] = own.copy()

@@ -1,0 +1,102 @@
+"""TFLite's files, against published outputs and TFLite Micro's own interpreter."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphlint
+from graphlint.commands import tflite_files
+from graphlint.formats.c_array import as_source
+from graphlint.settings import Settings
+
+runtime = pytest.importorskip("tflite_micro").runtime
+tflite_models = pytest.importorskip("tflite_models")
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+COMPILERS = {
+    "u55": Settings("ethos-u55-128"),
+    "legacy": Settings("ethos-u65-256", vela_flags=("--debug-force-legacy-core",)),
+    "u85": Settings("ethos-u85-256"),
+}
+
+
+def public(folder):
+    if not (SHARED / folder).is_dir():
+        pytest.skip("the public files are not beside this checkout")
+    return SHARED / folder
+
+
+def interpreted(model, inputs):
+    interpreter = runtime.Interpreter.from_bytes(model, arena_size=2**24)
+    for index, value in enumerate(inputs):
+        interpreter.set_input(value, index)
+    interpreter.invoke()
+    return interpreter.get_output(0)
+
+
+def test_arms_own_files_give_arms_outputs():
+    for path in public("goldens").glob("*_vela.tflite"):
+        given, wanted = (
+            np.load(str(path).replace("vela.tflite", n)) for n in ("input0.npy", "expected.npy")
+        )
+        assert np.array_equal(graphlint.Simulator(path).run(given)[0], wanted), path.name
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_published_int16_operators(compiler):
+    for path in public("goldens/seanet").glob("*.tflite"):
+        inputs = map(np.load, sorted(path.parent.glob(f"{path.stem}_input*.npy")))
+        simulator = graphlint.Simulator(
+            tflite_files.compiled(path.read_bytes(), COMPILERS[compiler])
+        )
+        wanted = np.load(path.with_name(f"{path.stem}_expected.npy"))
+        assert np.array_equal(simulator.run(*inputs)[0].ravel(), wanted.ravel()), path.name
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_operators_give_the_interpreters_bits(compiler, dtype):
+    chains = ["conv", "max_pool", "softmax"], ["leaky_relu", "tanh"], ["depthwise", "logistic"]
+    for kinds in chains:
+        model, _, inputs = tflite_models.model(1, kinds, dtype)
+        (got,) = graphlint.Simulator(tflite_files.compiled(model, COMPILERS[compiler])).run(*inputs)
+        assert np.array_equal(got, interpreted(model, inputs)), kinds
+
+
+def test_a_c_array_is_read_without_torch_and_a_cpu_operator_runs(tmp_path, base):
+    model, _, inputs = tflite_models.model(2, ["conv"], "int8")
+    header = tmp_path / "model.h"
+    header.write_bytes(as_source(tflite_files.compiled(model, COMPILERS["u55"]), header))
+    np.save(tmp_path / "x.npy", inputs[0]), np.save(tmp_path / "y.npy", interpreted(model, inputs))
+    for words in ("check", "inspect", "simulate --inputs x.npy --expect y.npy"):
+        subprocess.run([base / "bin/graphlint", *words.split(), header], cwd=tmp_path, check=True)
+    assert np.array_equal(graphlint.Simulator(model).run(*inputs)[0], interpreted(model, inputs))
+
+
+def test_verify_names_the_first_wrong_operator_and_lets_rounding_pass(cli, monkeypatch):
+    Path("m.tflite").write_bytes(tflite_models.model(0, ["mul", "abs"], "int16")[0])
+    rounded = cli("verify", "m.tflite", "--target", "ethos-u55-128")
+    assert rounded.exit_code == 0 and "by one step: MUL" in rounded.stdout
+
+    compiled = tflite_files.compiled
+
+    def with_another_slope(model, settings):
+        for slope in (0.01, 0.2, 0.3):
+            model = model.replace(np.float32(slope).tobytes(), np.float32(0.7).tobytes())
+        return compiled(model, settings)
+
+    monkeypatch.setattr(tflite_files, "compiled", with_another_slope)
+    Path("m.tflite").write_bytes(
+        tflite_models.model(1, ["conv", "add", "leaky_relu", "max_pool"])[0]
+    )
+    wrong = cli("verify", "m.tflite", "--target", "ethos-u55-128")
+    assert wrong.exit_code == 1 and "operator 2, LEAKY_RELU" in wrong.stdout
+
+
+def test_a_cut_off_file_is_named(cli):
+    Path("m.tflite").write_bytes(tflite_models.model(1, ["conv"])[0][:200])
+    for command in ("check", "simulate", "inspect"):
+        result = cli(command, "m.tflite")
+        assert result.exit_code == 2 and "m.tflite: " in result.stderr
