@@ -6,6 +6,7 @@ python benchmarks/cycles.py [MODEL ...] [--targets u85 u55] [--others] [--keep F
 from __future__ import annotations
 
 import argparse
+import copy
 import gc
 import json
 import logging
@@ -14,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -32,12 +34,12 @@ from graphlint.native.worker import shared_worker
 TARGETS = {"u85": lowering.U85, "u55": lowering.U55}
 COLUMNS = "Stock | Fixed | Times fewer | Operations | MACs | Bytes moved | Scratch, KiB | Same bits | Time"
 #: What each timed lowering is, beside stock's.
-TIMES = {"cold": "fixing", "warm": "fixing with a warm cache", "check": "checking alone"}
+TIMES = {"cold": "fixing", "retrained": "fixing with new weights", "check": "checking alone"}
 
 
 def cpu_seconds() -> float:
-    """Of this process and graphlint's worker, which take turns. A child counts once it has ended."""
-    shared_worker().close()
+    """Of this process and graphlint's workers. A child counts once it has ended."""
+    shared_worker().close_all()
     return sum(os.times()[:4])
 
 
@@ -47,20 +49,29 @@ class Lowering:
     def __init__(self, program: Any, target: str, guard: Any) -> None:
         gc.collect()
         with lowering.tosa_capture() as self.sources:
-            start = cpu_seconds()
+            start, began = cpu_seconds(), time.monotonic()
             with guard as self.report:
                 edge = lowering.lower(program, target)
-                paused = cpu_seconds()
+                paused = time.monotonic()
                 self.eager = edge.exported_program().module()
-                start += cpu_seconds() - paused
+                pause = time.monotonic() - paused
                 self.pte = edge.to_executorch().buffer
-            self.seconds = cpu_seconds() - start
+            #: Wall time, and CPU time.
+            self.seconds = time.monotonic() - began - pause, cpu_seconds() - start - pause
 
     def on_reference(self, x: torch.Tensor) -> list[Any]:
         return [y.tolist() for y in lowering.run_module(self.eager, [x], self.sources)]
 
     def on_executor(self, x: torch.Tensor) -> list[Any]:
         return [y.tolist() for y in graphlint.Simulator(self.pte).run(x.numpy())]
+
+
+def retrained(program: Any) -> Any:
+    """The same graph, with every integer weight moved by up to two steps."""
+    program = copy.deepcopy(program)
+    for weight in (w for w in program.state_dict.values() if w.dtype == torch.int8):
+        weight.copy_((weight + torch.randint(-2, 3, weight.shape)).clamp(-127, 127))
+    return program
 
 
 def measure(name: str, family: str, folder: Path, result: Path) -> None:
@@ -73,7 +84,6 @@ def measure(name: str, family: str, folder: Path, result: Path) -> None:
     program = torch.export.load(stored)
     lowering.lower(lowering.quantized(lambda m, x: x.sigmoid(), (1, 4), target=target), target)
     gc.freeze()
-    gc.set_threshold(200_000)
     (example,) = program.example_inputs[0]
     torch.manual_seed(7)
     inputs = example, torch.randn_like(example) * 100
@@ -98,8 +108,10 @@ def measure(name: str, family: str, folder: Path, result: Path) -> None:
     row["stock_exact"] = list(map(stock.on_executor, inputs)) == wanted
     result.write_text(json.dumps(row))
     if family == "u85" and name in corpus.CORPUS:
-        row["warm"] = Lowering(program, target, graphlint.guard(fix=True)).seconds
-        going_on = {"miscompiled-delegate": "warning"}
+        row["retrained"] = Lowering(retrained(program), target, graphlint.guard(fix=True)).seconds
+        going_on = dict.fromkeys(
+            ("miscompiled-delegate", "result-mismatch", "lost-activation"), "warning"
+        )
         checked = Lowering(program, target, graphlint.guard(no_cache=True, severity=going_on))
         row |= {"check": checked.seconds, "same_pte": checked.pte == stock.pte}
     result.write_text(json.dumps(row))
@@ -124,7 +136,7 @@ def line(name: str, row: dict[str, Any]) -> str:
         *(f"{gain(row, 'counts', key):.2f}" for key in row["counts"][0]),
         f"{kib[0]} to {kib[1]}",
         exact + ", but not stock's stream" * (not row["stock_exact"]),
-        f"{row['cold'] / row['stock']:.2f}",
+        f"{row['cold'][0] / row['stock'][0]:.2f}",
     ]
     return f"| {name} | {' | '.join(cells)} |"
 
@@ -135,8 +147,9 @@ def summary(rows: list[dict[str, Any]]) -> str:
     told += [f"{mean(gain(r, 'counts', k) for r in rows):.2f} {k}" for k in rows[0]["counts"][0]]
     told.append(f"{mean(r['scratch'][1] / r['scratch'][0] for r in rows):.2f} of the scratch")
     for key, words in TIMES.items():
-        if ratios := [row[key] / row["stock"] for row in rows if key in row]:
-            told.append(f"{words} in {mean(ratios):.2f} times stock's time")
+        if timed := [row for row in rows if key in row]:
+            wall, cpu = (mean(row[key][at] / row["stock"][at] for row in timed) for at in (0, 1))
+            told.append(f"{words} in {wall:.2f} times stock's time ({cpu:.2f} in CPU time)")
     if same := [row["same_pte"] for row in rows if "same_pte" in row]:
         told.append(f"{sum(same)} of {len(same)} checked .pte files are stock's")
     return f"Geometric means over {len(rows)}: {'; '.join(told)}."

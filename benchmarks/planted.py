@@ -1,6 +1,6 @@
 """Mutation testing of the verdict: one seeded fault is planted in each lowering.
 
-python benchmarks/planted.py [--count 1000] [--first SEED] [--jobs 2]
+python benchmarks/planted.py [--count 1000] [--first SEED] [--jobs 2] [--target xnnpack]
 """
 
 from __future__ import annotations
@@ -18,10 +18,14 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import lowering
+from executorch.exir import to_edge_transform_and_lower
 from plants import PLACES, Plant
 from seeded import Outcome, main
 
 import graphlint
+from graphlint.backend import for_target
+from graphlint.settings import Settings
+from graphlint.toolchain.quantization import quantized
 
 SHAPE = 1, 8, 8, 8
 DEEP, DEEP_SHARE = 20, 0.25
@@ -61,6 +65,14 @@ class Model(nn.Module):
 """
 _FIRST_LINE = 9
 _DRAWS = 12
+_BEFORE = ["rewrite", "conversion", "edge pass"]
+#: Faults are planted only in what is run.
+_PLACES_OF = {
+    "ethos-u": [*_BEFORE, "Arm pass", "serializer", "Vela", "file"],
+    **dict.fromkeys(("tosa", "vgf"), (*_BEFORE, "Arm pass", "serializer")),
+    **dict.fromkeys(("portable", "cortex-m"), (*_BEFORE, "plan")),
+    "xnnpack": [*_BEFORE, "XNNPACK"],
+}
 #: These would stop a lowering with no fault planted, so such a model is drawn again.
 _STOCK_FAULTS = {"lost-activation", "miscompiled-delegate", "lost-transpose"}
 
@@ -88,19 +100,26 @@ def written(chance: random.Random, depth: int, plant: Plant) -> Any:
 def lowered(model: Any, plant: Plant, target: str, guard: Callable[[], Any]) -> graphlint.Report:
     exported = torch.export.export(model, (torch.randn(SHAPE), torch.randn(SHAPE)))
     try:
-        with plant.planted(), guard() as report:
-            program = lowering.quantize(exported, target)
-            plant.hold(program)
-            lowering.lower(program, target, transform_passes=plant.passes()).to_executorch()
+        with plant.planted(type(for_target(target).quantizer(Settings(target)))), guard() as report:
+            backend, settings = for_target(target), Settings(target, memory_mode="Shared_Sram")
+            calls = [("forward", exported.example_inputs[0])]
+            programs = quantized({"forward": exported}, calls, lambda: backend.quantizer(settings))
+            plant.hold(programs["forward"])
+            config = backend.edge_config() or lowering.LENIENT
+            edge = to_edge_transform_and_lower(
+                programs, plant.passes(), backend.partitioners(settings), compile_config=config
+            )
+            passes = backend.passes(settings, list(programs.values()))
+            (edge.transform(passes) if passes else edge).to_executorch()
     except graphlint.LintError as error:
         return error.report
     return report
 
 
-def judge(seed: int) -> Outcome:
+def judge(seed: int, target: str = "ethos-u") -> Outcome:
     """Draws until a fault has found a victim, and has moved a tensor far enough to count."""
     chance = random.Random(seed)
-    place = list(PLACES)[seed % len(PLACES)]
+    place = _PLACES_OF[target][seed % len(_PLACES_OF[target])]
     kind, is_deep = chance.choice(PLACES[place]), chance.random() < DEEP_SHARE
     # Costs have no part in the verdict, and take time.
     costs = [name for name, rule in graphlint.rules.all_rules().items() if rule.cost]
@@ -109,9 +128,12 @@ def judge(seed: int) -> Outcome:
         with tempfile.TemporaryDirectory() as folder:
             plant = Plant(place, kind, chance, str(Path(folder, "model.py")))
             model = written(chance, DEEP if is_deep else chance.randint(3, 4), plant)
-            target = chance.choice([lowering.U55, lowering.U85])
+            npu = chance.choice([lowering.U55, lowering.U85])
             report = lowered(
-                model, plant, target, lambda: graphlint.guard(ignore=costs, no_cache=True)
+                model,
+                plant,
+                npu if target == "ethos-u" else target,
+                lambda: graphlint.guard(ignore=costs, no_cache=True),
             )
         if plant.steps > LEAST_STEPS and _STOCK_FAULTS.isdisjoint(f.rule for f in report.errors):
             break
@@ -130,4 +152,4 @@ def judge(seed: int) -> Outcome:
 
 
 if __name__ == "__main__":
-    sys.exit(main(judge, __doc__, 1000))
+    sys.exit(main(judge, __doc__, 1000, target="ethos-u"))

@@ -19,6 +19,7 @@ import tosa_reference_model
 from executorch.backends.arm._passes.arm_pass_manager import ArmPassManager
 from executorch.backends.arm.ethosu import EthosUBackend
 from executorch.backends.arm.quantizer import EthosUQuantizer
+from executorch.backends.xnnpack.xnnpack_preprocess import XnnpackBackend
 from executorch.exir.dialects._ops import ops as edge_ops
 from executorch.exir.pass_base import ExportPass, PassResult
 from executorch.exir.passes import MemoryPlanningPass
@@ -40,6 +41,8 @@ PLACES = {
     "serializer": (*_FX, "scale"),
     "Vela": (*_FX, "scale"),
     "file": ("binding", "address"),
+    "plan": ("address",),
+    "XNNPACK": _FX,
 }
 _OTHER = {"add": "sub", "sub": "add", "maximum": "minimum", "mul": "add", "sigmoid": "tanh", "tanh": "sigmoid"}  # fmt: skip
 _CONVOLUTIONS = "conv2d", "convolution"
@@ -72,14 +75,15 @@ class Plant:
         return int(found[-1]) if found else None
 
     def hold(self, program: Any) -> None:
-        buffers = program.graph_signature.inputs_to_buffers.items()
+        signature = program.graph_signature
+        buffers = {**signature.inputs_to_buffers, **signature.inputs_to_parameters}.items()
         self.stored = {name: program.state_dict[target] for name, target in buffers}
 
     def passes(self) -> list[ExportPass]:
         return [PlantedPass(self)] * (self.place == "edge pass")
 
     @contextmanager
-    def planted(self) -> Iterator[None]:
+    def planted(self, quantizer: type = EthosUQuantizer) -> Iterator[None]:
         conversion = importlib.import_module("torchao.quantization.pt2e.quantize_pt2e")
         pipeline = ArmPassManager, "transform_to_backend_pipeline"
         traces: dict[str, int | None] = {}
@@ -96,8 +100,14 @@ class Plant:
         def miscompile(original: Any, tosa: bytes, *args: Any, **kwargs: Any) -> Any:
             return original(self.in_tosa(tosa, traces) or tosa, *args, **kwargs)
 
+        def in_xnnpack(original: Any, program: Any, specs: Any) -> Any:
+            self.hold(program)
+            self.in_graph(program.graph_module)
+            return original(program, specs)
+
         patches = {
-            "rewrite": [(EthosUQuantizer, "transform_for_annotation", _after(lambda m, *_: self.in_graph(m)))],
+            "XNNPACK": [(XnnpackBackend, "preprocess", in_xnnpack)],
+            "rewrite": [(quantizer, "transform_for_annotation", _after(lambda m, *_: self.in_graph(m)))],
             "conversion": [(conversion, "constant_fold", _after(lambda _, m, *__: self.in_graph(m)))],
             "Arm pass": [(*pipeline, with_pass)],
             "serializer": [

@@ -11,6 +11,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from haste import hurry
@@ -46,13 +47,20 @@ def quiet() -> None:
 
 
 def main(
-    judge: Callable[[int], Outcome], description: str, count: int, per_process: int = 100
+    judge: Callable[..., Outcome],
+    description: str,
+    count: int,
+    per_process: int = 100,
+    **options: Any,
 ) -> int:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--count", type=int, default=count)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
+    for name, default in options.items():
+        parser.add_argument(f"--{name}", default=default)
     arguments = parser.parse_args()
+    judge = partial(judge, **{name: getattr(arguments, name) for name in options})
     outcomes = []
     context = multiprocessing.get_context("spawn")
     with context.Pool(arguments.jobs, quiet, maxtasksperchild=per_process) as pool:

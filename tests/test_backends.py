@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 from executorch.backends.cortex_m.passes.replace_quant_nodes_pass import ReplaceQuantNodesPass
-from executorch.backends.xnnpack.operators.op_sub import SubVisitor
+from executorch.backends.xnnpack.operators.node_visitor import _node_visitor_dict
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from lowering import Model, caught, export, lower, quantized, saved
-from streams import lowered
+from stateful import lowered
 from torch import nn
 
 import graphlint
@@ -44,7 +44,8 @@ def test_what_is_not_run_is_unknown(target):
 
 
 def test_a_fault_inside_xnnpack_is_named_at_its_line(monkeypatch):
-    define = SubVisitor.define_node
+    subtracting = _node_visitor_dict["aten.sub.Tensor"]
+    define = subtracting.define_node
 
     def swapped(visitor, node, *rest):
         node.args = node.args[::-1]
@@ -55,7 +56,7 @@ def test_a_fault_inside_xnnpack_is_named_at_its_line(monkeypatch):
         z = y - x
         return m.fc(z)
 
-    monkeypatch.setattr(SubVisitor, "define_node", swapped)
+    monkeypatch.setattr(subtracting, "define_node", swapped)
     program = export(step, (4, 8), fc=nn.Linear(8, 8))
     finding = caught(
         "result-mismatch", lambda: lower(program, partitioner=XnnpackPartitioner()).to_executorch()

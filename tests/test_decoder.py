@@ -6,7 +6,7 @@ import click
 import numpy as np
 import pytest
 import torch
-from streams import instructions
+from stateful import instructions
 
 import graphlint
 

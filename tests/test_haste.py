@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from lowering import U55, U85, export, lower, quantize, quantized, saved
+from lowering import U55, U85, lower, quantized, saved
 from torch import fx, nn
 from torchao.quantization.pt2e import HistogramObserver
 
@@ -21,8 +21,10 @@ from graphlint.vela.oracle import Oracle
 
 
 def attention():
-    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
-    return quantize(export(lambda m, x: m.layer(x), (1, 8, 16), layer=layer))
+    def step(m, x):
+        return m.norm((m.fc(x) @ x.transpose(1, 2)).softmax(-1) @ x + x)
+
+    return quantized(step, (1, 8, 16), fc=nn.Linear(16, 16), norm=nn.LayerNorm(16))
 
 
 def test_a_guarded_file_is_stocks_and_nothing_stays_patched():

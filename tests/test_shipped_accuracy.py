@@ -10,7 +10,7 @@ import torch
 from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
 from lowering import U55, U85, Model, export, lower, named, outputs, quantize, saved
-from streams import gru, lowered
+from stateful import gru, lowered
 from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
 
@@ -53,7 +53,7 @@ def test_with_state_the_worst_stretch_counts_and_is_plotted():
 
 
 def test_a_fix_calibrates_on_the_late_loud_call_too():
-    frames = torch.randn(80, 1, 8) * 1e-3
+    frames = torch.randn(80, 1, 8) * 2e-5
     frames[-1] *= 8
     model = Model(lambda m, x: m.fc(x), fc=nn.Linear(8, 8, bias=False))
     pte, report = lowered(model, frames, fix=True)
@@ -77,12 +77,24 @@ def test_training_is_measured_against_the_trained_model():
             reference = copy.deepcopy(prepared)
             program = torch.export.export(convert_pt2e(prepared), (batches[0],))
             pte = lower(program).to_executorch().buffer
-        return report.accuracy.sqnr, decibels(*plain_loop(reference, pte, batches))
+        return report, decibels(*plain_loop(reference, pte, batches))
 
-    reported, measured = trained()
-    assert reported == pytest.approx(measured, abs=0.5)
-    with pytest.raises(graphlint.LintError, match="below the 60 dB"):
-        trained(min_sqnr=60)
+    (report, measured) = trained(min_sqnr=60, severity={"accuracy-loss": "warning"})
+    assert report.accuracy.sqnr == pytest.approx(measured, abs=0.5)
+    assert "below the 60 dB" in named(report, "accuracy-loss")[0].message
+
+
+def test_images_that_a_fix_makes_nhwc_are_measured_as_the_same_images():
+    images, model = torch.randn(3, 1, 16, 16, 16), nn.Conv2d(16, 16, 3, padding=1)
+    _, report = lowered(model, images, fix=True, unsafe_fixes=True)
+    assert [finding.fixed for finding in named(report, "boundary-transpose")] == [True, True]
+    assert report.accuracy.shipped and report.accuracy.sqnr > 30
+
+
+def test_a_transpose_at_the_boundary_is_told_once():
+    _, report = lowered(nn.Conv2d(16, 16, 3, padding=1), torch.randn(1, 1, 16, 16, 16))
+    told = [finding.rule for finding in report.findings if "transpose" in finding.rule]
+    assert told == ["boundary-transpose"]
 
 
 def test_branches_are_measured():
@@ -151,7 +163,7 @@ def test_a_view_that_no_schema_shows_keeps_its_value_through_the_fix():
 
     program = export(step, (3, 3), h=torch.ones(3, 3))
     fixed = graphlint.fix(program)
-    assert [finding.fixed for finding in fixed.report.findings] == [True]
+    assert named(fixed.report, "state-lost-in-quantization")[0].fixed
     wanted = Model(step, h=torch.ones(3, 3))(*program.example_inputs[0])
     assert torch.equal(outputs(fixed.program)[0], wanted)
 

@@ -28,6 +28,7 @@ Model = Callable[[Iterable[Call]], Iterator[tuple[Call, Sequence[Any]]]]
 _LOADED: list[tuple[Simulator, Mirror]] = []
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _BAR_WIDTH = 24
+_TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 def labels_in(path: Path) -> list[int]:
@@ -46,6 +47,12 @@ def labels_in(path: Path) -> list[int]:
     return list(map(int, words))
 
 
+def _laid_out(value: Any, shape: Any, order: Sequence[int]) -> Any:
+    """An unsafe fix makes a model's images NHWC, which only their shapes show."""
+    is_other = np.ndim(value) == 4 and value.shape != shape == value.transpose(order).shape
+    return value.transpose(order) if is_other else value
+
+
 def _load(program: Path | bytes, method: str) -> None:
     simulator = Simulator(program)
     _LOADED[:] = [(simulator, interface_of(simulator, method))]
@@ -53,7 +60,10 @@ def _load(program: Path | bytes, method: str) -> None:
 
 def _run(call: Call) -> Sequence[Any] | GraphlintError:
     try:
-        return run_on_floats(*_LOADED[0], call)
+        simulator, method = _LOADED[0]
+        shapes = (node.shape for node in method.user_inputs)
+        given = [_laid_out(value, shape, _TO_NHWC) for value, shape in zip(call, shapes)]
+        return run_on_floats(simulator, method, [*given, *call[len(given) :]])
     except GraphlintError as error:
         return error
 
@@ -99,6 +109,7 @@ def evaluate(
             raise GraphlintError(f"the float model does not run ({first_line(error)})") from error
         # A `.pte` returns the inputs that it changes before its results.
         got = got[max(len(got) - len(wanted), 0) :]
+        got = [_laid_out(value, np.shape(own), _TO_NCHW) for value, own in zip(got, wanted)]
         shapes = [[list(np.shape(value)) for value in side] for side in (got, wanted)]
         if shapes[0] != shapes[1]:
             raise GraphlintError("its outputs are {}, and the float model's {}".format(*shapes))

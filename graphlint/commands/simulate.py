@@ -119,7 +119,7 @@ def run_on_floats(simulator: Simulator, method: Mirror, call: Sequence[Any]) -> 
         node.marks.grid.quantize(value) if node.marks.grid and value.dtype.kind == "f" else value
         for node, value in zip(method.user_inputs, call)
     ]
-    outputs = simulator.run(*inputs, method=method.name)
+    outputs = simulator.run(*inputs, *call[len(inputs) :], method=method.name)
     return [grid.dequantize(value) if grid else value for grid, value in zip(ends, outputs)]
 
 

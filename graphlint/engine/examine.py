@@ -69,6 +69,15 @@ def examine(
     # A cost that has been fixed is no longer a warning too.
     cheaper = {name for finding in cost_findings if finding.fixed for name in finding.nodes}
     findings = [f for f in findings if f.fixed or f.cycles is None or cheaper.isdisjoint(f.nodes)]
+    # Nor is one told twice, by its cause and by its kind.
+    causes = {name: f for f in findings if f.cycles and not f.fixed for name in f.nodes}
+    for cost in [
+        f for f in cost_findings if not f.fixed and f.nodes and causes.keys() >= {*f.nodes}
+    ]:
+        cost_findings.remove(cost)
+        causes[cost.nodes[0]].notes |= (
+            {"to lower it": cost.notes["fix"]} if "fix" in cost.notes else {}
+        )
     return Outcome(findings + cost_findings + memory_findings, sound, fitted)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..ir.delegate import Delegate
 from ..ir.mirror import Marks, MethodPlan, Mirror, Node, Ref, plain_specs
-from ..ir.operators import canonical
+from ..ir.operators import ELEMENTWISE, canonical
 from ..ir.source import Source, locate
 from . import limits
 from .flat import Table
@@ -35,6 +35,8 @@ from .pte_liveness import Step, overwritten
 
 #: The most instructions whose paths are followed.
 _MAX_FOLLOWED = 2000
+#: A delegate for Ethos-U has read all of its inputs before it writes.
+_COPIES = {"identity", "reshape", "copy", "delegate"}
 
 
 def read_pte(data: Any, folder: Path | None = None) -> list[Mirror]:
@@ -143,8 +145,10 @@ class _MethodReader:
 
     def call(self, target: str, read: list[int], written: list[int], **fields: Any) -> None:
         reads = [member for index in read if index >= 0 for member in self.members(index)]
+        op = canonical(target)
+        is_in_step = op in ELEMENTWISE | _COPIES or op.endswith("_")
         is_view = target.startswith("executorch_prim.et_view")
-        self.steps[-1] = Step(reads, written, is_view, self.steps[-1].next)
+        self.steps[-1] = Step(reads, written, is_view, self.steps[-1].next, is_in_step)
         args = {f"arg{position}": self.argument(index) for position, index in enumerate(read)}
         if len(written) == 1 and canonical(target) != "delegate":
             self.write(written[0], target, args=args, **fields)

@@ -19,6 +19,8 @@ class Step(NamedTuple):
     is_move: bool = False
     #: The instructions that can follow it.
     next: Sequence[int] = ()
+    #: Whether it may write over what it reads, as an elementwise kernel may.
+    is_in_step: bool = True
 
 
 def overwritten(steps: Sequence[Step], places: Mapping[int, Place]) -> dict[int, int]:
@@ -48,9 +50,10 @@ def overwritten(steps: Sequence[Step], places: Mapping[int, Place]) -> dict[int,
             if target not in before or not facts <= before[target]:
                 before[target] = before.get(target, facts) | facts
                 waiting.append(target)
-    return {
-        value: by
-        for at, facts in sorted(before.items())
-        for value, _, by in facts
-        if by is not None and value in steps[at].reads and not steps[at].is_move
-    }
+    found = {}
+    for at, facts in sorted(before.items()):
+        step = steps[at]
+        for value, _, by in facts if step.is_in_step else after(step, facts):
+            if by is not None and value in step.reads and not step.is_move:
+                found[value] = by
+    return found

@@ -88,6 +88,8 @@ class Marks:
     #: What a live operator's schema says: how many operands it writes, and whether it gives a view.
     writes: int = 0
     is_view: bool = False
+    #: Whether it was seen to give a view of its first operand, where no name or schema says so.
+    is_alias: bool = False
     #: The debug text of a TOSA operator.
     location: str = ""
     #: A TOSA type that torch has none for.

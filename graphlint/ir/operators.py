@@ -141,7 +141,8 @@ def written_operands(node: Node) -> list[str]:
 
 def may_alias(node: Node) -> bool:
     copies = "_copy." in node.target or "clone" in node.target or node.target.startswith("tosa.")
-    return bool(node.inputs) and (is_in_place(node) or (node.op in VIEWS and not copies))
+    is_view = node.marks.is_alias or (node.op in VIEWS and not copies)
+    return bool(node.inputs) and (is_in_place(node) or is_view)
 
 
 def may_share(node: Node) -> bool:

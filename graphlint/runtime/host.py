@@ -51,14 +51,19 @@ class Host:
         delegate = file.delegate(table)
         if delegate.blob:
             return OnNpu(Executor(delegate.blob))
-        backend, (specs, data) = for_delegate(delegate.backend), file.delegate_parts(table)
-        if not backend.can_run:
-            raise NotSimulated(f"delegates for {delegate.backend} are not run")
-        blob = bytes(data)
-        if not backend.is_in_runtime:
-            return partial(_delegated, partial(backend.run, blob))
-        extra.require(f"a delegate for {delegate.backend}", extra.RUNTIME)
-        return Excerpt(Compiled(delegate.backend, specs, blob, file.named_in(blob)))
+        specs, data = file.delegate_parts(table)
+        return running(Compiled(delegate.backend, specs, blob := bytes(data), file.named_in(blob)))
+
+
+def running(compiled: Compiled) -> Call:
+    """For a delegate that is not Ethos-U's."""
+    backend = for_delegate(compiled.name)
+    if not backend.can_run:
+        raise NotSimulated(f"delegates for {compiled.name} are not run")
+    if not backend.is_in_runtime:
+        return partial(_delegated, partial(backend.run, compiled.blob))
+    extra.require(str(compiled), extra.RUNTIME)
+    return Excerpt(compiled)
 
 
 def _compute(

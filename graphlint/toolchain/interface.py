@@ -1,8 +1,8 @@
-"""What the integer inputs and outputs of a lowered program stand for."""
+"""What the inputs and outputs of a lowered program stand for: their scales and layouts."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..analysis.quantization import grid_of
 from ..formats.io_scales import as_methods
@@ -10,6 +10,23 @@ from ..ir.grid import Grid
 from ..ir.mirror import Mirror, Node, Ref
 from ..ir.operators import DATA_MOVEMENT
 from .fx.reader import attribute, mirror_of
+
+
+class Layouts(NamedTuple):
+    """The orders of axes that fixes have given a method's tensor inputs and its results."""
+
+    inputs: dict[int, tuple[int, ...]]
+    results: dict[int, tuple[int, ...]]
+
+    def after(self, edited: Mirror) -> Layouts:
+        inputs = {at: node.marks.conversion for at, node in enumerate(edited.user_inputs)}
+        updates = sum(spec.is_mutation for spec in edited.output_specs)
+        outputs = edited.edit.converted_outputs if edited.edit else {}
+        return Layouts(
+            self.inputs | {at: how for at, how in inputs.items() if isinstance(how, tuple)},
+            self.results
+            | {s - updates: how for s, how in outputs.items() if isinstance(how, tuple)},
+        )
 
 
 def interface_grids(graph: Mirror) -> tuple[list[Grid | None], list[Grid | None]]:

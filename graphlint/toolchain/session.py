@@ -27,6 +27,7 @@ from .accuracy.study import Study
 from .fx import proof
 from .fx.inputs import Inputs
 from .fx.reader import mirror_of
+from .interface import Layouts
 from .passes import PassWatcher
 
 
@@ -60,6 +61,7 @@ class Session:
         self.inputs = Inputs(settings.verify)
         #: The models that were quantized under the guard, each with its float original.
         self.references: list[Study] = []
+        self.layouts: dict[str, Layouts] = {}
         self.withheld: dict[str, str] = {}
         #: Every warning that was fixed in an fx graph, even where the report has told it before.
         self.optional_fixes: list[Finding] = []
@@ -103,9 +105,14 @@ class Session:
     ) -> Any:
         """The program itself if it is clean or only checked, and otherwise a fixed copy."""
         mirror = mirror_of(program, stage, name)
-        mirror = self.examine(
-            mirror, self.context(*services, **facts), proof.prove, costs, again=True
-        ).mirror
+
+        def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
+            proven = proof.prove(old, edited, unsafe)
+            self.layouts[name] = self.layouts.get(name, Layouts({}, {})).after(edited)
+            return proven
+
+        self.layouts |= {name: Layouts({}, {})} if stage == "export" else {}
+        mirror = self.examine(mirror, self.context(*services, **facts), prover, costs, True).mirror
         if stage == "export" and name in self.npu_methods:
             self.exports.append(mirror)
         return mirror.origin

@@ -32,6 +32,5 @@ def test_the_harness(plugins):
         quantized(f, (64, 64)) for f in (lambda m, x: x.sigmoid().exp(), lambda m, x: torch.exp(x))
     )
     assert_rule(
-        "cheaper-form", fires=lambda: lower(fires), quiet=lambda: lower(quiet), fix=True,
-        fixes=False, target=U85,
+        "cheaper-form", fires=lambda: lower(fires), quiet=lambda: lower(quiet), fix=True, target=U85,
     )  # fmt: skip

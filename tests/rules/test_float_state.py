@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from lowering import U55, U85, export, lower, named, quantize
-from streams import causal_convolution, gru, instructions, lowered
+from stateful import causal_convolution, gru, instructions, lowered
 
 import graphlint
 from graphlint.testing import assert_rule

@@ -19,7 +19,7 @@ def one_after_the_other(m, x):
 
 def of_the_first(m, x):
     first = torch.cond(x.sum() > 0, lambda v: v.sin(), lambda v: v.cos(), (x,))
-    return torch.cond(x.mean() > 1, lambda v: v.exp() + v, lambda v: v.tanh() * v, (first,))
+    return torch.cond(x.mean() > 1, lambda v: v.flip(0), lambda v: v.roll(1), (first,))
 
 
 def shipped(step):
@@ -27,7 +27,7 @@ def shipped(step):
 
 
 def test_the_new_plan_is_right_on_the_real_runtime():
-    calls = [(torch.full((4,), value),) for value in (-1.0, 0.5, 2.0)]
+    calls = [(torch.arange(4) / 8 + value,) for value in (-1.0, 0.5, 2.0)]
     for step in (twice, of_the_first):
         fixed = assert_rule(
             "overwritten-value", fires=lambda: shipped(step), quiet=lambda: shipped(one_after_the_other)  # noqa: B023

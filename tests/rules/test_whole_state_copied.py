@@ -1,6 +1,6 @@
 import torch
 from lowering import Model, lower, named, quantize
-from streams import instructions
+from stateful import instructions
 
 import graphlint
 from graphlint.testing import assert_rule

@@ -20,7 +20,7 @@ from ...runtime.program import Program
 from ...runtime.values import Tensor
 from ..fx.execution import Runner, as_array, seeded_inputs, share_state
 from ..fx.reader import mirror_of
-from ..interface import interface_grids
+from ..interface import Layouts, interface_grids
 from .study import Call, Study
 
 
@@ -71,6 +71,7 @@ class Shipping:
     studies: Mapping[str, Study]
     edge: Mapping[str, Mirror]
     shared: Sequence[str]
+    layouts: Mapping[str, Layouts]
     load: Callable[[], Program]
     progress: Callable[[str], None]
     _runners: dict[str, Runner] = field(default_factory=dict)
@@ -93,8 +94,9 @@ class Shipping:
             wanted = original.outputs[number]
             if self._runners:
                 wanted = self._runners[name].call(dict(zip(map(str, original.mirror.user_inputs), call)))  # fmt: skip
-            wanted = list(map(as_array, wanted))
-            tally.add(wanted, _outputs(program.method(name), self.edge[name], grids[name], call, wanted), name)  # fmt: skip
+            given, wanted = map(_laid_out, (call, wanted), self.layouts[name])
+            got = _outputs(program.method(name), self.edge[name], grids[name], given, wanted)
+            tally.add(wanted, got, name)
         return tally
 
     def _restart(self) -> Program:
@@ -112,12 +114,19 @@ class Shipping:
         return self.load()
 
 
+def _laid_out(values: Sequence[Any], orders: Mapping[int, Sequence[int]]) -> list[Any]:
+    arrays = map(as_array, values)
+    return [
+        array.transpose(orders[at]) if at in orders else array for at, array in enumerate(arrays)
+    ]
+
+
 def _outputs(
     method: Method, edge: Mirror, grids: tuple[list[Grid | None], list[Grid | None]], call: Call,
     wanted: Sequence[Any],
 ) -> list[Any]:  # fmt: skip
     """A batch that is larger than the `.pte`'s is taken in parts."""
-    given, specs = iter(map(as_array, call)), [s for s in edge.input_specs if s.role == "user"]
+    given, specs = iter(call), [s for s in edge.input_specs if s.role == "user"]
     slots = [method.values[index] for index in method.inputs]
     inputs = [next(given) if spec.name else slot for spec, slot in zip(specs, slots)]
     pieces = list(map(_pieces, inputs, slots, grids[0]))

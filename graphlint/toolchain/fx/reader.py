@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export import ExportedProgram
 
 from ...formats.graph_json import ARM_MARK, INPUT_ROLES, OUTPUT_ROLES
@@ -25,7 +26,7 @@ from ...ir.mirror import (
     dim_order_of,
     plain_specs,
 )
-from ...ir.operators import canonical
+from ...ir.operators import canonical, may_alias, may_share
 from ...ir.source import Source, locate
 
 #: The key in a node's metadata for `Marks.lineage`.
@@ -56,7 +57,10 @@ def mirror_graph(
         if node.op == "output":
             outputs = tuple(_argument(leaf, module, stage) for leaf in output_leaves(node))
         elif not _is_argument(node, module):
-            nodes.append(mirrored := _node(node, module, stage))
+            mirrored = _node(node, module, stage)
+            if mirrored.inputs and may_share(mirrored) and not may_alias(mirrored):
+                mirrored = mirrored.marked(is_alias=_gives_a_view(node))
+            nodes.append(mirrored)
             if node.op == "get_attr":
                 is_trained = getattr(attribute(module, node.target), "requires_grad", False)
                 inputs.append(
@@ -82,6 +86,33 @@ def mirror_graph(
     stage = stage or ("tosa" if tosa else "edge" if edge else "export")
     dialect = "edge" if edge or stage != "export" else "aten"
     return Mirror(stage, dialect, nodes, outputs, *specs, name=name, origin=module)
+
+
+def _gives_a_view(node: fx.Node) -> bool:
+    """Schemas do not say it of operators that are made of others, such as `einsum`, so tensors are asked."""
+    target, composite = node.target, torch._C.DispatchKey.CompositeImplicitAutograd
+    if not isinstance(target, torch._ops.OpOverload) or not target.has_kernel_for_dispatch_key(
+        composite
+    ):
+        return False
+    try:
+        with unset_fake_temporarily():
+            fakes = {source: source.meta["val"] for source in node.all_input_nodes}
+            empty = {
+                source: torch.empty_strided(*map(_hints, (v.shape, v.stride())), dtype=v.dtype, device="meta")
+                for source, v in fakes.items()
+            }  # fmt: skip
+            args, kwargs = fx.map_arg((node.args, node.kwargs), empty.__getitem__)
+            return bool(
+                torch._C._is_alias_of(target(*args, **kwargs), empty[node.all_input_nodes[0]])
+            )
+    except (AttributeError, KeyError, RuntimeError, TypeError):
+        # It then stays an operator that may be a view, which no fix counts on either way.
+        return False
+
+
+def _hints(sizes: Any) -> list[int]:
+    return [size if isinstance(size, int) else size.node.hint for size in sizes]
 
 
 def output_leaves(output: fx.Node) -> list[Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from torch import fx
+from torch import fx, nn
 
 from ...analysis.state import mutated_buffers
 from ...backend import for_tools
@@ -173,8 +173,9 @@ class _Recorder:
 def _take_over(model: Any, fixed: Any) -> None:
     if fixed is not model:
         for name, buffer in fixed.named_buffers(recurse=False):
+            # A batch norm can only be folded into a parameter.
             if not hasattr(model, name):
-                model.register_buffer(name, buffer)
+                model.register_parameter(name, nn.Parameter(buffer, requires_grad=False))
         model.graph = fixed.graph
 
 

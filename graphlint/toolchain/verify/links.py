@@ -145,7 +145,9 @@ class LoweringLinks:
                 session.report.unchecked["the .pte's accuracy"] = reason
             return
         try:
-            tally = Shipping(studies, edges, self.shared, load, session.progress).tally()
+            tally = Shipping(
+                studies, edges, self.shared, session.layouts, load, session.progress
+            ).tally()
         except (Declined, GraphlintError, NotModelled) as limit:
             session.report.unchecked["the .pte's accuracy"] = str(limit)
             return

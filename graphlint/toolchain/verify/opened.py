@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 
+from ...analysis.quantization import is_quantized
 from ...analysis.state import constants, mutated
-from ...errors import Declined, GraphlintError
-from ...formats.pte_file import PteFile
-from ...ir.mirror import Mirror
-from ...runtime.host import Host
-from ...runtime.method import Method
-from ...runtime.program import Program
+from ...errors import Declined
+from ...formats.pte_writer import Compiled
+from ...ir.mirror import Mirror, Node
+from ...ir.sizes import static
+from ...runtime.host import running
+from ...runtime.values import Tensor, Values, blank
 from ..fx.execution import as_array
 from ..fx.inputs import Call
 from ..fx.programs import backup, with_own_weights
@@ -24,6 +26,8 @@ from ..patching import unhooked
 from .following import Comparison
 from .programs import Trace, is_border
 
+Twin = Callable[[Call], list[Any]]
+
 
 @dataclass
 class Opened:
@@ -31,8 +35,7 @@ class Opened:
 
     module: Any
     source: Mirror
-    host: Host
-    _twins: dict[bool, Method | None] = field(default_factory=dict)
+    _twins: dict[bool, Twin] = field(default_factory=dict)
 
     def followed(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
         """The delegate's outputs, once they are known to be its source's. Raises Differs."""
@@ -41,44 +44,72 @@ class Opened:
         results = list(map(_as_torch, outputs))
 
         def traces(calls: Sequence[Call], floats: bool) -> Iterator[Trace]:
-            if floats not in self._twins:
-                self._twins[floats] = self._twin(floats)
-            twin = self._twins[floats]
-            values = twin.run(list(map(as_array, calls[0]))) if twin else []
+            try:
+                if floats not in self._twins:
+                    self._twins[floats] = self._twin(floats)
+                values = self._twins[floats](calls[0])
+            except Exception:
+                # The outputs are still compared, within the noise of the roundings that are not seen.
+                self._twins[floats], values = lambda _: [], []
             yield Trace(results, {f"value {i}": _as_torch(v) for i, v in enumerate(values)})
 
         Comparison(self.source, traces).require_alike([list(map(_as_torch, inputs))])
         return results
 
-    def _twin(self, floats: bool) -> Method | None:
-        """None where there is nothing more to see, or the back end will not show it."""
+    def _twin(self, floats: bool) -> Twin:
         from executorch.exir.backend.backend_api import to_backend
 
         source = self.source
         hidden = source.by_name.keys() - source.returned - constants(source)
-        borders = [n.name for n in source.nodes if n.name in hidden and is_border(n, floats)]
+        borders = [n for n in source.nodes if n.name in hidden and _can_be_seen(source, n, floats)]
         if not borders:
-            return None
-        program = with_own_weights(backup(source.origin))
-        twins = {a.name: b.origin for a, b in zip(source.nodes, mirror_of(program).nodes)}
-        output = program.graph.output_node()
-        output.args = ((*output.args[0], *(twins[name] for name in borders)),)
-        output.meta.pop("val", None)
-        program.graph_signature.output_specs += [
-            OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(twins[name].name), None)
-            for name in borders
-        ]
-        program.graph_module.recompile()
-        try:
-            with unhooked():
-                lowered = to_backend(self.module.backend_id, program, self.module.compile_specs)
-                file = PteFile(bytes(lowered.buffer()))
-        except GraphlintError:
-            raise
-        except Exception:
-            # The outputs are still compared, within the noise of the roundings that are not seen.
-            return None
-        return Program(file, self.host).method("forward")
+            return lambda _: []
+        with unhooked():
+            program = _returning_too(source, borders)
+            lowered = to_backend(self.module.backend_id, program, self.module.compile_specs)
+        store, specs = (
+            lowered.named_data_store_output,
+            {s.key: s.value for s in lowered.compile_specs},
+        )
+        named = (
+            {k: store.buffers[e.buffer_index] for k, e in store.pte_data.items()} if store else {}
+        )
+        call = running(Compiled(lowered.backend_id, specs, bytes(lowered.processed_bytes), named))
+        ends = *source.user_inputs, *(node for *_, node in source.slots), *borders
+
+        def run(inputs: Call) -> list[Any]:
+            values = Values(map(_blank, ends))
+            for index, value in enumerate(inputs):
+                values.assign(index, as_array(value))
+            call(values, range(len(ends)), range(len(inputs), len(ends)))
+            return [tensor.array for tensor in values[len(inputs) :]]
+
+        return run
+
+
+def _can_be_seen(graph: Mirror, node: Node, floats: bool) -> bool:
+    """A quantized delegate has no float tensors."""
+    is_real = node.op == "quantize" or not is_quantized(graph)
+    return is_real and is_border(node, floats) and static(node.shape) is not None
+
+
+def _returning_too(source: Mirror, nodes: Sequence[Node]) -> Any:
+    program = with_own_weights(backup(source.origin))
+    twins = {a.name: b.origin for a, b in zip(source.nodes, mirror_of(program).nodes)}
+    output, added = program.graph.output_node(), [twins[node.name] for node in nodes]
+    output.args = ((*output.args[0], *added),)
+    output.meta.pop("val", None)
+    program.graph_signature.output_specs += [
+        OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(node.name), None) for node in added
+    ]
+    program.graph_module.recompile()
+    return program
+
+
+def _blank(node: Node) -> Tensor:
+    shape, dtype = static(node.shape) or (), np.dtype(node.dtype)
+    order = node.dim_order or tuple(range(len(shape)))
+    return Tensor(blank(node.bytes), dtype, shape, shape, order, is_dynamic=False)
 
 
 def _as_torch(array: Any) -> Any:

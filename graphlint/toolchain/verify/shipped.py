@@ -125,7 +125,7 @@ class Shipped:
                 reader = first_operator(source, source.user_inputs[slot])
                 raise Differs(f"a delegate's input {slot} {found}", reader)
         if not call.blob:
-            opened = self._opened.setdefault(module, Opened(module, source, self.host))
+            opened = self._opened.setdefault(module, Opened(module, source))
             return opened.followed(call.inputs, call.outputs)
         if lowered is None or not lowered.oracle:
             raise Declined("a delegate was compiled outside the guard")
