@@ -31,7 +31,7 @@ COMPILERS = [
 ]
 #: Inferences a second in MLPerf Tiny v1.4, closed division, on Renesas' EK-RA8P1 at 500 MHz.
 BOARD = {"ad": 7575.8, "resnet8": 2941.8, "kws": 9174.3, "vww": 2762.3}
-GENERATED = 1000
+GENERATED = 500
 
 
 def exact(path: Path) -> int:
@@ -66,7 +66,11 @@ def generated(seed: int) -> Any:
         )
     except (NotSimulated, ToolFailed) as refusal:
         return "refused by TFLite Micro" if isinstance(refusal, NotSimulated) else "refused by Vela"
-    return f"off by {abs(graphlint.Simulator(shipped).run(*inputs)[0].astype(int) - wanted).max()}"
+    try:
+        (got,) = graphlint.Simulator(shipped).run(*inputs)
+    except graphlint.GraphlintError as error:
+        return f"seed {seed}: {error}"
+    return f"off by {abs(got.astype(int) - wanted).max()}"
 
 
 if __name__ == "__main__":

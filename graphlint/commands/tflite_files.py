@@ -6,7 +6,9 @@ import os
 import tempfile
 from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,7 @@ from ..formats.refusal import naming
 from ..formats.tflite import ETHOS_U, Subgraph, read_tflite, subgraphs_of
 from ..ir.difference import Difference, difference
 from ..ir.mirror import Mirror
-from ..native.worker import shared_worker
+from ..native.worker import Worker, shared_worker
 from ..reports.report import Report
 from ..rules import Context
 from ..rules.failures import Failure, Mismatch, Unverified
@@ -46,9 +48,12 @@ def compiled(model: bytes, settings: Settings) -> bytes:
         "memory-mode": settings.memory_mode,
     }
     flags = [*(f"--{key}={value}" for key, value in options.items() if value), *settings.vela_flags]
-    with tempfile.TemporaryDirectory() as folder:
+    # The legacy compiler keeps tensors and weights from one run to the next.
+    is_legacy = "legacy" in " ".join(flags) or version("ethos-u-vela").startswith("4.")
+    worker = Worker() if is_legacy else shared_worker()
+    with tempfile.TemporaryDirectory() as folder, closing(worker) if is_legacy else nullcontext():
         (source := Path(folder, "model.tflite")).write_bytes(model)
-        shared_worker().call("vela", [*flags, f"--output-dir={folder}", str(source)], os.getcwd())
+        worker.call("vela", [*flags, f"--output-dir={folder}", str(source)], os.getcwd())
         return Path(folder, "model_vela.tflite").read_bytes()
 
 

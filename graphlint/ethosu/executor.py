@@ -168,6 +168,9 @@ class Executor:
         values = values + (0 if is_u55 and not kernel.clip else output.zero_point)
         if kernel.clip:
             np.minimum(np.maximum(values, kernel.clip[0], out=values), kernel.clip[1], out=values)
+        elif is_u55 and kernel.mode == "mul":
+            # It saturates, which the softmax that Vela writes for TFLite counts on.
+            values = np.clip(values, -(2**31), 2**31 - 1)
         elif is_u55 and not -(2**31) <= values.min() <= values.max() < 2**31:
             raise NotModelled("a result beyond 32 bits")
         if kernel.table and not kernel.curve:
