@@ -22,7 +22,7 @@ from lowering import (
 from torch import nn
 
 import graphlint
-from graphlint.toolchain.guard import guarding
+from graphlint.toolchain.backends import arm_hooks
 
 pytestmark = pytest.mark.every_release
 
@@ -65,7 +65,7 @@ def test_a_second_guard_is_refused_and_other_threads_are_named():
 
 
 def test_a_hook_that_cannot_attach_is_named(monkeypatch):
-    monkeypatch.setattr(guarding, "_ARM", "executorch.backends.elsewhere")
+    monkeypatch.setattr(arm_hooks, "ARM", "executorch.backends.elsewhere")
     with graphlint.guard() as report:
         to_edge(export(lambda m, x: x + 1, (2,)))
     assert "has no" in report.unchecked["tosa"]
@@ -85,8 +85,8 @@ def test_several_methods_merge_and_still_run_on_xnnpack(in_one_call):
         else:
             edge = to_edge(programs).to_backend(XnnpackPartitioner())
         manager = edge.to_executorch()
-    told = [(f.rule, f.method, f.fixed) for f in report.findings if f.rule != "unverified"]
-    assert report.verdict == "unknown" and "Xnnpack" in report.links["pte"].reason
+    told = [(f.rule, f.method, f.fixed) for f in report.findings]
+    assert report.verdict == "agrees"
     assert told == [
         ("common-subexpression", "forward", True),
         ("redundant-transpose", "second", True),

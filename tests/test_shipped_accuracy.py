@@ -53,12 +53,13 @@ def test_with_state_the_worst_stretch_counts_and_is_plotted():
 
 
 def test_a_fix_calibrates_on_the_late_loud_call_too():
-    frames = torch.randn(80, 1, 8) * 2e-5
+    frames = torch.randn(80, 1, 8) * 5e-4
     frames[-1] *= 8
-    model = Model(lambda m, x: m.fc(x), fc=nn.Linear(8, 8, bias=False))
-    pte, report = lowered(model, frames, fix=True)
-    assert [finding.fixed for finding in named(report, "scale-at-minimum")][:1] == [True]
-    assert decibels(*plain_loop(model, pte, frames[-1:])) > 25
+    model = nn.Linear(8, 8, bias=False)
+    with graphlint.guard(fix=True) as report:
+        fixed = quantize(torch.export.export(model, (frames[0],)), runs=zip(frames), bits=16)
+    assert named(report, "scale-at-minimum")[0].fixed
+    assert decibels(model(frames[-1]).detach(), outputs(fixed, frames[-1])[0]) > 35
 
 
 def test_training_is_measured_against_the_trained_model():

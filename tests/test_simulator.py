@@ -31,7 +31,7 @@ OPERATORS = {
     "gather": lambda m, x: x.flatten(1, 2)[0].index_select(0, m.rows),
     "flip": lambda m, x: x.flip(2).flip(1).abs(),
     "attention": lambda m, x: (x @ x.transpose(2, 3)).softmax(-1) @ x,
-    "on the cpu": lambda m, x: m.c(m.c(x).sort(2)[0]).topk(2)[0],
+    "on the cpu": lambda m, x: m.c(m.c(x).topk(6, 2)[0]).topk(2)[0],
 }
 
 

@@ -89,7 +89,7 @@ def test_a_crash_of_the_stream_check_exits_2(command, cli, monkeypatch):
     [
         ("rewritten", quantizer_links.interfaces, "require_alike"),
         ("quantized", quantizer_links, "require_quantization_of"),
-        ("edge", following._Follower, "_meet_quantized"),
+        ("edge", following.Follower, "_meet_quantized"),
         ("tosa", delegates.Lowered, "traces"),
         ("pte", shipped.Shipped, "traces"),
     ],

@@ -50,18 +50,18 @@ class _Job:
 @options.switch("--update-baseline", "Write today's findings and figures to the baseline.")
 @options.switch("--prune-baseline", "Remove the baseline's stale entries.")
 @click.option(
-    "-j", "--jobs", type=click.IntRange(1), default=1, help="Check this many files at once."
+    "-j", "--jobs", type=click.IntRange(1), help="Use this many cores, for as many files at once."
 )
 @options.verbose
 def check(
     paths: tuple[Path, ...], diff: bool, output: Path | None, output_format: str, no_lower: bool,
-    update_baseline: bool, prune_baseline: bool, jobs: int, verbose: bool, **given: Any,
+    update_baseline: bool, prune_baseline: bool, jobs: int | None, verbose: bool, **given: Any,
 ) -> None:  # fmt: skip
     """Check models, or every model in a folder.
 
     Without --target and --fix this reads the files and never loads them.
     """
-    given |= {"fix": given["fix"] or diff, "drawings": output_format == "html"}
+    given |= {"fix": given["fix"] or diff, "drawings": output_format == "html", "jobs": jobs}
     if output and not (given["fix"] or given["unsafe_fixes"]):
         raise click.UsageError(
             "-o names the fixed model, so it needs --fix; redirect a report with >"
@@ -80,7 +80,7 @@ def check(
     for problem in unreadable:
         complain(problem)
     reports, status = [], 2 * bool(unreadable)
-    for job, result in zip(work, _results(work, jobs)):
+    for job, result in zip(work, _results(work, jobs or 1)):
         if isinstance(result, GraphlintError):
             complain(result)
             status = 2
@@ -173,6 +173,7 @@ def _results(work: Sequence[_Job], jobs: int) -> Iterator[tuple[Report, str] | G
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
+    work = [replace(job, settings=replace(job.settings, jobs=1)) for job in work]
     with ProcessPoolExecutor(min(jobs, len(work)), multiprocessing.get_context("spawn")) as pool:
         yield from pool.map(_do, work)
 

@@ -30,6 +30,7 @@ _CAVEAT = "Cycles and times are Vela's estimates, not a board's."
 @options.quantize
 @options.switch("--unsafe-fixes", "Count the unsafe fixes too.")
 @options.budgets
+@options.jobs
 @options.config
 @options.text_or_json
 @options.verbose

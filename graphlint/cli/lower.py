@@ -45,6 +45,7 @@ _OTHER_FORMATS = (".tosa", ".tflite", ".pt2", ".ptd", ".npy", ".npz")
 @options.output_format
 @options.verify_each
 @options.budgets
+@options.jobs
 @options.verbose
 def lower(
     models: tuple[Path, ...], output: Path | None, calibrate: tuple[Path, ...],

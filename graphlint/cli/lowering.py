@@ -28,6 +28,7 @@ from .console import finish, working
 @click.command()
 @click.argument("model", type=options.FILE)
 @options.inputs
+@options.jobs
 @options.fixing
 @options.target
 @options.selection
@@ -67,6 +68,7 @@ def verify(
 @options.selection
 @options.output_format
 @options.budgets
+@options.jobs
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT names a module, as for `python -m`.")
 @click.argument("script", type=options.FILE)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)

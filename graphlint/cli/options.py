@@ -105,7 +105,6 @@ budgets = _together(
         help="What fixes lower first. [default: SRAM, for at most 2% of the cycles]",
     ),
     no_cache,
-    jobs,
     click.option(
         "--kernels", metavar="LIST", help="The runner's CPU kernels, or a file that lists them."
     ),

@@ -41,7 +41,8 @@ class Replay:
     ) -> None:
         summary, arrays, *tables = answer
         size = {"weight_data": np.array(arrays["weight_data"].size)}
-        self.disk.write(self._entry(key, mirror, flags), (summary, arrays | size, *tables))
+        if not self.disk.read(entry := self._entry(key, mirror, flags)):
+            self.disk.write(entry, (summary, arrays | size, *tables))
 
     def _entry(self, key: Any, mirror: Mirror, flags: Sequence[str]) -> Path:
         """Some fixes change only weights, so graphs of one structure are told apart by their turn."""

@@ -77,7 +77,7 @@ class Calibration:
     def record(self, module: Any, args: Any, kwargs: Any) -> None:
         """A forward pre-hook."""
         state = self._state_of(module)
-        is_as_left = all(map(torch.equal, state.values(), self._last_state.values()))
+        is_as_left = all(torch.equal(value, self._last_state[t]) for t, value in state.items())
         self.calls.append(
             trials.flat_inputs(self.model, args, kwargs), None if is_as_left else state
         )
@@ -87,7 +87,8 @@ class Calibration:
         self._last_state = self._state_of(module)
 
     def _state_of(self, module: Any) -> dict[str, torch.Tensor]:
-        return {target: attribute(module, target).detach().clone() for target in self._changing}
+        """Preparation drops a buffer whose update it has lost."""
+        return {t: b.detach().clone() for t, b in module.named_buffers() if t in self._changing}
 
     def tensor_calls(self, most: int) -> list[Call]:
         """Calls without their constant arguments, which are no inputs of a mirror.
