@@ -132,11 +132,13 @@ class Study:
         chosen = [
             r for r in roundings(self.mirror) if any(n.name in quantize_nodes for n in r.nodes)
         ]
-        return decibels(self.error(chosen))
+        return self._as_measured(self.error(chosen))
 
     def with_all_but(self, spared: Collection[Rounding]) -> float:
-        # The search sees fewer calls than the measurement.
-        error = self.error([site for site in self.sites if site not in spared])
+        return self._as_measured(self.error([site for site in self.sites if site not in spared]))
+
+    def _as_measured(self, error: float) -> float:
+        """The search sees fewer calls than the measurement, and maybe louder ones."""
         return self.sqnr + decibels(error) - decibels(self.error(self.sites))
 
     def worst_roundings(self, least: float) -> list[Rounding]:
