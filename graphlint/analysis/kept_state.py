@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..ir.grid import Grid
 from ..ir.mirror import Mirror, Node
+from ..ir.sizes import Shape, product
 from .quantization import grid_of
 from .state import mutated_buffers
 
@@ -22,26 +23,30 @@ class Use(NamedTuple):
     slot: int | None = None
     value: Node | None = None
     written: Grid | None = None
+    #: Whether the new value is an `index_put` on the floats themselves, which all reads follow.
+    puts_floats: bool = False
 
 
 def use_of(graph: Mirror, target: str) -> Use:
     buffer = graph.by_target[target]
-    readers = [
-        user for user in graph.users(buffer) if not _only_takes_the_shape(graph, user, buffer)
-    ]
-    reads = [grid_of(user) if user.op == "quantize" else None for user in readers]
-    for slot, spec, node in graph.slots:
-        if spec.is_mutation and spec.target == target:
-            while node.op in _COPIES and graph[node.inputs[-1]].type == node.type:
-                node = graph[node.inputs[-1]]
-            return Use(
-                buffer, reads, slot, node, grid_of(node) if node.op == "dequantize" else None
-            )
-    return Use(buffer, reads)
+    slots = (
+        (at, node) for at, spec, node in graph.slots if spec.is_mutation and spec.target == target
+    )
+    slot, value = next(slots, (None, None))
+    copies = []
+    while value and value.op in _COPIES and graph[value.inputs[-1]].type == value.type:
+        copies.append(value)
+        value = graph[value.inputs[-1]]
 
+    def grids(node: Node) -> list[Grid | None]:
+        users = (user for user in graph.users(node) if user not in copies or graph.users(user))
+        return [grid_of(user) if user.op == "quantize" else None for user in users]
 
-def _only_takes_the_shape(graph: Mirror, user: Node, buffer: Node) -> bool:
-    return user.op == "copy" and user.inputs[-1] != buffer.name and not graph.users(user)
+    is_put = value and value.op == "index_put" and not value.args.get("accumulate")
+    if value and is_put and set(graph.users(buffer)) - set(copies) == {value}:
+        return Use(buffer, grids(value), slot, value, puts_floats=True)
+    written = grid_of(value) if value and value.op == "dequantize" else None
+    return Use(buffer, grids(buffer), slot, value, written)
 
 
 def grids_of(uses: Sequence[Use]) -> tuple[set[Grid | None], set[Grid | None]]:
@@ -49,8 +54,8 @@ def grids_of(uses: Sequence[Use]) -> tuple[set[Grid | None], set[Grid | None]]:
     return {grid for use in uses for grid in use.reads}, {u.written for u in uses if u.value}
 
 
-def row_writes(graph: Mirror) -> Iterator[tuple[int, Node, Node]]:
-    """The slots, buffers and writes where some rows of integers change, and nothing reads the old ones."""
+def row_writes(graph: Mirror) -> Iterator[tuple[int, Node, Node, Shape]]:
+    """Where rows of an integer buffer change, and nothing reads the old ones. Last comes their shape."""
     for slot, spec, node in graph.slots:
         buffer = mutated_buffers(graph).get(spec.target or "") if spec.is_mutation else None
         if not buffer or buffer.is_float or node.op != "quantize":
@@ -64,9 +69,18 @@ def row_writes(graph: Mirror) -> Iterator[tuple[int, Node, Node]]:
         # The runtime's kernel takes a list of positions along one axis, and broadcasts nothing.
         axis, shape = len(write.args["indices"]) - 1, buffer.shape or ()
         whole_rows = *shape[:axis], *(indices[0].shape or ()), *shape[axis + 1 :]
-        if (
-            rows.shape == whole_rows
-            and len(whole_rows) == len(shape)
-            and "int" in (indices[0].dtype or "")
-        ):
-            yield slot, buffer, write
+        is_list = len(whole_rows) == len(shape) and "int" in (indices[0].dtype or "")
+        if is_list and rows.elements == product(whole_rows):
+            yield slot, buffer, write, whole_rows
+
+
+def repeated_writes(graph: Mirror) -> Iterator[tuple[Node, Node]]:
+    """Rows that are put into a float copy of a buffer on the CPU, and into the buffer itself too."""
+    for _, spec, in_place in graph.slots:
+        if not spec.is_mutation or in_place.op != "index_put_":
+            continue
+        for old in (u for u in graph.users(graph.operand(in_place)) if u.op == "dequantize"):
+            for write in (user for user in graph.users(old) if user.op == "index_put"):
+                news = (user for user in graph.users(write) if grid_of(user) == grid_of(old))
+                is_same = write.args["indices"] == in_place.args["indices"]
+                yield from ((new, in_place) for new in news if is_same)

@@ -19,8 +19,11 @@ from . import options
 from .console import working
 
 _USUAL_TARGETS = "ethos-u55-128", "ethos-u85-256"
-#: `benchmarks/board.py` measures this.
-_CAVEAT = "Cycles and times are Vela's estimates, not a board's."
+#: The figures are those of `benchmarks/micro.py`.
+_CAVEAT = (
+    "On MLPerf Tiny's models, a published Ethos-U55 board took 1.0 to 1.6 times Vela's cycles.\n"
+    "Cycles and times are Vela's estimates, not a board's."
+)
 
 
 @click.command()

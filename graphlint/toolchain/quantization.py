@@ -62,6 +62,9 @@ def _observers(module: fx.GraphModule, target: str) -> list[Any]:
     reads = (n for n in module.graph.find_nodes(op="get_attr") if n.target == target)
     near = [user for node in reads for user in node.users]
     near += [user for node in near if node.op == "call_module" for user in node.users]
+    # A write in place is observed only where its result is read.
+    puts = [node for node in near if str(node.target).startswith("aten.index_")]
+    near += [user for node in puts for user in node.users]
     writes = (node for node in near if node.target is torch.ops.aten.copy_.default)
     near += [node.args[1] for node in writes]
     found = (attribute(module, node.target) for node in near if node.op == "call_module")

@@ -1,6 +1,7 @@
+import pytest
 import torch
-from lowering import Model, lower, named, quantize
-from stateful import instructions
+from lowering import U55, U85, Model, lower, named, quantize
+from stateful import instructions, lowered
 
 import graphlint
 from graphlint.testing import assert_rule
@@ -48,3 +49,21 @@ def test_only_the_new_row_is_written_and_the_bits_stay():
     assert [node.op for node in instructions(pte)][-1] == "index_put_"
     fixed = graphlint.Simulator(pte)
     assert all((fixed.run(*call)[0] == stock.run(*call)[0]).all() for call in ROWS)
+
+
+@pytest.mark.parametrize(("target", "delegates"), [(U85, 1), (U55, 2)])
+def test_a_cache_that_is_assigned_to_along_an_inner_axis(target, delegates):
+    def step(m, x, at):
+        m.rows[:, :, at] = x.tanh()
+        return (m.rows * x).sum(2)
+
+    calls = [("forward", [torch.randn(1, 2, 1, 8), torch.tensor([at])]) for at in (0, 1, 5, 1)]
+    model = Model(step, rows=torch.zeros(1, 2, 16, 8))
+    stock, _ = lowered(model, calls, target, fix=True, ignore=("float-state",))
+    pte, report = lowered(model, calls, target, fix=True)
+    steps = instructions(pte)
+    assert [node.op for node in steps].count("delegate") == delegates and report.verdict == "agrees"
+    assert [node.op for node in steps if node.elements == 256] == ["index_put_"]
+    before, after = graphlint.Simulator(stock), graphlint.Simulator(pte)
+    for _, call in calls:
+        assert (before.run(*call)[0] == after.run(*call)[0]).all()
