@@ -352,7 +352,8 @@ def _tosa_edit(kind: str, node: Any) -> Any:
 def _tosa_values(graph: Any) -> list[Any]:
     noise = np.random.default_rng(0)
     inputs = [
-        noise.normal(0, 32, n.shape).clip(-128, 127).astype("int8") for n in graph.user_inputs
+        noise.normal(0, 1 if n.is_float else 32, n.shape).clip(-128, 127).astype(n.dtype)
+        for n in graph.user_inputs
     ]
     names = [node.name for node in graph.nodes if node.inputs and node.dtype == "int8"]
     return list(tosa_reference_model.run(tosa_bytes(returning(graph, names)), inputs)[0])

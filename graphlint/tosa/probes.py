@@ -35,6 +35,9 @@ def _probe(node: Node, kind: str, rows: int, random: np.random.Generator) -> Arr
         return np.asarray(random.normal(0, spread, shape)).astype(node.dtype)
     if node.dtype not in ("int8", "int16"):
         # These may be indices, which must stay in range for the result to be defined.
+        if 0 < (count := int(np.prod(shape))) <= rows:
+            # A scatter to one row twice is undefined too.
+            return random.permutation(rows)[:count].reshape(shape).astype(node.dtype)
         low, high = (0, rows) if rows else (0, 2) if kind in _SMALL_INDICES else (-(2**14), 2**14)
         return np.asarray(random.integers(low, high, shape)).astype(node.dtype)
     values = np.asarray(random.uniform(-1, 1, shape))
