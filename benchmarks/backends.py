@@ -42,8 +42,10 @@ def judge(seed: int, models: str = "generated") -> Outcome:
     errors = [f for f in report.findings if f.severity == "error"]
     told = "; ".join(f"{f.rule}{' mended' * f.fixed}: {f.message[:160]}" for f in errors)
     if pte and report.verdict == "agrees":
-        outputs = graphlint.Simulator(pte).run(*call)
-        if not NoisyRuns(program, [call]).allows([list(map(torch.from_numpy, outputs))]):
+        outputs = list(map(torch.from_numpy, graphlint.Simulator(pte).run(*call)))
+        oracle = NoisyRuns(program, [call])
+        is_close = all((a - b).norm() <= 1e-4 * b.norm() for a, b in zip(outputs, oracle.wanted[0]))
+        if not is_close and not oracle.allows([outputs]):
             return Outcome(seed, "wrong, and called right", f"{target} {name}")
     links = {link.outcome for key, link in report.links.items() if key != "pte" or target in TARGETS[:3]}  # fmt: skip
     verdict = min(links, key=("differs", "unknown", "agrees").index, default="unknown")

@@ -32,7 +32,7 @@ from graphlint.engine.figures import stream_counts
 from graphlint.native.worker import shared_worker
 
 TARGETS = {"u85": lowering.U85, "u55": lowering.U55}
-COLUMNS = "Stock | Fixed | Times fewer | Operations | MACs | Bytes moved | Scratch, KiB | Same bits | Time"
+COLUMNS = "Stock | Fixed | Times fewer | Operations | MACs | Bytes moved | Scratch, KiB | Same bits"
 #: What each timed lowering is, beside stock's.
 TIMES = {"cold": "fixing", "retrained": "fixing with new weights", "check": "checking alone"}
 
@@ -128,7 +128,7 @@ def line(name: str, row: dict[str, Any]) -> str:
     (before, after), kib = row["estimates"], [round(size / 1024) for size in row["scratch"]]
     exact = "yes" if row.get("exact") else "NO"
     if "stock" not in row:
-        return f"| {name} | fails | {after['cycles']:,} | | | | | {kib[1]} | {exact} | |"
+        return f"| {name} | fails | {after['cycles']:,} | | | | | {kib[1]} | {exact} |"
     cells = [
         f"{before['cycles']:,}",
         f"{after['cycles']:,}",
@@ -136,7 +136,6 @@ def line(name: str, row: dict[str, Any]) -> str:
         *(f"{gain(row, 'counts', key):.2f}" for key in row["counts"][0]),
         f"{kib[0]} to {kib[1]}",
         exact + ", but not stock's stream" * (not row["stock_exact"]),
-        f"{row['cold'][0] / row['stock'][0]:.2f}",
     ]
     return f"| {name} | {' | '.join(cells)} |"
 
@@ -168,7 +167,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         (folder := arguments.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         for family in arguments.targets:
-            print(f"\n| {TARGETS[family]} | {COLUMNS} |\n|---{'|--:' * 9}|", flush=True)
+            print(f"\n| {TARGETS[family]} | {COLUMNS} |\n|---{'|--:' * 8}|", flush=True)
             rows = []
             for name in arguments.models or (corpus.OTHERS if arguments.others else corpus.CORPUS):
                 result = Path(scratch, f"{name}-{family}.json")

@@ -3,7 +3,8 @@
 Every lowering runs each of its programs beside the one before: float, rewritten by the quantizer,
 quantized, edge, TOSA and the `.pte`. Each operator gets the same inputs on both sides, so the
 finding names the first one that differs by more than rounding. It also names the pass, if the
-programs agree without it. The fix takes the step again without that pass.
+programs agree without it. The fix takes the step again without that pass. An operator that a
+delegate such as XNNPACK's computes wrongly is kept on the CPU.
 
 Turning this rule off does not change the verdict. `graphlint reduce` shrinks the model to a few
 lines that still differ.
@@ -29,7 +30,7 @@ _LINKS = {
         ),
     ),
     "pte": (
-        "in the .pte", "the edge program, with its delegates on the TOSA reference model",
+        "in the .pte", "the edge program, with delegates that pass through TOSA on the reference model",
         (
             "miscompiled-delegate", "command-stream-hazard", "delegate-io-mismatch", "dim-order",
             "unused-delegate-input", "duplicate-output-slot", "pass-through-output",

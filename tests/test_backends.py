@@ -10,7 +10,7 @@ import torch
 from executorch.backends.cortex_m.passes.replace_quant_nodes_pass import ReplaceQuantNodesPass
 from executorch.backends.xnnpack.operators.node_visitor import _node_visitor_dict
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from lowering import Model, caught, export, lower, quantized, saved
+from lowering import Model, caught, export, lower, mended, on_runtime, quantized, saved
 from stateful import lowered
 from torch import nn
 
@@ -62,6 +62,19 @@ def test_a_fault_inside_xnnpack_is_named_at_its_line(monkeypatch):
         "result-mismatch", lambda: lower(program, partitioner=XnnpackPartitioner()).to_executorch()
     )
     assert finding.source.code == "z = y - x"
+
+
+def test_xnnpacks_softmax_after_a_convolution_is_found_and_kept_on_the_cpu():
+    model = Model(lambda m, x: m.c(x).softmax(-1).tanh(), c=nn.Conv2d(3, 4, 1)).eval()
+    program = torch.export.export(model, (X[0],))
+
+    def shipped():
+        return lower(program, partitioner=XnnpackPartitioner()).to_executorch()
+
+    wanted = model(X[0])
+    assert not torch.allclose(on_runtime(shipped(), [(X[0],)])[0], wanted, atol=0.01)
+    assert caught("result-mismatch", shipped).operator == "softmax"
+    torch.testing.assert_close(on_runtime(mended("result-mismatch", shipped), [(X[0],)])[0], wanted)
 
 
 def test_cortex_m_as_the_cpu_beside_an_npu():

@@ -38,25 +38,42 @@ class Method:
         self.kernels = list(map(host.kernel, self.operators))
         self.delegates = [host.delegate(table, file) for table in plan.tables(7)]
         self.names = dict(_buffer_names(plan))
-        known = set(self.inputs)
+        known, unread = set(self.inputs), set(map(self._place, self.inputs))
         self.chains = [
-            [self._instruction(table, known) for table in chain.tables(2)]
+            [self._instruction(table, known, unread) for table in chain.tables(2)]
             for chain in plan.tables(5)
         ]
 
-    def _instruction(self, table: Table, known: set[int]) -> Instruction:
-        """The file does not say where a delegate's inputs end: outputs are what nothing wrote yet."""
+    def _instruction(self, table: Table, known: set[int], unread: set[Any]) -> Instruction:
+        """The file does not say where a delegate's inputs end: outputs are what nothing wrote yet.
+
+        Nothing writes a view either, but that lies on a result that is still to be read.
+        """
         kind, fields = table.number(0, "B"), table.required(1)
         is_call = kind in (pte_file.KERNEL, pte_file.DELEGATE)
         rest = fields.numbers(1, "i") if is_call else [fields.number(1, "i")]
         written: Sequence[int] = rest if kind == pte_file.MOVE else []
+
+        def is_output(index: int) -> bool:
+            is_blank = not getattr(self.values[index], "has_contents", True)
+            return is_blank and index not in known and self._place(index) not in unread
+
         if kind == pte_file.KERNEL:
             written = self.values.members(rest[-1])
         elif kind == pte_file.DELEGATE:
-            fresh = (i not in known and not getattr(self.values[i], "has_contents", 1) for i in rest[::-1])  # fmt: skip
-            written = rest[len(rest) - len(list(takewhile(bool, fresh))) :]
+            written = rest[-1 - len(list(takewhile(is_output, rest[-2::-1]))) :]
         known.update(written)
+        if is_call:
+            read = (member for index in rest if index >= 0 for member in self.values.members(index))
+            unread -= set(map(self._place, read))
+            unread |= set(map(self._place, written))
         return Instruction(kind, fields.number(0, "i"), rest, written)
+
+    def _place(self, index: int) -> Any:
+        value = self.values[index]
+        return (
+            (value.storage.ctypes.data, len(value.storage)) if isinstance(value, Tensor) else None
+        )
 
     @property
     def state(self) -> dict[str, Array]:

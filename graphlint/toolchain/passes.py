@@ -24,12 +24,17 @@ def pass_name(step: Any) -> str:
     return str(getattr(step, "__name__", type(step).__name__))
 
 
+def delegation_of(op: str, backend_id: str) -> str:
+    """A step that can be left out as a pass can, which keeps these operators on the CPU."""
+    return f"{backend_id}'s {op}"
+
+
 class PassWatcher:
     """Knows which pass is running. While `recording`, it mirrors the graph after each one."""
 
     def __init__(self) -> None:
         self.failed: str | None = None
-        self._skipped: frozenset[str] = frozenset()
+        self.skipped: frozenset[str] = frozenset()
         self._recording: Recording | None = None
         self._depth = 0
 
@@ -44,18 +49,18 @@ class PassWatcher:
 
     @contextmanager
     def skipping(self, passes: Collection[str]) -> Iterator[None]:
-        outer, self._skipped = self._skipped, self._skipped | set(passes)
+        outer, self.skipped = self.skipped, self.skipped | set(passes)
         try:
             yield
         finally:
-            self._skipped = outer
+            self.skipped = outer
 
     def run_manager(
         self, original: Callable[..., Any], manager: Any, *args: Any, **kwargs: Any
     ) -> Any:
         passes = manager.passes
         manager.passes = [
-            self._watched(step) for step in passes if pass_name(step) not in self._skipped
+            self._watched(step) for step in passes if pass_name(step) not in self.skipped
         ]
         try:
             return original(manager, *args, **kwargs)

@@ -7,7 +7,6 @@ from typing import Any
 
 from ...backend import Backend
 from ...errors import GraphlintError
-from ...ir.mirror import Mirror
 from ...settings import Settings
 
 _XNNPACK = "executorch.backends.xnnpack"
@@ -61,10 +60,23 @@ class CortexM(Backend):
 
     def passes(self, settings: Settings, programs: Sequence[Any]) -> Any:
         from executorch.backends.cortex_m.passes.cortex_m_pass_manager import CortexMPassManager
+        from executorch.exir import to_edge_transform_and_lower
 
-        from ..fx.reader import mirror_of
+        from ..fx.programs import backup, with_own_weights
+        from ..patching import unhooked
 
-        return CortexMPassManager(use_explicit_layout=all(map(_is_nchw, map(mirror_of, programs))))
+        try:
+            for program in programs:
+                with unhooked():
+                    to_edge_transform_and_lower(
+                        with_own_weights(backup(program)),
+                        CortexMPassManager(use_explicit_layout=True),
+                        compile_config=self.edge_config(),
+                    )
+        except Exception:
+            # The passes that transpose for CMSIS-NN refuse floats near a convolution. The others do not.
+            return CortexMPassManager()
+        return CortexMPassManager(use_explicit_layout=True)
 
     def stand_ins(self, kernels: Sequence[str]) -> dict[str, str]:
         reason = "Cortex-M operators ran on ExecuTorch's reference implementations of them"
@@ -80,10 +92,3 @@ class CortexM(Backend):
             f"from {_CORTEX_M}.passes.cortex_m_pass_manager import CortexMPassManager\n\n"
             "partitioners, passes = [], CortexMPassManager(use_explicit_layout=True)\n"
         )
-
-
-def _is_nchw(graph: Mirror) -> bool:
-    """The passes that transpose for CMSIS-NN refuse a float convolution or pool."""
-    spatial = (node for node in graph.nodes if "conv" in node.op or "pool" in node.op)
-    are_quantized = all(graph.operand(node).op == "dequantize" for node in spatial)
-    return are_quantized and not any(node.dim_order for node in graph.user_inputs)

@@ -21,6 +21,7 @@ from ...rules.services import Methods, Repartitioning
 from ..fx import proof
 from ..fx.programs import changes_only_tags, partition_mirror, retag, with_programs
 from ..fx.reader import mirror_graph, mirror_of
+from ..passes import delegation_of
 from ..patching import bound
 from ..session import Session
 from .program_hooks import ProgramHooks
@@ -147,6 +148,12 @@ class PartitionHooks:
             result = original(partitioner, *args, **kwargs)
         finally:
             self.depth -= 1
+        for node in (
+            partition_mirror(result, self.method).nodes if self.session.watcher.skipped else ()
+        ):
+            spec = result.partition_tags.get(node.partition)
+            if spec and delegation_of(node.op, spec.backend_id) in self.session.watcher.skipped:
+                del node.origin.meta["delegation_tag"]
         self.examine(result, program)
         return result
 

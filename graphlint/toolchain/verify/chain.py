@@ -39,6 +39,8 @@ class Link(Generic[Result]):
     redo: Callable[[], Result] | None = None
     #: A link that shows the same mismatch and is quicker to take again.
     narrowed: Callable[[Mismatch], Link[Any]] | None = None
+    #: What to try leaving out, where the step's passes cannot be watched.
+    suspects: Callable[[Mismatch], Sequence[str]] | None = None
 
 
 def compare(link: Link[Result], result: Result) -> tuple[Outcome, Mismatch | None]:
@@ -62,7 +64,7 @@ def settle(session: Session, link: Link[Result], result: Result) -> Result:
     """The result to go on with: the step's own, or one without the guilty pass."""
     session.progress(f"comparing the {link.name} program with the one before it")
     outcome, mismatch = compare(link, result)
-    if not mismatch and session.settings.verify_each and not link.narrowed:
+    if not mismatch and session.settings.verify_each and not link.narrowed and not link.suspects:
         mismatch = _after_each_pass(session, link)
         outcome = Outcome("differs", mismatch.description) if mismatch else outcome
     with session.postponing_errors():
@@ -157,12 +159,16 @@ def _guilty_pass(session: Session, link: Link[Any], mismatch: Mismatch) -> str |
     session.progress("looking for the pass that brought the fault in")
     small = link.narrowed(mismatch) if link.narrowed else link
     try:
-        steps = _steps(session, small)
+        suspects = (
+            link.suspects(mismatch)
+            if link.suspects
+            else list(dict.fromkeys(_suspects(small.earlier, _steps(session, small), mismatch)))
+        )
     except Declined:
         return None
     most = _NODES_REDONE // len(small.earlier.nodes) if link.stage == "tosa" else MAX_SUSPECTS
     most = min(max(most, 2), MAX_SUSPECTS)
-    for suspect in list(dict.fromkeys(_suspects(small.earlier, steps, mismatch)))[:most]:
+    for suspect in suspects[:most]:
         try:
             without(session, small, {suspect})
         except Declined:

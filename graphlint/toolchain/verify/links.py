@@ -29,10 +29,12 @@ from ..fx.inputs import Call
 from ..fx.reader import mirror_of
 from ..fx.sharing import shared_buffers
 from ..kernels import torch_kernel
+from ..passes import delegation_of
 from ..session import Session
 from . import interfaces
 from .chain import Link, settle, tell_unverified
 from .delegates import Lowered
+from .opened import Opened
 from .programs import Differs, Sources
 from .shipped import Shipped, require_alike_in_order
 
@@ -178,10 +180,17 @@ class _Delegation:
         self.links, self.earlier = links, earlier
         self.ran: tuple[Any, Sources] | None = None
         self.wrong: tuple[Lowered, list[Call]] | None = None
+        self.backend_id = ""
 
     def settled(self, result: Any, redo: Callable[[], Any]) -> Any:
         session = self.links.session
         settle(session, Link("edge", "partition", self.earlier, self.sources), result)
+        if session.settings.fix and self._runnable(result):
+            # The `.pte` would show the same, but too late to partition again.
+            link = Link(
+                "pte", "partition", self.earlier, self.run_alike, redo, suspects=self.suspects
+            )
+            result = settle(session, link, result)
         if not self._new_delegates(result):
             return result
         link = Link("tosa", "tosa", self.earlier, self.require_alike, redo, self.narrowed)
@@ -192,6 +201,22 @@ class _Delegation:
             later = _method(result, self.earlier.name)
             self.ran = result, self.links._same_as(self.earlier)(later).sources
         return self.ran[1]
+
+    def _runnable(self, result: Any) -> list[Any]:
+        modules = _delegates(_method(result, self.earlier.name))
+        return [module for module in modules if for_delegate(module.backend_id).can_run]
+
+    def run_alike(self, result: Any) -> None:
+        calls = self.sources(result).calls
+        for module in self._runnable(result):
+            self.backend_id, source = (
+                module.backend_id,
+                mirror_of(module.original_module, "delegate"),
+            )
+            Opened(module, source).require_alike(calls.get(module, ()))
+
+    def suspects(self, mismatch: Mismatch) -> list[str]:
+        return [delegation_of(node.op, self.backend_id) for node in mismatch.nodes]
 
     def _new_delegates(self, result: Any) -> list[Any]:
         """Those of other back ends are compared in the `.pte`."""

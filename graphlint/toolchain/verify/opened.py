@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 
 from ...analysis.quantization import is_quantized
 from ...analysis.state import constants, mutated
-from ...errors import Declined
+from ...errors import Declined, GraphlintError
 from ...formats.pte_writer import Compiled
 from ...ir.mirror import Mirror, Node
 from ...ir.sizes import static
@@ -24,7 +24,7 @@ from ..fx.programs import backup, with_own_weights
 from ..fx.reader import mirror_of
 from ..patching import unhooked
 from .following import Comparison
-from .programs import Trace, is_border
+from .programs import Differs, Trace, is_border
 
 Twin = Callable[[Call], list[Any]]
 
@@ -56,6 +56,20 @@ class Opened:
         Comparison(self.source, traces).require_alike([list(map(_as_torch, inputs))])
         return results
 
+    def require_alike(self, calls: Sequence[Call]) -> None:
+        """The delegate on its own, before there is a `.pte`."""
+        if any(static(node.shape) is None for node in self.source.user_inputs):
+            return
+        run = _runner(self.module, self.source, [])
+        for call in calls:
+            try:
+                self.followed(list(map(as_array, call)), run(call))
+            except Differs as differs:
+                differs.mismatch = replace(differs.mismatch, graph=self.source)
+                raise
+            except GraphlintError as error:
+                raise Differs(f"a delegate cannot run: {error}") from error
+
     def _twin(self, floats: bool) -> Twin:
         from executorch.exir.backend.backend_api import to_backend
 
@@ -67,24 +81,26 @@ class Opened:
         with unhooked():
             program = _returning_too(source, borders)
             lowered = to_backend(self.module.backend_id, program, self.module.compile_specs)
-        store, specs = (
-            lowered.named_data_store_output,
-            {s.key: s.value for s in lowered.compile_specs},
-        )
-        named = (
-            {k: store.buffers[e.buffer_index] for k, e in store.pte_data.items()} if store else {}
-        )
-        call = running(Compiled(lowered.backend_id, specs, bytes(lowered.processed_bytes), named))
-        ends = *source.user_inputs, *(node for *_, node in source.slots), *borders
+        return _runner(lowered, source, borders)
 
-        def run(inputs: Call) -> list[Any]:
-            values = Values(map(_blank, ends))
-            for index, value in enumerate(inputs):
-                values.assign(index, as_array(value))
-            call(values, range(len(ends)), range(len(inputs), len(ends)))
-            return [tensor.array for tensor in values[len(inputs) :]]
 
-        return run
+def _runner(lowered: Any, source: Mirror, borders: Sequence[Node]) -> Twin:
+    store, specs = (
+        lowered.named_data_store_output,
+        {s.key: s.value for s in lowered.compile_specs},
+    )
+    named = {k: store.buffers[e.buffer_index] for k, e in store.pte_data.items()} if store else {}
+    call = running(Compiled(lowered.backend_id, specs, bytes(lowered.processed_bytes), named))
+    ends = *source.user_inputs, *(node for *_, node in source.slots), *borders
+
+    def run(inputs: Call) -> list[Any]:
+        values = Values(map(_blank, ends))
+        for index, value in enumerate(inputs):
+            values.assign(index, as_array(value))
+        call(values, range(len(ends)), range(len(inputs), len(ends)))
+        return [tensor.array for tensor in values[len(inputs) :]]
+
+    return run
 
 
 def _can_be_seen(graph: Mirror, node: Node, floats: bool) -> bool:

@@ -36,7 +36,7 @@ _STEPS = 0.6
 
 
 class _DelegateCall(NamedTuple):
-    #: None for a delegate that is not for Ethos-U.
+    #: None for another back end, whose inputs and outputs are all of the call's tensors.
     blob: Blob | None
     inputs: list[Any]
     raw_inputs: list[bytes]
@@ -91,7 +91,7 @@ class Shipped:
         except NotSimulated as error:
             raise Declined(str(error)) from error
         except GraphlintError as error:
-            raise Differs(f"the .pte cannot run: {error}") from error
+            raise Differs(f"the method cannot run: {error}") from error
 
     def _record(
         self, values: dict[str, Any], floats: bool, method: Method, instruction: Instruction
@@ -101,10 +101,10 @@ class Shipped:
         if kind == pte_file.DELEGATE:
             callee = method.delegates[first]
             blob = callee.executor.blob if isinstance(callee, OnNpu) else None
-            count = len(blob.inputs) if blob else len(rest) - len(written)
-            given = _copies(method, rest[:count])
+            given = _copies(method, rest[: len(blob.inputs)] if blob else rest)
             method.step(instruction)
-            self._calls.append(_DelegateCall(blob, *given, *_copies(method, rest[count:])))
+            results = _copies(method, rest[len(blob.inputs) :] if blob else rest)
+            self._calls.append(_DelegateCall(blob, *given, *results))
             return None
         jump = method.step(instruction)
         for tensor in (method.values[index] for index in written if kind == pte_file.KERNEL):
@@ -126,7 +126,7 @@ class Shipped:
                 raise Differs(f"a delegate's input {slot} {found}", reader)
         if not call.blob:
             opened = self._opened.setdefault(module, Opened(module, source))
-            return opened.followed(call.inputs, call.outputs)
+            return opened.followed(call.inputs[: len(inputs)], call.outputs[len(inputs) :])
         if lowered is None or not lowered.oracle:
             raise Declined("a delegate was compiled outside the guard")
         if len(lowered.tosa.outputs) != len(node.meta["val"]):
