@@ -16,7 +16,10 @@ from graphlint.plugin import Context, Fault, Mirror, rule
 
 @rule("overwritten-value", ("runtime",))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
-    for value, by in graph.plan.overwritten.items() if graph.plan else ():
+    found = graph.plan.overwritten if graph.plan else {}
+    if found is None:
+        context.unchecked["overwritten-value"] = "the method has too many instructions to follow"
+    for value, by in (found or {}).items():
         yield Fault(
             f"{graph[by].op} can overwrite the result of a branch before that is read",
             [graph[value], graph[by]],

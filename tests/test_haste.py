@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from executorch.exir.dialects._ops import ops
 from lowering import U55, U85, lower, quantized, saved
 from torch import fx, nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torchao.quantization.pt2e import HistogramObserver
 
 import graphlint
@@ -35,6 +37,13 @@ def test_a_guarded_file_is_stocks_and_nothing_stays_patched():
         assert "def forward" in vars(edge.exported_program().graph_module)["_code"]
         assert edge.to_executorch().buffer == stock
     assert (fx.GraphModule.recompile, gc.get_threshold()) == before
+
+
+def test_a_tracer_sees_every_operator():
+    add, x = ops.edge.aten.add.Tensor, torch.ones(2)
+    with haste.retracing():
+        traced = make_fx(lambda a, b: add(add(a, b), b), tracing_mode="fake")(x, x.clone())
+    assert traced(x, x).tolist() == [3, 3]
 
 
 def test_another_release_gets_no_shortcut(monkeypatch):

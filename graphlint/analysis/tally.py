@@ -35,7 +35,7 @@ class Tally:
             rows = len(a) if a.ndim == 2 and a.shape[1] > 1 else 0
             equal = int((a.argmax(1) == b.argmax(1)).sum()) if rows else 0
             a, b = (side[np.isfinite(a)].astype(float) for side in (a, b))
-            b = np.nan_to_num(b, posinf=1e30, neginf=-1e30)
+            b = np.nan_to_num(b, nan=1e30, posinf=1e30, neginf=-1e30)
             sums = a @ a, (a - b) @ (a - b), a @ b, b @ b, rows, equal
             self._sums.setdefault((method, slot), []).append(sums)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ..errors import GraphlintError
 from ..findings import Finding
 from ..formats import reading
 from ..ir.mirror import Mirror
@@ -34,8 +35,16 @@ def lowered(
     sources = [methods.named(path, programs) for path in calibrate]
     calls = calibration_calls(sources, programs, progress) if calibrate else None
     named = (methods.named(path, programs) for path in inputs)
-    given = [c for name, p in named for c in calls_in([p], programs[name or next(iter(programs))])]
+    given = [c for name, path in named for c in calls_in([path], programs[_only(name, programs)])]
     return tasks.lower(programs, settings, report, progress, False, tolerated, given, calls)
+
+
+def _only(name: str | None, programs: Mapping[str, Any]) -> str:
+    if name is None and len(programs) > 1:
+        raise GraphlintError(
+            f"say which method the inputs are for: --inputs {next(iter(programs))}=DATA"
+        )
+    return name or next(iter(programs))
 
 
 def with_test_cases(program: bytes, sources: Sequence[Path]) -> bytes:
@@ -49,7 +58,7 @@ def with_test_cases(program: bytes, sources: Sequence[Path]) -> bytes:
     simulator, cases = Simulator(program), []
     for graph in reading.compiled(program, None).mirrors:
         named = (methods.named(path, simulator._names) for path in sources)
-        own = [path for name, path in named if (name or simulator._names[0]) == graph.name]
+        own = [path for name, path in named if name in (None, graph.name)]
         has_state = bool(simulator.state(graph.name))
         for call in islice(_calls(graph, own), 1 if has_state else _CASES) if graph.nodes else ():
             simulator.reset()

@@ -19,6 +19,7 @@ from .. import extra
 from ..backend import entries
 from ..findings import Estimate, Finding, Link, Memory, Quality
 from ..ir.source import Source
+from ..native.worker import Worker
 from ..reports.report import Report
 from ..rules import all_rules
 from ..settings import Settings
@@ -50,7 +51,8 @@ def cached(
         return answer[1]["program"].tobytes() or None
     program = lower()
     # A file that was written meanwhile may have been read in either state.
-    if entry == disk.entry(_key(command, files, settings), flags, False):
+    is_settled = report.verdict != "unknown" and not Worker.timeouts
+    if is_settled and entry == disk.entry(_key(command, files, settings), flags, False):
         disk.write(entry, (_stored(report), {"program": np.frombuffer(program or b"", np.uint8)}))
     return program
 

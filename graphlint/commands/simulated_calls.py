@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain, groupby, repeat
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,13 @@ def simulated(
             return run_on_floats(simulator, graph, case.inputs)
         return simulator.run(*case.inputs, method=case.method)
 
-    return count, ((case, outputs(case)) for case in cases)
+    def made() -> Iterator[tuple[Case, list[Any]]]:
+        """A runner tests each method of a bundled program just after loading."""
+        for _, own in groupby(cases, lambda case: case.method):
+            simulator.reset()
+            yield from ((case, outputs(case)) for case in own)
+
+    return count, made()
 
 
 def _expected(path: Path, graph: Mirror, count: int) -> Iterable[list[Any]]:

@@ -124,6 +124,7 @@ class _Search:
                 f"an output {whole}, and with state that cannot be told from rounding"
             )
         start, count, rounding = 0, len(self.graph.operators), []
+        spans: list[range] = []
         while start < count and self._difference(range(start, count), calls):
             stop = start + 1 + bisect_left(
                 range(start + 1, count), True,
@@ -137,14 +138,32 @@ class _Search:
                 told = f"operator {stop - 1}, {name}, which makes {made.name}, {found}"
                 return Mismatch(told, (node,), self.mirror, "tflite")
             rounding.append(f"{name} (operator {stop - 1})")
+            spans.append(range(start, stop))
             start = stop
         if not rounding:
             return Mismatch(f"an output {whole}", (), self.mirror, "tflite")
+        if not self._explains(shipped, [*spans, range(start, count)], calls):
+            raise NotSimulated(
+                f"an output {whole}, and its operators' rounding does not explain that"
+            )
         self.report.remarks.append(
             f"Rounded otherwise than in TFLite Micro, by one step: {', '.join(rounding)}. "
             f"So an output {whole}."
         )
         return None
+
+    def _explains(self, shipped: bytes, spans: Sequence[range], calls: Sequence[Call]) -> bool:
+        """Whether the parts, each compiled on its own and run in a row, give the whole file's bits."""
+        parts = {s: TfliteMethod(compiled(part_of(self.model, self.graph, s), self.settings)) for s in spans if s}  # fmt: skip
+        whole = TfliteMethod(shipped)
+        for call in calls:
+            values = dict(zip(self.graph.inputs, call))
+            for span, part in parts.items():
+                taken, given = ends_of(self.graph, span)
+                values |= zip(given, part.run([values[index] for index in taken]))
+            if any(map(difference, (values[i] for i in self.graph.outputs), whole.run(call))):
+                return False
+        return True
 
     def _difference(self, span: range, calls: Sequence[Call]) -> Difference | None:
         before, part = range(span.start), part_of(self.model, self.graph, span)

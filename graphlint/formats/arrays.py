@@ -6,7 +6,7 @@ import io
 import math
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -54,16 +54,12 @@ def stored_arrays(path: Path) -> dict[str, Stored]:
             return {"arr_0": _stored(lambda: path.open("rb"))}
         if not head.startswith(b"PK"):
             raise GraphlintError("not an .npz or .npy file")
-        names = zipfile.ZipFile(file).namelist()
+        # It stays open for as long as any of its arrays is held.
+        archive = zipfile.ZipFile(path)
+        names = archive.namelist()
         if not all(name.endswith(".npy") for name in names):
             raise GraphlintError("a zip archive that holds something else than arrays")
-        return {name[:-4]: _stored(partial(_member, path, name)) for name in names}
-
-
-@contextmanager
-def _member(path: Path, name: str) -> Iterator[IO[bytes]]:
-    with zipfile.ZipFile(path) as archive, archive.open(name) as member:
-        yield member
+        return {name[:-4]: _stored(partial(archive.open, name)) for name in names}
 
 
 def _stored(opener: Opener) -> Stored:

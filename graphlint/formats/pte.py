@@ -71,10 +71,12 @@ class _MethodReader:
         name = self.plan.text(0)
         return Mirror("runtime", "runtime", self.nodes, outputs, *specs, name, plan=plan)
 
-    def overwritten(self) -> dict[str, str]:
+    def overwritten(self) -> dict[str, str] | None:
         """Only branches and loops are planned apart from the rest, so only they can clash with it."""
-        if all(len(step.next) < 2 for step in self.steps) or len(self.steps) > _MAX_FOLLOWED:
+        if all(len(step.next) < 2 for step in self.steps):
             return {}
+        if len(self.steps) > _MAX_FOLLOWED:
+            return None
         places = {}
         for index in (i for step in self.steps for i in step.writes):
             tensor = self.values[index].table(1) if self.values[index].number(0, "B") == TENSOR else None  # fmt: skip

@@ -164,7 +164,8 @@ class MethodPlan:
     #: The size of each piece of data that lies in a `.ptd` beside the file.
     external: Mapping[str, int] = field(default_factory=dict)
     #: The nodes whose values may be overwritten before they are read, each with the one that does so.
-    overwritten: Mapping[str, str] = field(default_factory=dict)
+    #: None for a method that is too long to follow.
+    overwritten: Mapping[str, str] | None = field(default_factory=dict)
 
     @property
     def stored(self) -> int:

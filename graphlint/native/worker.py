@@ -35,6 +35,9 @@ class Worker:
     multiprocessing's spawn would run the user's script a second time.
     """
 
+    #: How often any job has run out of time, which says more of the machine than of the job.
+    timeouts = 0
+
     def __init__(self, **variables: str) -> None:
         self._variables = variables
         self._process: subprocess.Popen[bytes] | None = None
@@ -101,6 +104,7 @@ class Worker:
             pickle.dump((job, args), process.stdin)
             process.stdin.flush()
             if sys.platform != "win32" and not select.select([process.stdout], [], [], timeout)[0]:
+                Worker.timeouts += 1
                 raise TimedOut(f"did not finish in {timeout:.0f} s", self._printed())
             succeeded, result = pickle.load(process.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):

@@ -20,7 +20,9 @@ from unittest.mock import patch
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 _KNOWN = {"executorch": "1.6.0", "torch": "2.15.0"}
 _PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.memory_format, torch.layout)
@@ -84,6 +86,12 @@ def retracing() -> Iterator[None]:
     @functools.wraps(call)
     def remembered(operator: Any, *args: Any, **kwargs: Any) -> Any:
         fakes: list[FakeTensor] = []
+        # Any mode but the fake one, such as a tracer's, must see every call.
+        modes = *_get_current_dispatch_mode_stack(), *filter(None, [get_proxy_mode()])
+        if threading.get_ident() != thread or any(
+            type(mode) is not FakeTensorMode for mode in modes
+        ):
+            return call(operator, *args, **kwargs)
         try:
             key = operator, _outline(args, fakes), _outline(list(kwargs.items()), fakes)
         except _Unsure:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from torch.export import ExportedProgram
 
@@ -13,6 +12,7 @@ from ..backend import for_target
 from ..reports.report import LintError
 from .fx.proof import identical
 from .fx.reader import mirror_of
+from .fx.sharing import are_one_model
 from .guard.guarding import guarding
 from .interface import scale_methods
 from .quantization import NamedCall, quantized
@@ -52,10 +52,11 @@ def lower(
 
 
 def _tie_state(programs: Mapping[str, ExportedProgram]) -> None:
-    """A file does not say which tensors were one. State of one name and the same contents is."""
-    targets = {t for program in programs.values() for t in mutated_buffers(mirror_of(program))}
-    tensors: dict[str, Any] = {}
-    for held in (part for p in programs.values() for part in (p.state_dict, p.constants)):
-        for target in targets & held.keys():
-            if identical(first := tensors.setdefault(target, held[target]), held[target]):
-                held[target] = first
+    """A file does not say which tensors were one. In one model, equal state of one name is."""
+    graphs = list(map(mirror_of, programs.values()))
+    for target in {target for graph in graphs for target in mutated_buffers(graph)}:
+        having = [graph for graph in graphs if target in graph.by_target]
+        parts = (part for g in having for part in (g.origin.state_dict, g.origin.constants))
+        first, *others = (part for part in parts if target in part)
+        for held in others if are_one_model(having) else ():
+            held[target] = first[target] if identical(first[target], held[target]) else held[target]

@@ -2,7 +2,7 @@ import pytest
 import torch
 from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes import MemoryPlanningPass
-from lowering import export, named
+from lowering import export, named, saved
 
 import graphlint
 from graphlint.testing import assert_rule
@@ -39,3 +39,18 @@ def test_two_buffers_that_only_have_one_name_stay_apart():
         pte = lowering(is_one=False)
     assert [(f.severity, f.fixed) for f in named(report, "unshared-state")] == [("warning", False)]
     assert (counted(pte), report.verdict) == ([1, 2, 0, 3], "agrees")
+
+
+def test_files_of_other_models_and_one_model_twice_keep_their_own_state(cli):
+    def counter(weight):
+        step = lambda m, x: m.h.copy_(m.h + x @ m.w) * 1  # noqa: E731
+        return export(step, (1, 2), h=torch.zeros(1, 2), w=weight)
+
+    for name, weight in (("a", torch.eye(2)), ("b", torch.eye(2)), ("c", torch.ones(2, 2))):
+        saved(counter(weight), f"{name}.pt2")
+    for other in "bc":
+        cli("lower", "a.pt2", f"{other}.pt2", "--target", "portable", "--fix", "-o", "m.bpte")
+        simulator, x = graphlint.Simulator("m.bpte"), torch.ones(1, 2)
+        simulator.run(x, method=other)
+        assert simulator.run(x, method="a")[0].tolist() == [[1, 1]]
+        assert cli("simulate", "m.bpte").exit_code == 0

@@ -65,5 +65,5 @@ def test_a_cache_that_is_assigned_to_along_an_inner_axis(target, delegates):
     assert [node.op for node in steps].count("delegate") == delegates and report.verdict == "agrees"
     assert [node.op for node in steps if node.elements == 256] == ["index_put_"]
     before, after = graphlint.Simulator(stock), graphlint.Simulator(pte)
-    for _, call in calls:
+    for _, call in [*calls, ("forward", [calls[0][1][0], torch.tensor([-1])])]:
         assert (before.run(*call)[0] == after.run(*call)[0]).all()

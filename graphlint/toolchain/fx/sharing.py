@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...analysis.quantization import is_quantized
@@ -22,7 +22,7 @@ def shared_buffers(
 ) -> list[str]:
     """Quantization copies buffers, so `sources` has some methods' as they were before it.
 
-    Of methods that were quantized elsewhere, those with a weight in common are one model.
+    Of methods that were quantized elsewhere, only their weights and graphs can tell.
     """
     known = {name: sources.get(name) or buffers_of(graph) for name, graph in graphs.items()}
     unknown = {name for name in graphs.keys() - sources.keys() if is_quantized(graphs[name])}
@@ -33,7 +33,7 @@ def shared_buffers(
             return False
         if unknown.isdisjoint(having):
             return len({storage_of(known[name].get(target)) for name in having}) == 1
-        return _have_a_weight_in_common([_weights(graphs[name]) for name in having])
+        return are_one_model([graphs[name] for name in having])
 
     written = dict.fromkeys(
         target for graph in graphs.values() for target in mutated_buffers(graph)
@@ -48,7 +48,12 @@ def _weights(graph: Mirror) -> list[Any]:
     ]
 
 
-def _have_a_weight_in_common(methods: list[list[Any]]) -> bool:
-    """A method with no weights, such as a reset, goes with any."""
-    first, *others = [weights for weights in methods if weights] or [[]]
-    return all(any(identical(a, b) for a in first for b in own) for own in others)
+def are_one_model(graphs: Sequence[Mirror]) -> bool:
+    """Other programs with a weight in common. The same program twice is two channels.
+
+    A method with no weights, such as a reset, goes with any.
+    """
+    outlines = {tuple((node.op, node.type) for node in graph.nodes) for graph in graphs}
+    first, *others = [weights for weights in map(_weights, graphs) if weights] or [[]]
+    shares_weights = all(any(identical(a, b) for a in first for b in own) for own in others)
+    return shares_weights and len(outlines) == len(graphs)
