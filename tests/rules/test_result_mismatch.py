@@ -31,7 +31,8 @@ def test_verify_finds_the_lost_transpose_without_its_rule():
     finding = caught(
         "result-mismatch", lambda: lower(program), verify=True, ignore=["lost-transpose"]
     )
-    assert finding.operator == "sub"
+    # A tensor in another layout is the same tensor, until it meets one that is not.
+    assert finding.operator == "mul"
     assert finding.source.file == __file__
     assert "Permute" in finding.introduced_by
 

@@ -19,7 +19,7 @@ from torch import nn
 from graphlint.testing import assert_rule
 
 
-def test_a_vela_segfault_is_a_finding_and_its_slice_is_respelled(tmp_path, monkeypatch):
+def test_a_vela_segfault_is_a_finding_and_its_slice_is_rewritten(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", None)
 
@@ -36,7 +36,7 @@ def test_a_vela_segfault_is_a_finding_and_its_slice_is_respelled(tmp_path, monke
 
 
 @pytest.mark.parametrize("shape", [(1, 4, 1, 6), (2, 4, 5, 1)])
-def test_transposed_convolutions_that_vela_refuses_are_respelled(shape):
+def test_transposed_convolutions_that_vela_refuses_are_rewritten(shape):
     layers = nn.Sequential(*(nn.ConvTranspose2d(4, 4, 3, 2, 1) for _ in range(2)))
     program = quantize(export(lambda m, x: m.up(x), shape, up=layers), U55)
     assert (
