@@ -5,8 +5,8 @@ python benchmarks/images.py
 
 from __future__ import annotations
 
-import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,16 +15,16 @@ import numpy as np
 import pretrained
 import torch
 
+#: A child of this large process would start with its peak, so a small one stands between.
+_MEASURED = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stderr=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024, "MiB in the largest process")"""
+
 
 def run(command: str, folder: str) -> str:
-    """The wall time, and the peak memory of the largest process."""
-    start = time.monotonic()
-    process = subprocess.Popen(
-        ["graphlint", *command.split()], cwd=folder, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return f"{command}: {time.monotonic() - start:.0f} s, {usage.ru_maxrss // 1024} MiB"
+    start, words = time.monotonic(), ["graphlint", *command.split()]
+    subprocess.run([sys.executable, "-c", _MEASURED, *words], cwd=folder, check=True)
+    return f"{command}: {time.monotonic() - start:.0f} s"
 
 
 if __name__ == "__main__":
@@ -36,7 +36,7 @@ if __name__ == "__main__":
             shape = count, *seen[0][0].shape[1:]
             images = np.lib.format.open_memmap(Path(folder, f"{count}.npy"), "w+", "float32", shape)
             for at in range(count):
-                images[at] = unseen[at % len(unseen)][0][0].roll(at, -1)
+                images[at] = unseen[at % len(unseen)][0][0].roll(at, -1).numpy()
         del images
         for command in (
             "lower float.pt2 --target xnnpack --calibrate seen.npy",
