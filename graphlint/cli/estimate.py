@@ -21,7 +21,7 @@ from .console import working
 _USUAL_TARGETS = "ethos-u55-128", "ethos-u85-256"
 #: The figures are those of `benchmarks/micro.py`.
 _CAVEAT = (
-    "On MLPerf Tiny's models, a published Ethos-U55 board took 1.0 to 1.6 times Vela's cycles.\n"
+    "On MLPerf Tiny's models, a published Ethos-U55 board took 1.0 to 1.6 times Vela's cycles for Sram_Only.\n"
     "Cycles and times are Vela's estimates, not a board's."
 )
 
