@@ -7,7 +7,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
-from .errors import Declined, GraphlintError, first_line
+from .errors import Declined, GraphlintError, NotSimulated, first_line
 from .settings import Settings
 from .target import NPUS
 
@@ -45,7 +45,7 @@ class Backend:
 
     def run(self, blob: bytes, inputs: Sequence[Any]) -> Sequence[Any]:
         """A delegate's outputs, from the bytes that `preprocess` gave. Both are numpy arrays."""
-        raise NotImplementedError
+        raise NotSimulated(f"delegates for {self.delegate} are not run")
 
     @property
     def can_run(self) -> bool:
