@@ -66,6 +66,12 @@ class Lowering:
         return [y.tolist() for y in graphlint.Simulator(self.pte).run(x.numpy())]
 
 
+def warm_up(target: str) -> None:
+    """The first lowering in a process pays for imports, whichever side it is."""
+    lowering.lower(lowering.quantized(lambda m, x: x.sigmoid(), (1, 4), target=target), target)
+    gc.freeze()
+
+
 def retrained(program: Any) -> Any:
     """The same graph, with every integer weight moved by up to two steps."""
     program = copy.deepcopy(program)
@@ -82,8 +88,7 @@ def measure(name: str, family: str, folder: Path, result: Path) -> None:
     if not stored.exists():
         torch.export.save(corpus.quantized(name, target), stored)
     program = torch.export.load(stored)
-    lowering.lower(lowering.quantized(lambda m, x: x.sigmoid(), (1, 4), target=target), target)
-    gc.freeze()
+    warm_up(target)
     (example,) = program.example_inputs[0]
     torch.manual_seed(7)
     inputs = example, torch.randn_like(example) * 100

@@ -52,11 +52,11 @@ def minilm(layers: int = 2) -> tuple[nn.Module, Calls, Calls]:
     return _Hidden(model), calls[:10], calls[10:]
 
 
-def whisper() -> tuple[nn.Module, Calls, Calls]:
-    """The whole encoder on two seconds of sound, which are gliding tones in noise."""
+def whisper(seconds: int = 2) -> tuple[nn.Module, Calls, Calls]:
+    """The whole encoder, on gliding tones in noise."""
     from transformers import WhisperFeatureExtractor, WhisperModel
 
-    name, frames = "openai/whisper-tiny", 200
+    name, frames = "openai/whisper-tiny", 100 * seconds
     encoder = WhisperModel.from_pretrained(name).encoder
     encoder.embed_positions = nn.Embedding.from_pretrained(
         encoder.embed_positions.weight[: frames // 2]
@@ -79,21 +79,36 @@ def whisper() -> tuple[nn.Module, Calls, Calls]:
     return _Hidden(encoder), calls[:8], calls[8:]
 
 
-def resnet() -> tuple[nn.Module, Calls, Calls]:
-    """At 224 px, on crops of scikit-learn's two photographs."""
-    import timm
+def _photographs() -> tuple[Calls, Calls]:
+    """Crops at 224 px of scikit-learn's two photographs."""
     from sklearn.datasets import load_sample_images
+    from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
     from torchvision import transforms
 
-    model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True)
     steps = transforms.Compose([
         transforms.ToTensor(), transforms.RandomResizedCrop(224, (0.2, 1)),
-        transforms.Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"]),
+        transforms.Normalize(IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD),
     ])  # fmt: skip
     calls = [
         (steps(image.copy())[None],) for _ in range(8) for image in load_sample_images().images
     ]
-    return model, calls[:10], calls[10:]
+    return calls[:10], calls[10:]
+
+
+def classifier(name: str) -> tuple[nn.Module, Calls, Calls]:
+    import timm
+
+    return timm.create_model(f"hf-hub:timm/{name}", pretrained=True), *_photographs()
+
+
+def resnet() -> tuple[nn.Module, Calls, Calls]:
+    return classifier("resnet18.a1_in1k")
+
+
+def dinov2() -> tuple[nn.Module, Calls, Calls]:
+    from transformers import AutoModel
+
+    return _Hidden(AutoModel.from_pretrained("facebook/dinov2-small")), *_photographs()
 
 
 MODELS: dict[str, Callable[[], tuple[nn.Module, Calls, Calls]]] = {
