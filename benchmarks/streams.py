@@ -19,7 +19,7 @@ from graphlint.native.worker import shared_worker
 from graphlint.rules import Context
 from graphlint.settings import Settings
 from graphlint.target import NPUS, family
-from graphlint.tosa.reference import prove_equal
+from graphlint.tosa.equality import prove_equal
 from graphlint.vela.oracle import Oracle
 from graphlint.vela.verdict import judge
 

@@ -16,7 +16,8 @@ from graphlint.errors import Declined
 from graphlint.native.worker import shared_worker
 from graphlint.rewrite import build
 from graphlint.rules.forms import Form, rewrites_of
-from graphlint.tosa import ops, reference
+from graphlint.tosa import ops
+from graphlint.tosa.equality import prove_equal
 from graphlint.tosa.windows import scratch_graph
 
 
@@ -90,6 +91,6 @@ def test_every_form_keeps_the_bits(family):
                 edited = form(mirror, mirror[name]).finish()
             except Declined:
                 continue
-            reference.prove_equal(mirror, edited, shared_worker())
+            prove_equal(mirror, edited, shared_worker())
             proved[form] += 1
     assert min(proved[form] for form in forms) >= 5

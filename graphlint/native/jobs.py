@@ -60,17 +60,14 @@ def _rows(text: str) -> list[dict[str, str]]:
     return list(csv.DictReader(text.strip().splitlines()))
 
 
-def reference(tosa: bytes, runs: list[list[Any]]) -> list[list[bytes] | None]:
-    """The outputs for each set of inputs, or None where TOSA leaves the result undefined."""
+def reference(tosa: bytes, inputs: list[Any]) -> list[bytes] | None:
+    """The outputs, or None where TOSA leaves the result undefined."""
     import tosa_reference_model as model
 
-    results = [model.run(tosa, inputs) for inputs in runs]
-    if any(status == model.GraphStatus.TOSA_ERROR for _, status in results):
+    outputs, status = model.run(tosa, inputs)
+    if status == model.GraphStatus.TOSA_ERROR:
         raise RuntimeError("the graph is not valid TOSA")
-    valid = model.GraphStatus.TOSA_VALID
-    return [
-        [o.tobytes() for o in outputs] if status == valid else None for outputs, status in results
-    ]
+    return [o.tobytes() for o in outputs] if status == model.GraphStatus.TOSA_VALID else None
 
 
 @cache

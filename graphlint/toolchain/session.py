@@ -21,7 +21,7 @@ from ..reports.report import LintError, Report
 from ..rules import Context
 from ..rules.services import Passes, Withheld
 from ..settings import Settings
-from ..tosa import reference
+from ..tosa.equality import prove_equal
 from ..vela.oracle import Oracle
 from .accuracy.study import Study
 from .fx import proof
@@ -119,7 +119,7 @@ class Session:
 
     def prove_tosa(self, old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
         if (before := tosa_bytes(old)) != (after := tosa_bytes(edited)):
-            prove = partial(reference.prove_equal, old, edited, self.worker)
+            prove = partial(prove_equal, old, edited, self.worker)
             if oracle := next(iter(self._oracles.values()), None):
                 oracle.verdict((before, after, repr(edited.replaced).encode()), prove)
             else:

@@ -1,87 +1,114 @@
-"""Running TOSA graphs on the reference model, and proving that two of them agree."""
+"""Running TOSA graphs on the reference model."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Container, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ..errors import Declined, ToolFailed
-from ..formats.tosa_writer import tosa_bytes
-from ..ir.difference import difference
+from ..formats.tosa_writer import is_writable, tosa_bytes
 from ..ir.mirror import Mirror, Ref, plain_specs
 from ..native.worker import Worker
 from .ops import NUMPY_TYPES, Array, dims
-from .probes import KINDS, probes
-from .windows import is_wide
+from .windows import cut_out, is_wide
+
+#: The reference model takes four bytes or more for an element, so a large graph runs in stretches.
+MAX_ELEMENTS = 2**24
+#: Tensors by their nodes' names.
+Values = dict[str, Array]
 
 
 def run(
     mirror: Mirror, runs: Sequence[Sequence[Array]], worker: Worker
 ) -> list[list[Array] | None]:
     """The outputs for each set of inputs, or None where TOSA leaves the result undefined."""
+    return worker.each(partial(_outputs, mirror), runs)
+
+
+def _outputs(mirror: Mirror, worker: Worker, inputs: Sequence[Array]) -> list[Array] | None:
+    if not (stretches := mirror.analysis(_stretches)):
+        return _at_once(mirror, worker, inputs)
+    values = dict(zip((node.name for node in mirror.user_inputs), inputs))
+    last_read = {node.name: stretch for stretch in stretches for node in stretch.user_inputs}
+    for stretch in stretches:
+        results = _at_once(stretch, worker, [values[node.name] for node in stretch.user_inputs])
+        if results is None:
+            return None
+        values |= zip((value.name for value in stretch.outputs), results)
+        values = {
+            n: v
+            for n, v in values.items()
+            if n in mirror.returned or last_read.get(n) is not stretch
+        }
+    return [values[value.name] for value in mirror.outputs]
+
+
+def _stretches(mirror: Mirror) -> list[Mirror]:
+    """None for a graph that runs at once."""
+    if not is_writable(mirror) or any(mirror[name].op == "const" for name in mirror.returned):
+        return []
+    stretches, size, waiting = [set[str]()], 0, set[str]()
+    for node in (node for node in mirror.nodes if node.inputs):
+        stretches[-1].add(node.name)
+        size += math.prod(dims(node))
+        # NumPy has no type for int48, so such a value stays with its readers.
+        waiting |= {user.name for user in mirror.users(node) if node.dtype not in NUMPY_TYPES}
+        waiting.discard(node.name)
+        if size > MAX_ELEMENTS and not waiting and not is_wide(node):
+            stretches, size = [*stretches, set()], 0
+    parts = [cut_out(mirror, names) for names in stretches if names]
+    return parts if len(parts) > 1 else []
+
+
+def _at_once(mirror: Mirror, worker: Worker, inputs: Sequence[Array]) -> list[Array] | None:
     results = [mirror[value.name] for value in mirror.outputs]
     if any(node.dtype not in NUMPY_TYPES for node in results + mirror.user_inputs):
         raise Declined("the graph has an input or output type that cannot be compared")
-    given = [[np.ascontiguousarray(value) for value in inputs] for inputs in runs]
+    given = [np.ascontiguousarray(value) for value in inputs]
     try:
-        tosa = tosa_bytes(mirror)
-        answers = worker.each(
-            lambda own, inputs: own.call("reference", tosa, [inputs])[0][0], given
-        )
+        raw, _ = worker.call("reference", tosa_bytes(mirror), given)
     except ToolFailed as failure:
         raise Declined(f"the TOSA reference model {failure}") from failure
-    return [
-        None
-        if raw is None
-        else [np.frombuffer(b, n.dtype).reshape(dims(n)) for b, n in zip(raw, results)]
-        for raw in answers
-    ]
+    if raw is None:
+        return None
+    return [np.frombuffer(data, n.dtype).reshape(dims(n)) for data, n in zip(raw, results)]
+
+
+def evaluate(
+    mirror: Mirror, names: Sequence[str], runs: Sequence[Values], worker: Worker
+) -> list[Values | None]:
+    """These tensors for each run. Only what does not follow from a run's known values is computed."""
+    cones = {known: _cone(mirror, names, known) for known in set(map(frozenset, runs))}
+
+    def complete(own: Worker, known: Values) -> Values | None:
+        cone = cones[frozenset(known)]
+        inputs = [known[node.name] for node in cone.user_inputs]
+        results = _outputs(cone, own, inputs) if cone.outputs else []
+        return (
+            None if results is None else known | dict(zip((v.name for v in cone.outputs), results))
+        )
+
+    return worker.each(complete, runs)
+
+
+def _cone(mirror: Mirror, names: Sequence[str], known: frozenset[str]) -> Mirror:
+    missing = [name for name in dict.fromkeys(names) if name not in known]
+    return returning(cut_out(mirror, ancestry(mirror, missing, known) - known), missing)
+
+
+def ancestry(mirror: Mirror, names: Sequence[str], known: Container[str]) -> set[str]:
+    """These values and all that they are computed from, back to known ones."""
+    found = set(names)
+    for node in reversed(mirror.nodes):
+        found.update(node.inputs if node.name in found and node.name not in known else ())
+    return found
 
 
 def returning(mirror: Mirror, names: Sequence[str]) -> Mirror:
     """The same graph with other outputs."""
     outputs = tuple(map(Ref, names))
     return replace(mirror, outputs=outputs, output_specs=plain_specs(outputs), origin=None)
-
-
-def prove_equal(before: Mirror, after: Mirror, worker: Worker) -> None:
-    """Raise Declined unless both give the same bits: at the outputs, and wherever they were edited."""
-    old_types, new_types = (
-        [n.type for n in (*m.user_inputs, *(s[2] for s in m.slots))] for m in (before, after)
-    )
-    if old_types != new_types:
-        raise Declined("the inputs or outputs would change")
-    pairs = [(old.name, new.name) for old, new in zip(before.outputs, after.outputs)]
-    pairs = list(dict.fromkeys(pairs + _edited_values(before, after)))
-    inputs = probes(before, (*KINDS, "extremes"))
-    wanted = [list(dict.fromkeys(side)) for side in zip(*pairs)]
-    results = [
-        run(returning(m, names), inputs, worker) for m, names in zip((before, after), wanted)
-    ]
-    if not any(results[0]):
-        raise Declined("the reference model gives no defined result to compare")
-    for old, new in zip(*results):
-        if old is None:
-            continue
-        if new is None:
-            raise Declined("the result would become undefined")
-        old_values, new_values = dict(zip(wanted[0], old)), dict(zip(wanted[1], new))
-        for old_name, new_name in pairs:
-            if difference(old_values[old_name].ravel(), new_values[new_name].ravel()):
-                raise Declined(f"the reference model gives other bits for {old_name}")
-
-
-def _edited_values(before: Mirror, after: Mirror) -> list[tuple[str, str]]:
-    """Deep in a model a wrong value can be rounded away, so it is compared where it is made."""
-    replaced = after.replaced
-    pairs = []
-    for old in before.nodes:
-        new = after.by_name.get(replaced.get(old.name, old.name))
-        if new is None or is_wide(old) or old.dtype not in NUMPY_TYPES or not old.inputs:
-            continue
-        follows_wide_edit = any(name in replaced and is_wide(before[name]) for name in old.inputs)
-        if new.inputs and (new.name != old.name or follows_wide_edit):
-            pairs.append((old.name, new.name))
-    return pairs
