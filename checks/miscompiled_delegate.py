@@ -33,22 +33,21 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], l
         context.unchecked["command stream"] = verdict.unknown
     if not verdict.wrong:
         return
-    prefix, few = graph.analysis(miscompiled_operators, oracle)
-    shown = [node for node in few if node.op not in ("rescale", "reshape")] or few
     notes = {"why": f"the TOSA graph is right, and on the NPU {verdict.wrong}"}
-    if not few:
-        yield Fault(f"Vela miscompiles the delegate for {oracle.target}", [], "error", notes)
-        return
-    notes["operators"] = "\n".join(_plainly(graph, node) for node in shown[-6:])
-    yield Fault(
-        f"Vela miscompiles {shown[-1].target.removeprefix('tosa.')} for {oracle.target}",
-        list(dict.fromkeys(shown[::-1] + few)),
-        "error",
-        notes,
-        fix="rewrite these operators in a form that Vela compiles rightly",
-        plan=(prefix, few),
-        evidence=part(graph, few),
-    )
+    for prefix, few in graph.analysis(miscompiled_operators, oracle):
+        if not few:
+            yield Fault(f"Vela miscompiles the delegate for {oracle.target}", [], "error", notes)
+            return
+        shown = [node for node in few if node.op not in ("rescale", "reshape")] or few
+        yield Fault(
+            f"Vela miscompiles {shown[-1].target.removeprefix('tosa.')} for {oracle.target}",
+            list(dict.fromkeys(shown[::-1] + few)),
+            "error",
+            notes | {"operators": "\n".join(_plainly(graph, node) for node in shown[-6:])},
+            fix="rewrite these operators in a form that Vela compiles rightly",
+            plan=(prefix, few),
+            evidence=part(graph, few),
+        )
 
 
 def _plainly(graph: Mirror, node: Node) -> str:

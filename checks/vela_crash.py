@@ -27,24 +27,21 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], l
     )
     if not isinstance(failure, ToolFailed) or _has_a_rule_of_its_own(graph):
         return
-    from graphlint.tosa import windows
+    from graphlint.tosa.culprits import culprits
+    from graphlint.tosa.windows import part
 
     oracle = context.oracle
-    prefix, culprits = (
-        windows.culprits(graph, lambda piece: not oracle.try_price(piece, False))
-        if oracle
-        else ([], [])
+    prefix, few = (
+        culprits(graph, lambda piece: not oracle.try_price(piece, False)) if oracle else ([], [])
     )
     said = [line for line in failure.output.splitlines() if line.strip()][-3:]
     notes = {"vela": "\n".join(said)} if said else {}
-    shown = [node for node in culprits if node.op not in ("rescale", "const")]
+    shown = [node for node in few if node.op not in ("rescale", "const")]
     notes |= {"operators": "\n".join(node.describe() for node in shown[-6:])} if shown else {}
-    fix = "rewrite these operators in a form that Vela takes" if culprits else None
+    fix = "rewrite these operators in a form that Vela takes" if few else None
     message = f"Vela {' '.join(str(failure).split())[:200]}"
-    evidence = windows.part(graph, culprits) if culprits else None
-    yield Fault(
-        message, culprits[::-1], "error", notes, fix, plan=(prefix, culprits), evidence=evidence
-    )
+    evidence = part(graph, few) if few else None
+    yield Fault(message, few[::-1], "error", notes, fix, plan=(prefix, few), evidence=evidence)
 
 
 def _has_a_rule_of_its_own(graph: Mirror) -> bool:

@@ -40,7 +40,10 @@ def fix(
     def is_right(new: Mirror, old: Mirror) -> bool:
         return judge(new, oracle, like=old).is_right
 
-    editor.continue_from(working_form(editor.mirror, *faults[0].plan, is_right, oracle))
+    first, *others = (fault.plan for fault in faults)
+    editor.continue_from(
+        working_form(editor.mirror, *first, is_right, oracle, [few for _, few in others])
+    )
 
 
 def _replacing(mirror: Mirror, node: Node, make: Callable[[Editor], Node]) -> Editor:

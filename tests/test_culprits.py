@@ -3,7 +3,8 @@
 import pytest
 
 from graphlint.tosa import ops
-from graphlint.tosa.windows import culprits, scratch_graph
+from graphlint.tosa.culprits import culprits, repeats
+from graphlint.tosa.windows import scratch_graph
 
 
 def chain(length):
@@ -37,3 +38,9 @@ def test_the_shortest_failing_prefix_of_a_long_graph(faults, length):
     prefix, few = culprits(graph, fails)
     assert len(prefix) == length
     assert [node.name for node in few] == names[faults[0][0] : length]
+
+
+def test_repeats_are_wired_alike_and_do_not_overlap():
+    graph = chain(7)
+    operators = [node for node in graph.nodes if node.inputs]
+    assert list(repeats(graph, operators[1:3])) == [operators[3:5], operators[5:7]]

@@ -28,11 +28,12 @@ Recipe = Sequence[tuple[str, Rewrite]]
 
 def working_form(
     mirror: Mirror, prefix: Sequence[Node], culprits: Sequence[Node],
-    works: Callable[[Mirror, Mirror], bool], oracle: Oracle,
+    works: Callable[[Mirror, Mirror], bool], oracle: Oracle, repeats: Sequence[Sequence[Node]] = (),
 ) -> Mirror:  # fmt: skip
     """The graph with its culprits in a form that `works` in place of the old one.
 
     Each recipe is tried on the culprits alone, which is quick, and then on the whole prefix.
+    The culprits' `repeats` take the same form, where it works for them.
     """
     few, many = part(mirror, culprits), part(mirror, prefix)
     found: list[tuple[int, Recipe]] = []
@@ -46,8 +47,14 @@ def working_form(
             found.append((oracle.price(whole).estimate.cycles, recipe))
     if not found:
         raise Declined(f"Vela fails on {tried} equivalent forms too")
-    result = _rewritten(mirror, min(found, key=lambda entry: entry[0])[1])
+    _, recipe = min(found, key=lambda entry: entry[0])
+    result = _rewritten(mirror, recipe)
     assert result
+    for alone in (part(mirror, nodes) for nodes in repeats):
+        names = dict(zip(few.by_name, alone.by_name))
+        again = [(names.get(name, ""), form) for name, form in recipe]
+        if (changed := _rewritten(alone, again)) and works(changed, alone):
+            result = _rewritten(result, again) or result
     return result
 
 

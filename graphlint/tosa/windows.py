@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..formats.tosa_writer import is_writable
+from ..analysis.state import constants
 from ..ir.mirror import Constant, Mirror, Node, Ref, plain_specs
 from ..rewrite.editor import Editor, serials
 
 #: Vela's time goes into encoding weights, so a larger neighbour stays outside the window.
 MAX_NEIGHBOUR_WEIGHTS = 300_000
-#: A half begins this many operators early, since a fault takes a few that lie close together.
-_OVERLAP = 32
 
 
 def is_wide(node: Node) -> bool:
@@ -41,6 +38,9 @@ def window(editor: Editor, gone: Sequence[Node], born: Sequence[Node]) -> tuple[
         mirror, [s for n in inside for s in mirror.operands(mirror[n]) if is_wide(s)], inside
     )
     before = cut_out(mirror, inside, read)
+    # A widened constant that others read too would be an output, which Vela fuses into nothing.
+    if results := [value for value in before.outputs if value.name not in constants(mirror)]:
+        before = replace(before, outputs=tuple(results), output_specs=plain_specs(results))
     edit = Editor(before)
     edit.merge(editor)
     for slot, name in slots.items():
@@ -108,51 +108,6 @@ def part(mirror: Mirror, nodes: Iterable[Node]) -> Mirror:
         waiting += [other for other in more if other.name not in inside]
         inside.update(other.name for other in more)
     return cut_out(mirror, inside)
-
-
-def culprits(mirror: Mirror, fails: Callable[[Mirror], bool]) -> tuple[list[Node], list[Node]]:
-    """The shortest prefix of a failing graph that fails too, and a few of its last operators that do."""
-    import networkx as nx
-
-    operators = [node for node in mirror.nodes if node.inputs]
-    if not operators or not is_writable(mirror):
-        return [], []
-    prefix = _failing_prefix(operators, lambda nodes: fails(part(mirror, nodes)))
-    nearest_first = nx.bfs_tree(mirror.graph, prefix[-1].name, reverse=True)
-    cone = [mirror[name] for name in nearest_first if mirror[name].inputs]
-
-    def fewest(nodes: list[Node]) -> list[Node]:
-        """They are seldom many and small graphs compile soonest, so the count doubles from one."""
-        low, high = 0, 1
-        while not fails(part(mirror, nodes[:high])):
-            if high >= len(nodes):
-                return []
-            low, high = high, min(2 * high, len(nodes))
-        counts = range(low + 1, high)
-        more = bisect_left(counts, True, key=lambda n: fails(part(mirror, nodes[:n])))
-        return nodes[: low + 1 + more]
-
-    few = part(mirror, fewest(cone) or fewest(prefix[::-1]) or prefix).by_name
-    return prefix, [node for node in operators if node.name in few and few[node.name].inputs]
-
-
-def _failing_prefix(operators: list[Node], fails: Callable[[list[Node]], bool]) -> list[Node]:
-    """Halves of a long graph are quicker to try than its prefixes, so they make the first guess."""
-    ends = [i + 1 for i, n in enumerate(operators[:-1]) if not is_wide(n)] + [len(operators)]
-
-    def fails_up_to(index: int, start: int = 0) -> bool:
-        return fails(operators[start : ends[index]])
-
-    low, high = 0, len(ends) - 1
-    if len(operators) > 4 * _OVERLAP:
-        while low < high:
-            middle, start = (low + high) // 2, max(ends[low] - _OVERLAP, 0)
-            low, high = (low, middle) if fails_up_to(middle, start) else (middle + 1, high)
-        if not fails_up_to(high):
-            low, high = min(high + 1, len(ends) - 1), len(ends) - 1
-        elif high and fails_up_to(high - 1):
-            low, high = 0, high - 1
-    return operators[: ends[bisect_left(range(high), True, low, key=fails_up_to)]]
 
 
 def scratch_graph(shapes: Sequence[tuple[int, ...]], dtype: str) -> Editor:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +17,10 @@ from ..ir.delegate import Blob
 from ..ir.difference import differences
 from ..ir.mirror import Mirror, Node
 from ..native.worker import Worker
-from ..tosa import reference
+from ..tosa.culprits import culprits, repeats
+from ..tosa.equality import probed
 from ..tosa.ops import Array
-from ..tosa.probes import probes
-from ..tosa.windows import culprits
+from ..tosa.windows import part
 from .oracle import Oracle
 
 
@@ -61,7 +62,7 @@ def judge_blob(blob: Blob, mirror: Mirror, oracle: Oracle) -> Verdict:
     if key not in oracle.memory:
         try:
             verdict = Verdict(
-                *oracle.verdict(subject, lambda: _judged(blob, mirror, oracle.worker))
+                *oracle.verdict(subject, lambda: _judged(blob, key[1:-1], mirror, oracle))
             )
         except NotModelled as error:
             verdict = Verdict(unknown=f"the executor does not model {error}")
@@ -74,11 +75,20 @@ def judge_blob(blob: Blob, mirror: Mirror, oracle: Oracle) -> Verdict:
     return known
 
 
-def _judged(blob: Blob, mirror: Mirror, worker: Worker) -> Verdict:
+def _judged(blob: Blob, stream: Sequence[Any], mirror: Mirror, oracle: Oracle) -> Verdict:
     found = hazards(blob)
     certain = next((hazard.message for hazard in found if hazard.is_certain), None)
     try:
-        wrong = _difference(Executor(blob), mirror.analysis(_expected, worker))
+        cases = mirror.analysis(_expected, oracle.worker)
+        # Graphs that were proved equal share their cases, and the stream need not run for each.
+        key = (
+            "ran",
+            *stream,
+            *(hashlib.sha256(v.tobytes()).digest() for i, o in cases for v in i + o),
+        )
+        if key not in oracle.memory:
+            oracle.memory[key] = _difference(Executor(blob), cases)
+        wrong = oracle.memory[key]
     except (NotModelled, BadStream, Declined):
         if not certain:
             raise
@@ -89,9 +99,7 @@ def _judged(blob: Blob, mirror: Mirror, worker: Worker) -> Verdict:
 
 
 def _expected(mirror: Mirror, worker: Worker) -> list[tuple[list[Array], list[Array]]]:
-    runs = probes(mirror)
-    defined = [(i, o) for i, o in zip(runs, reference.run(mirror, runs, worker)) if o is not None]
-    if not defined:
+    if not (defined := probed(mirror, worker)):
         raise Declined("TOSA leaves the result undefined for every probe")
     return defined
 
@@ -112,8 +120,15 @@ def typed_like(data: bytes, wanted: Array) -> Array:
     return np.frombuffer(data, "u1") != 0 if is_bool else np.frombuffer(data, wanted.dtype)
 
 
-def miscompiled_operators(mirror: Mirror, oracle: Oracle) -> tuple[list[Node], list[Node]]:
-    return culprits(mirror, lambda piece: bool(judge(piece, oracle).wrong))
+def miscompiled_operators(mirror: Mirror, oracle: Oracle) -> list[tuple[list[Node], list[Node]]]:
+    """The first culprits with their prefix, and then their repeats that go wrong on their own."""
+
+    def fails(piece: Mirror) -> bool:
+        return bool(judge(piece, oracle).wrong)
+
+    prefix, few = culprits(mirror, fails)
+    others = repeats(mirror, few) if few else ()
+    return [(prefix, few), *((nodes, nodes) for nodes in others if fails(part(mirror, nodes)))]
 
 
 def objection_to_stream(new: Mirror, old: Mirror, oracle: Oracle) -> str | None:

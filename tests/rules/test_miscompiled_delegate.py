@@ -95,3 +95,17 @@ def test_reduce_writes_what_a_report_to_vela_needs(cli):
     assert (
         command.startswith(f"vela --accelerator-config={U85}") and "model.reduced.tosa" in command
     )
+
+
+def test_every_repeat_of_a_fault_is_named_at_once():
+    def function(m, x):
+        for _ in range(3):
+            x = (x[:, 1:] - x[:, :-1]).tanh()
+        return x
+
+    program = quantized(function, (4, 17), target=U55)
+    assert caught("miscompiled-delegate", lambda: lower(program, U55)).count > 1
+    fixed = mended("miscompiled-delegate", lambda: lower(program, U55))
+    assert torch.equal(
+        simulated(fixed, program.example_inputs[0])[0], lower_and_run(program, U55)[1][0]
+    )
