@@ -10,7 +10,6 @@ from itertools import starmap
 from typing import Any, TypeVar
 
 from ..analysis.halving import refusals
-from ..analysis.moves import route_ends, routes
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node
 from ..ir.operators import permutation
@@ -23,7 +22,7 @@ from ..tosa import ops
 from ..tosa.windows import structure, window
 from ..vela.oracle import Oracle, Price
 from .objective import objection
-from .transposes import best_plans, carry_out
+from .rerouting import with_cheapest_transposes
 
 #: A rewrite must save this share of its window's cycles: less is noise in the estimate.
 MIN_GAIN = 0.01
@@ -67,12 +66,15 @@ def objection_to(new: Mirror, old: Mirror, context: Context) -> str | None:
     return objection(new_price, old_price, stock, context)
 
 
-def prices_of(mirrors: Iterable[Mirror], context: Context) -> list[Price | None]:
+def prices_of(mirrors: Sequence[Mirror], context: Context) -> list[Price | None]:
     oracle = context.oracle
     assert oracle
+    wanted = mirrors
     if context.ask(LaterTransposes):
-        mirrors = (mirror.analysis(with_cheapest_transposes, oracle) for mirror in mirrors)
-    return [p if isinstance(p, Price) else None for p in oracle.prices(list(mirrors))]
+        wanted = [mirror.analysis(with_cheapest_transposes, oracle) for mirror in mirrors]
+    # The next rule reads the first graph's price as it is, so that is compiled alongside.
+    prices = oracle.prices([*wanted, mirrors[0]])[:-1]
+    return [price if isinstance(price, Price) else None for price in prices]
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,9 @@ class _Search:
 
     def offers(self, mirror: Mirror, proposer: Proposer) -> list[_Offer]:
         places = [list(filter(None, map(self.windows, place))) for place in proposer(mirror)]
-        self.learn([part for place in places for _, old, new in place for part in old + new])
+        self.oracle.prices_by_structure(
+            [part for place in places for _, old, new in place for part in old + new]
+        )
         best = []
         for place in places:
             priced = list(filter(None, starmap(self.offer, place)))
@@ -146,19 +150,10 @@ class _Search:
             return None
         return _Offer(editor, gone, born, 0, kind), self.variants(before), self.variants(after)
 
-    def learn(self, parts: Sequence[Mirror]) -> None:
-        """Repeated blocks are priced once."""
-        keys = [("window", part.analysis(structure)) for part in parts]
-        new = {key: part for key, part in reversed(list(zip(keys, parts))) if key not in self.oracle.memory}  # fmt: skip
-        for key, price in zip(new, self.oracle.prices(list(new.values()), by_layer=False)):
-            self.oracle.memory[key] = (
-                price.estimate.cycles if isinstance(price, Price) else math.inf
-            )
-
     def offer(self, offer: _Offer, *sides: Sequence[Mirror]) -> _Offer | None:
-        known = self.oracle.memory
+        prices = map(self.oracle.prices_by_structure, sides)
         old, new = (
-            min(known["window", part.analysis(structure)] for part in side) for side in sides
+            min((p.estimate.cycles for p in side if p), default=math.inf) for side in prices
         )
         return replace(offer, gain=old - new) if new < old * (1 - MIN_GAIN) < math.inf else None
 
@@ -218,23 +213,4 @@ def fold_moved_constants(mirror: Mirror) -> Mirror:
             editor.replace(
                 node, ops.const_node(editor, ops.constant(values.reshape(ops.dims(node))), node)
             )
-    return editor.finish() if editor else mirror
-
-
-def rewrite_route(editor: Editor, end: Node, oracle: Oracle, choice: int = 0) -> bool:
-    """Carry out the route to `end` by the cheapest passes, or by the next cheapest."""
-    route = routes(editor.mirror)[end.name]
-    plans = [best_plans(oracle, shuffle, end.dtype or "") for shuffle in route.shuffles]
-    if not plans or not all(len(options) > choice for options in plans):
-        return False
-    passes = [one for options in plans for one in options[choice]]
-    editor.replace(end, carry_out(editor, route.root, passes, end.shape or (), route.last or end))
-    return True
-
-
-def with_cheapest_transposes(mirror: Mirror, oracle: Oracle) -> Mirror:
-    editor = Editor(mirror)
-    for ends in route_ends(mirror).values():
-        for end in ends:
-            rewrite_route(editor, end, oracle)
     return editor.finish() if editor else mirror

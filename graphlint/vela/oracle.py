@@ -26,7 +26,7 @@ from ..native.worker import TIMEOUT_SECONDS, Worker
 from ..rewrite import build
 from ..target import family, flag_value, weights_lie_in_sram
 from ..tosa.ops import solid_copy
-from ..tosa.windows import scratch_graph
+from ..tosa.windows import scratch_graph, structure
 from .cache import PriceCache
 from .replay import Replay
 
@@ -132,6 +132,16 @@ class Oracle:
             self._learn(key, mirror, outcome)
         known = ChainMap(self._answers, replay.prices if replay else {})
         return [known[key] for key in keys]
+
+    def prices_by_structure(self, parts: Sequence[Mirror]) -> list[Price | None]:
+        """For small graphs that steer a search. Repeated blocks are priced once."""
+        keys = [("structure", part.analysis(structure)) for part in parts]
+        new = {
+            key: part for key, part in reversed(list(zip(keys, parts))) if key not in self.memory
+        }
+        for key, price in zip(new, self.prices(list(new.values()), by_layer=False)):
+            self.memory[key] = price if isinstance(price, Price) else None
+        return [self.memory[key] for key in keys]
 
     def _stored(self, mirror: Mirror, by_layer: bool) -> tuple[Any, ...] | None:
         disk, flags = self._disk, self.flags_for(mirror)
