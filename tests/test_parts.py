@@ -5,8 +5,8 @@ from random_graphs import RandomGraph
 
 from graphlint.errors import Declined
 from graphlint.native.worker import shared_worker
-from graphlint.search import bands, parts
-from graphlint.tosa.reference import prove_equal
+from graphlint.search import bands, parts, regions
+from graphlint.tosa.equality import prove_equal
 
 
 def in_bands(graph):
@@ -15,10 +15,10 @@ def in_bands(graph):
 
 
 def in_parts(graph):
-    regions = parts.regions(graph, graph.by_name.keys())
-    for cut in (cut for region in regions for cut in parts.cuts(graph, region)):
+    found = regions.regions(graph, graph.by_name.keys())
+    for cut in (cut for region in found for cut in regions.cuts(graph, region)):
         if parts.finest(graph, cut) > 1:
-            yield lambda cut=cut: parts.in_parts(graph, cut, 2, "u55")
+            yield lambda cut=cut: parts.in_parts(graph, cut, 2, "u55").finish()
 
 
 @pytest.mark.parametrize("ways", [in_bands, in_parts])

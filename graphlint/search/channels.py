@@ -10,7 +10,7 @@ import numpy as np
 from ..analysis.moves import Route, route_of
 from ..analysis.shuffle import Shuffle, inverted, permuted, refine
 from ..errors import Declined
-from ..ir.mirror import Mirror, Node
+from ..ir.mirror import Constant, Mirror, Node
 from ..ir.sizes import static
 from ..rewrite import build
 from ..rewrite.editor import Editor
@@ -30,24 +30,26 @@ def convolution_chain(mirror: Mirror, value: Node) -> list[Node] | None:
     return chain if chain[0].op == "conv2d" and len(chain[0].inputs) == 1 and alone else None
 
 
+def of_channels(node: Node, channels: ops.Array) -> dict[str, Constant]:
+    """What a convolution or a rescale stores for these output channels."""
+    per_channel = ("multiplier", "shift") if node.args.get("per_channel") else ()
+    stored = {
+        key: ops.array(node.args[key])
+        for key in ("weight", "bias", *per_channel)
+        if key in node.args
+    }
+    return {key: ops.constant(data[channels]) for key, data in stored.items() if len(data) > 1}
+
+
 def pick_channels(editor: Editor, chain: Sequence[Node], channels: ops.Array) -> Node:
     """A convolution chain that computes just these output channels, in this order."""
-    value = editor.mirror.operand(chain[0])
+    value, pixels = editor.mirror.operand(chain[0]), ops.dims(chain[0])[:-1]
     for node in chain:
-        per_channel = ("multiplier", "shift") if node.args.get("per_channel") else ()
-        stored = {
-            key: ops.array(node.args[key])
-            for key in ("weight", "bias", *per_channel)
-            if key in node.args
-        }
-        picked = {
-            key: ops.constant(data[channels]) for key, data in stored.items() if len(data) > 1
-        }
-        value = editor.copy(node, [value], (*ops.dims(node)[:-1], len(channels)), **picked)
+        value = editor.copy(node, [value], (*pixels, len(channels)), **of_channels(node, channels))
     return value
 
 
-def _split_off_channels(shuffle: Shuffle, channels: int) -> tuple[tuple[int, ...], list[int], int]:
+def split_off_channels(shuffle: Shuffle, channels: int) -> tuple[tuple[int, ...], list[int], int]:
     """A shuffle with the source's channels as factors of their own, and how many others there are."""
     sizes = whole_sizes(shuffle)
     common = refine(sizes, (math.prod(sizes) // channels, channels))
@@ -63,7 +65,7 @@ def _split_off_channels(shuffle: Shuffle, channels: int) -> tuple[tuple[int, ...
 
 def _sort_channels(shuffle: Shuffle, channels: int) -> tuple[ops.Array, Shuffle]:
     """Reorder the source's channels beforehand, so that the shuffle leaves their order alone."""
-    sizes, order, first = _split_off_channels(shuffle, channels)
+    sizes, order, first = split_off_channels(shuffle, channels)
     inner = [piece for piece in order if piece >= first]
     within = Shuffle.of(sizes[first:], [piece - first for piece in inner])
     if not within:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 from ..errors import Declined
 from ..ir.mirror import Mirror
@@ -14,13 +13,12 @@ from ..rewrite.editor import Editor
 from ..rules import Context
 from ..rules.forms import Form, rewrites_of
 from ..rules.registry import all_forms, free_forms
-from ..tosa.windows import part, structure
-from ..vela.oracle import Oracle, Price
+from ..vela.oracle import Price
 from ..vela.verdict import objection_to_stream
 from .bands import in_bands, runs
+from .crowding import Crowded, Way, added_cycles, crowded_regions, lowest_peak
 from .descent import rewritten
 from .objective import harm, needs
-from .parts import Cut, cuts, finest, in_parts, regions
 
 #: The share of the cycles that less SRAM may cost when nothing else is asked for.
 SLACK = 0.02
@@ -89,7 +87,9 @@ def smallest(mirror: Mirror, context: Context) -> Point | None:
     points += search.reformed(all_forms() if goal == "sram" else free_forms())
     least = max(MIN_SAVED_BYTES, MIN_SAVING * start.price.estimate.sram)
     good = [p for p in points if p.cycles <= limit and p.price.sram <= start.price.sram - least]
-    return search.first_right(sorted(good, key=lambda p: (p.price.sram, p.cycles)))
+    # A few bytes less are not worth more cycles.
+    enough = min((point.price.sram for point in good), default=0) * (1 + MIN_SAVING / 2)
+    return search.first_right(sorted(good, key=lambda p: (max(p.price.sram, enough), p.cycles)))
 
 
 class _Search:
@@ -134,31 +134,33 @@ class _Search:
                     low = size
 
     def cut_to(self, room: int) -> Point | None:
-        return self.cut(lambda whole, one: (max(one.estimate.sram, room), one.estimate.cycles))
+        def rank(way: Way) -> tuple[int, int]:
+            return max(way.sram, room), way.cycles
+
+        crowded = self.start.mirror.analysis(crowded_regions, self.oracle, math.inf)
+        return self.cut(crowded, [min(region, key=rank) for region in crowded.regions])
 
     def cut_cheaply(self, limit: float) -> Point | None:
-        """Each region may spend its own share of the spare cycles, and twice that if others save."""
+        """Regions are priced on their own, so the whole may cost more than their sum."""
+        crowded = self.start.mirror.analysis(crowded_regions, self.oracle, limit)
+        spare = limit - crowded.cycles
+        for _ in range(2):
+            ways = lowest_peak(crowded.regions, spare)
+            if not (point := self.cut(crowded, ways)) or point.cycles <= limit:
+                return point
+            spare = added_cycles(ways) - (point.cycles - limit)
+        return None
 
-        def rank(allowed: float, whole: Price, one: Price) -> tuple[bool, int]:
-            return one.estimate.cycles > whole.estimate.cycles * (1 + allowed), one.estimate.sram
-
-        share = limit / max(self.start.cycles, 1) - 1
-        tries = (self.cut(partial(rank, allowed)) for allowed in (2 * share, share))
-        return next((point for point in tries if point and point.cycles <= limit), None)
-
-    def cut(self, rank: Callable[[Price, Price], Any]) -> Point | None:
-        mirror, steps = self.start.mirror, []
-        peak = self.start.price.estimate.sram
-        crowded = {name for name, used in self.start.price.timeline if used > peak / 2}
-        for region in regions(mirror, crowded):
-            ways = self.start.mirror.analysis(_ways, self.oracle, tuple(region))
-            _, cut, parts = min(ways, key=lambda way: rank(ways[0][0], way[0]), default=(0, {}, 1))
-            if parts > 1:
-                mirror = in_parts(mirror, cut, parts, self.oracle.family)
-                steps.append(parts)
-        if not steps:
-            return None
-        counts = " or ".join(map(str, sorted(set(steps))))
+    def cut(self, crowded: Crowded, ways: Sequence[Way]) -> Point | None:
+        if not (ways := [way for way in ways if way.parts > 1]):
+            step = "computed int32 sums where they are read"
+            return (
+                None
+                if crowded.mirror is self.start.mirror
+                else self.priced(crowded.mirror, (), [step])
+            )
+        mirror = crowded.cut(ways, self.oracle.family)
+        counts = " or ".join(map(str, sorted({way.parts for way in ways})))
         return self.priced(mirror, (), [f"computed the largest tensors in {counts} parts"])
 
     def banded(self, room: int) -> Iterator[Point]:
@@ -190,30 +192,6 @@ class _Search:
             (p for p in tried if not objection_to_stream(p.mirror, self.start.mirror, self.oracle)),
             None,
         )
-
-
-def _ways(mirror: Mirror, oracle: Oracle, region: tuple[str, ...]) -> list[tuple[Price, Cut, int]]:
-    """The region's own price as it is, and then in each way to cut it."""
-    alone = part(mirror, (mirror[name] for name in region))
-
-    def price(cut: Cut, parts: int) -> Price | None:
-        try:
-            graph = in_parts(alone, cut, parts, oracle.family) if cut else alone
-        except Declined:
-            return None
-        if (key := ("parts", structure(graph))) not in oracle.memory:
-            oracle.memory[key] = oracle.try_price(graph, by_layer=False)
-        known: Price | None = oracle.memory[key]
-        return known
-
-    choices: list[tuple[Cut, int]] = [
-        (cut, parts)
-        for cut in list(cuts(mirror, list(region)))[:2]
-        for parts in sorted({min(parts, finest(mirror, cut)) for parts in (2, 4, 8)} - {1})
-    ]
-    if not choices or not (whole := price({}, 1)):
-        return []
-    return [(whole, {}, 1), *((p, *choice) for choice in choices if (p := price(*choice)))]
 
 
 def outcome(point: Point, start: Price) -> str:

@@ -57,3 +57,20 @@ def test_an_option_of_the_users_stands(option):
 def test_the_harness():
     quiet = quantized(lambda m, x: m.fc(x), (16, 16), fc=nn.Linear(16, 16))
     assert_rule("excess-sram", fires=widening(U85), quiet=quiet, target=U85, optimize="sram")
+
+
+def test_an_int32_residual_is_not_held_through_its_block():
+    def function(m, x):
+        # The branches are too small to move a scale, so Arm's passes join the sums in int32.
+        x = m.first(x)
+        for block in m.blocks:
+            x = x + block(x) * 1e-6
+        return x
+
+    blocks = nn.ModuleList(nn.Conv2d(32, 32, 3, padding=1) for _ in range(2))
+    program = quantized(function, (1, 32, 32, 32), first=nn.Conv2d(32, 32, 1), blocks=blocks)
+    stock = lower_and_run(program)[1]
+    with graphlint.guard(fix=True, select=["excess-sram"], optimize="sram") as report:
+        got = simulated(lower(program), program.example_inputs[0])
+    assert all(map(torch.equal, got, stock))
+    assert report.before.sram > 6 * 32**3 > report.after.sram
