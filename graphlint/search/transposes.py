@@ -200,6 +200,4 @@ def _take(editor: Editor, value: Node, one: Pass, like: Node) -> Node:
     width = one.rows * one.shape[-1]
     matrix = np.eye(width, dtype=np.int8)[gather_order(one.channels, width)]
     kernel = matrix.reshape(width, one.rows, 1, -1)
-    product = ops.convolve(editor, _viewed(editor, value, one.shape, like), kernel)
-    editor.mark(product, only_moves=True)
-    return ops.convert(editor, product, "int8")
+    return ops.picked_by(editor, _viewed(editor, value, one.shape, like), kernel)

@@ -105,6 +105,13 @@ def convolve(
     return operator(editor, kind, [value], (batch, *extent, depth), "int32", **args)
 
 
+def picked_by(editor: Editor, value: Node, one_hot: Array) -> Node:
+    """A move of int8 values, as a convolution whose kernel holds a single one for each channel."""
+    product = convolve(editor, value, one_hot)
+    editor.mark(product, only_moves=True)
+    return convert(editor, product, "int8")
+
+
 def convert(editor: Editor, value: Node, dtype: str, input_zp: int = 0) -> Node:
     """A rescale by exactly one."""
     return operator(
