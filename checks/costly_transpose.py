@@ -5,7 +5,8 @@ wins depends on the NPU. Counting transposes says little, so Vela prices them.
 
 The fix chooses layouts for whole regions of elementwise operators, reductions, slices, pads and
 concatenations; moves slices ahead of transposes; absorbs channel orders and QKV splits into
-constant weights; chooses matmul operand order; and rewrites the transposes that remain.
+constant weights; keeps channel shuffles in NHWC; runs attention head by head; chooses matmul
+operand order; and rewrites the transposes that remain.
 """
 
 from __future__ import annotations

@@ -24,7 +24,7 @@ _MIN_SHIFT = 2
 @fixer("costly-rescale", phase=Phase.FUSION)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     assert context.oracle
-    tables = partial(_tables, context.oracle.worker)
+    tables = partial(as_tables, context.oracle.worker)
     improve(editor, context, _unshared_accumulators, _early_reshapes, tables, _smaller_scales)
 
 
@@ -94,7 +94,7 @@ def _smaller_scales(mirror: Mirror) -> Places:
             yield attempts(divide, [node])
 
 
-def _tables(worker: Worker, mirror: Mirror) -> Places:
+def as_tables(worker: Worker, mirror: Mirror) -> Places:
     """Any elementwise function of one int8 value is a table, which its producer applies for free."""
     argument_of = single_arguments(mirror)
     ends = [

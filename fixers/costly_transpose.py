@@ -8,37 +8,44 @@ from functools import partial
 
 from graphlint.analysis.layouts import AXIS_OPERATORS, Layout, Region, regions
 from graphlint.analysis.moves import Route, route_ends, route_of, routes
-from graphlint.analysis.shuffle import Shuffle, Step, compose, permuted
+from graphlint.analysis.shuffle import Shuffle, permuted
 from graphlint.ir.operators import TOSA_REDUCTIONS
 from graphlint.plugin import Context, Editor, Fault, Mirror, Node, Phase, fixer
 from graphlint.rewrite import build
 from graphlint.rewrite.relayout import relayout, reroot, shorten
 from graphlint.rules.costs import cycles_by_node, total
-from graphlint.search import channels
+from graphlint.search import channels, gathers, heads
 from graphlint.search.descent import (
     MAX_ROUNDS,
+    MIN_GAIN,
     Proposer,
     attempts,
     improve,
     objection_to,
-    rewrite_route,
 )
-from graphlint.search.transposes import best_plans, carry_out
+from graphlint.search.rerouting import SWAP, is_second_factor, rewrite_route, swapped
 from graphlint.tosa import ops
 from graphlint.tosa.windows import is_wide
 from graphlint.vela.oracle import Oracle
+
+from .costly_rescale import as_tables
 
 Places = Iterator[Iterable[Editor]]
 LAYOUTS_PRICED = 2
 FIRST_PLANS = 2
 FURTHER_PLANS = 6
 DEAR_SHARE = 0.1
-_SWAP = (0, 2, 1)
 
 
 @fixer("costly-transpose", phase=Phase.TRANSPOSES)
 def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     assert context.oracle
+    by_heads = partial(_attentions, context.oracle)
+    # A table that did not fuse into a batch of heads may fuse into one head.
+    tables = partial(as_tables, context.oracle.worker)
+    improve(
+        editor, context, _shuffled_channels, _early_slices, by_heads, _layouts, tables, rounds=2
+    )
     start, structure = editor.mirror, (_early_slices, _layouts, _absorbed_moves)
     _search(editor, context, *structure, _operand_orders)
     # Until its transposes have their cheapest form, a matmul is priced too high, and a swap only seems to pay.
@@ -57,6 +64,16 @@ def _search(editor: Editor, context: Context, *structure: Proposer) -> None:
 
 def _matmuls(mirror: Mirror) -> set[str]:
     return {node.name for node in mirror.nodes if node.op == "matmul"}
+
+
+def _shuffled_channels(mirror: Mirror) -> Places:
+    for web in gathers.webs(mirror):
+        yield attempts(partial(gathers.in_nhwc, mirror), [web])
+
+
+def _attentions(oracle: Oracle, mirror: Mirror) -> Places:
+    for cut in heads.attentions(mirror):
+        yield attempts(partial(heads.head_by_head, mirror, oracle.family), [cut])
 
 
 def _early_slices(mirror: Mirror) -> Places:
@@ -86,7 +103,11 @@ def _layouts(mirror: Mirror) -> Places:
                 seen.add(region.names)
                 tried = attempts(partial(relayout, region), _wishes(region))
                 ranked = sorted(((_saving(e), i, e) for i, e in enumerate(tried)), reverse=True)
-                yield [editor for saving, _, editor in ranked[:LAYOUTS_PRICED] if saving > 0]
+                yield [
+                    editor
+                    for saving, _, editor in ranked[:LAYOUTS_PRICED]
+                    if saving > _least(editor)
+                ]
 
 
 def _wishes(region: Region) -> list[Layout]:
@@ -94,33 +115,30 @@ def _wishes(region: Region) -> list[Layout]:
     layouts = region.layouts()
     for node in (*region.members, *region.ends):
         route = Route(node) if node.name in region.names else route_of(region.mirror, node)
-        if _is_second_factor(region.mirror, node) and len(both := _swapped(route, node)) < 2:
+        if is_second_factor(region.mirror, node) and len(both := swapped(route, node)) < 2:
             batch, rows, columns = ops.dims(node)
             wish = route.root.shape or (), (*both, Shuffle())[0], (batch, columns, rows)
             layouts += filter(None, [region.layout_for(*wish)])
     return list(dict.fromkeys(layouts))
 
 
-def _is_second_factor(mirror: Mirror, node: Node) -> bool:
-    return any(user.op == "matmul" and user.inputs[1] == node.name for user in mirror.users(node))
-
-
-def _swapped(route: Route, end: Node) -> tuple[Shuffle, ...]:
-    return compose([*route.shuffles, Shuffle.of(ops.dims(end), _SWAP)])
-
-
 def _saving(editor: Editor) -> float:
     """A rough guess, only to choose which layouts Vela is asked about."""
     gone, born = editor.outcome()
     mirror = editor.mirror
-    factors = [mirror[name] for name in editor.replaced if _is_second_factor(mirror, mirror[name])]
+    factors = [mirror[name] for name in editor.replaced if is_second_factor(mirror, mirror[name])]
     swaps = [editor[editor.resolve(node.name)] for node in factors]
-    cancelled = sum(_effort(editor, node) for node in swaps if node.args.get("perms") == _SWAP)
+    cancelled = sum(_effort(editor, node) for node in swaps if node.args.get("perms") == SWAP)
     return (
         sum(map(partial(_effort, editor), gone))
         - sum(map(partial(_effort, editor), born))
         + 2 * cancelled
     )
+
+
+def _least(editor: Editor) -> float:
+    """A residual stream is one region through the whole model, which takes Vela long to price."""
+    return MIN_GAIN / 2 * sum(_effort(editor, node) for node in editor.outcome()[0])
 
 
 def _effort(editor: Editor, node: Node) -> float:
@@ -140,7 +158,10 @@ def _absorbed_moves(mirror: Mirror) -> Places:
         readers = [
             node for node in mirror.users(end) if node.op == "conv2d" and len(node.inputs) == 1
         ]
-        yield attempts(partial(channels.into_reader, mirror), readers)
+        yield [
+            *attempts(partial(channels.into_reader, mirror), readers),
+            *(editor for reader in readers for editor in heads.into_kernel(mirror, reader)),
+        ]
 
 
 def _operand_orders(mirror: Mirror) -> Places:
@@ -149,12 +170,12 @@ def _operand_orders(mirror: Mirror) -> Places:
     def swap(rescale: Node) -> Editor:
         editor, product = Editor(mirror), mirror.operand(rescale)
         operands = [
-            build.permute(editor, factor, _SWAP) for factor in mirror.operands(product)[::-1]
+            build.permute(editor, factor, SWAP) for factor in mirror.operands(product)[::-1]
         ]
-        shape = permuted(ops.dims(product), _SWAP)
+        shape = permuted(ops.dims(product), SWAP)
         zero_points = {"a_zp": product.args["b_zp"], "b_zp": product.args["a_zp"]}
         result = editor.copy(rescale, [editor.copy(product, operands, shape, **zero_points)], shape)
-        reroot(editor, rescale, result, [Shuffle.of(shape, _SWAP)])
+        reroot(editor, rescale, result, [Shuffle.of(shape, SWAP)])
         return editor
 
     for node in mirror.nodes:
@@ -168,9 +189,11 @@ def _moved(mirror: Mirror) -> list[Node]:
     return [end for ends in route_ends(mirror).values() for end in ends]
 
 
-def _by_plan(oracle: Oracle, mirror: Mirror, end: Node, choice: int) -> Editor | None:
+def _by_plan(
+    oracle: Oracle, mirror: Mirror, end: Node, choice: int | None, swap: bool = False
+) -> Editor | None:
     editor = Editor(mirror)
-    return editor if rewrite_route(editor, end, oracle, choice) else None
+    return editor if rewrite_route(editor, end, oracle, choice, swap) else None
 
 
 def _further_routes(context: Context, mirror: Mirror) -> Places:
@@ -191,21 +214,12 @@ def _steps_to(mirror: Mirror, node: Node) -> Iterator[Node]:
 
 
 def _cheaper_routes(oracle: Oracle, mirror: Mirror) -> Places:
-    def end_with_swap(end: Node) -> Editor | None:
-        """Vela cancels a final swap against the one that it adds for a matmul."""
-        editor, route = Editor(mirror), routes(mirror)[end.name]
-        plans = [best_plans(oracle, shuffle, end.dtype or "") for shuffle in _swapped(route, end)]
-        if not all(plans):
-            return None
-        batch, rows, columns = ops.dims(end)
-        passes = [one for options in plans for one in options[0]]
-        swapped = carry_out(editor, route.root, passes, (batch, columns, rows), end)
-        editor.replace(end, build.take_steps(editor, swapped, [Step(ops.dims(end), _SWAP)], end))
-        return editor
-
     for end in _moved(mirror):
         yield [
             *attempts(partial(shorten, mirror), [[end]]),
             *attempts(partial(_by_plan, oracle, mirror, end), range(FIRST_PLANS)),
-            *attempts(end_with_swap, [end] if _is_second_factor(mirror, end) else []),
+            *attempts(
+                partial(_by_plan, oracle, mirror, end, swap=True),
+                (0, None) * is_second_factor(mirror, end),
+            ),
         ]

@@ -113,3 +113,7 @@ def cropped(editor: Editor, value: Node, start: Sequence[int], like: Node) -> No
     if size == ops.dims(value):
         return value
     return ops.operator(editor, "SLICE", [value], size, start=(0, *start, 0), size=size)
+
+
+def is_pointwise(node: Node) -> bool:
+    return (*kernel_size(node), *node.args["stride"]) == (1, 1, 1, 1) and not any(node.args["pad"])
