@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Node, Phase, fixer, offer
 from graphlint.tosa import ops, reference
-from graphlint.tosa.windows import cut_out
+from graphlint.tosa.windows import cut_out, returning
 
 
 @fixer("constant-computation", phase=Phase.OPERATORS)
@@ -16,7 +16,7 @@ def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     needed = {node.name for node in results}
     for node in reversed(editor.mirror.nodes):
         needed.update(node.inputs if node.name in needed else ())
-    part = reference.returning(cut_out(editor.mirror, needed), [node.name for node in results])
+    part = returning(cut_out(editor.mirror, needed), [node.name for node in results])
     (values,) = reference.run(part, [[]], context.oracle.worker)
     if values is None:
         raise Declined("the reference model gives no defined result")

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+_BLOCK = 2**16
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -34,19 +36,30 @@ def difference(wanted: Any, got: Any, tolerance: Any = 0.0) -> Difference | None
         return Difference(
             wanted.size, wanted.size, np.inf, -np.inf, (type_of(wanted), type_of(got))
         )
-    off = (wanted != got) & ((wanted == wanted) | (got == got))
-    if not off.any():
-        return None
+    count, largest, noise = 0, 0.0, np.float64(0)
     with np.errstate(all="ignore"):
-        gaps = np.where(
-            off, abs(got.astype(complex if got.dtype.kind == "c" else float) - wanted), 0
-        )
-        if np.any(tolerance):
-            off &= ~(gaps <= tolerance) & np.isfinite(tolerance)
-        if not off.any():
+        for own, other, allowed in blocks(wanted, got, tolerance):
+            if (off := (own != other) & ((own == own) | (other == other))).any():
+                gaps = np.where(off, abs(_widened(other) - own), 0)
+                off &= ~(gaps <= allowed) & np.isfinite(allowed) | (allowed == 0)
+                count, noise = count + int(off.sum()), noise + np.square(gaps).sum()
+                largest = np.maximum(largest, gaps[off].max(initial=0))
+        if not count:
             return None
-        sqnr = 20 * np.log10(np.linalg.norm(abs(wanted.astype(complex))) / np.linalg.norm(gaps))
-    return Difference(int(off.sum()), off.size, float(gaps[off].max()), float(sqnr))
+        signal = sum(np.square(abs(_widened(own))).sum() for (own,) in blocks(wanted))
+        return Difference(count, wanted.size, float(largest), float(10 * np.log10(signal / noise)))
+
+
+def _widened(values: Any) -> Any:
+    return values.astype(complex if values.dtype.kind == "c" else float)
+
+
+def blocks(first: Any, *others: Any) -> Iterator[list[Any]]:
+    """Flat pieces of arrays that broadcast to the first, so that arithmetic on them takes little memory."""
+    flat = [np.broadcast_to(a, first.shape).reshape(-1) if np.ndim(a) else a for a in others]
+    whole = first.reshape(-1)
+    for start in range(0, first.size, _BLOCK):
+        yield [a[start : start + _BLOCK] if np.ndim(a) else a for a in (whole, *flat)]
 
 
 def differences(

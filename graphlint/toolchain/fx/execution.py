@@ -199,8 +199,11 @@ class Runner(fx.Interpreter):
                 value = self.override(n, *self.fetch_args_kwargs_from_env(n))
             value = self._evaluated(n) if value is NotImplemented else value
         if n.name in self.watched:
-            self.seen[n.name] = _own(value)
+            self.seen[n.name] = self.kept(value)
         return value
+
+    def kept(self, value: Any) -> Any:
+        return _own(value)
 
     def _evaluated(self, n: fx.Node) -> Any:
         args, kwargs = self.fetch_args_kwargs_from_env(n)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ...analysis.quantization import grid_of
 from ...ir.difference import Difference
 from ...ir.mirror import Mirror, Node
@@ -53,12 +55,12 @@ class Borders:
         marks = self._marks(node)
         hinted = [n for n in alike if n == node.name or self._mark(n) in marks]
         hinted.sort(key=lambda name: (name != node.name, self._root(name) in self.claimed))
-        match = wanted.best_of([(name, self.values[name]) for name in hinted])
+        match = wanted.best_of((name, self._value(name)) for name in hinted)
         is_sure = match is not None
         if not match or match.excess:
             mean = float(wanted.own.mean(dtype=float))
             others = sorted(set(alike) - set(hinted), key=lambda n: (abs(self._mean(n) - mean), n))
-            guesses = [(n, self.values[n]) for n in others[: 1 if match else _GUESSES]]
+            guesses = ((n, self._value(n)) for n in others[: 1 if match else _GUESSES])
             guess = wanted.best_of(guesses)
             if guess and (not match or guess.excess < match.excess):
                 match, is_sure = guess, not guess.excess
@@ -77,13 +79,13 @@ class Borders:
             (missed.node.name, name)
             for missed in self.missed.values()
             for name in missed.counterparts
-            if missed.wanted.has_the_values_of(self.values[name])
+            if missed.wanted.has_the_values_of(self._value(name))
         }
         explained = {name for pair in moved for name in pair}
         for missed in self.missed.values():
             left = [name for name in missed.counterparts if name not in explained]
             if left and missed.node.op == "quantize" and missed.node.name not in explained:
-                arranged = next(missed.wanted.arrangements(self.values[left[-1]]))
+                arranged = next(missed.wanted.arrangements(self._value(left[-1])))
                 if found := missed.wanted.against(arranged):
                     return self.culprit(missed.node), replace(found, unit="steps")
         return None
@@ -154,9 +156,12 @@ class Borders:
             name = self.later[name].inputs[0]
         return name
 
+    def _value(self, name: str) -> Array:
+        return np.asarray(self.values[name])
+
     def _mean(self, name: str) -> float:
         if name not in self._means:
-            self._means[name] = float(self.values[name].mean(dtype=float))
+            self._means[name] = float(self._value(name).mean(dtype=float))
         return self._means[name]
 
 

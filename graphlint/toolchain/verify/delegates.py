@@ -21,10 +21,12 @@ from ...analysis.state import constants, mutated
 from ...errors import Declined
 from ...formats.tosa_writer import is_writable
 from ...ir.mirror import Mirror, Node
+from ...ir.shelf import Shelf
 from ...native.worker import Worker
 from ...rules.failures import Mismatch
 from ...tosa import reference
 from ...tosa.ops import NUMPY_TYPES, Array, dims
+from ...tosa.windows import returning
 from ...vela.oracle import Oracle
 from ..fx.inputs import Call
 from ..fx.programs import backup, with_own_weights
@@ -92,14 +94,10 @@ class Lowered:
         for call in calls:
             values = self._run(self._bound(call), watched)
             outputs = [
-                as_tensor(values[theirs.name], own.origin.meta["val"])
+                as_tensor(np.asarray(values[theirs.name]), own.origin.meta["val"])
                 for (*_, own), (*_, theirs) in zip(self.source.slots, tosa.slots)
             ]
-            yield Trace(
-                outputs,
-                {name: torch.from_numpy(v.copy()) for name, v in values.items()},
-                graph=tosa,
-            )
+            yield Trace(outputs, values, graph=tosa)
 
     def outputs(self, inputs: Sequence[bytes]) -> list[Array]:
         """The reference model's results for the bytes that the runtime passes."""
@@ -111,7 +109,7 @@ class Lowered:
         """The quantized tensors in the graph's order."""
         names = [node.name for node in self.tosa.nodes if node.inputs and node.dtype in _NARROW]
         values = self._run(inputs, names)
-        return {name: values[name] for name in names if name in values}
+        return {name: np.asarray(values[name]) for name in names if name in values}
 
     def _bound(self, call: Call) -> list[bytes]:
         """The runtime binds by position and copies bytes: shapes are never compared."""
@@ -143,12 +141,14 @@ class Lowered:
             )
         returned = [value.name for value in tosa.outputs]
         names = [name for name in dict.fromkeys([*returned, *watched]) if name not in given]
-        graph = reference.returning(tosa, names) if is_writable(tosa) else tosa
-        (results,) = reference.run(graph, [list(given.values())], self.worker) if names else [[]]
+        graph = returning(tosa, names) if is_writable(tosa) else tosa
+        results = (
+            reference.outputs(graph, self.worker, list(given.values()), Shelf()) if names else []
+        )
         if results is None:
             raise Declined("TOSA leaves the result undefined for these inputs")
         values = given | dict(zip((value.name for value in graph.outputs), results))
-        self._results[_digest(inputs)] = [values[name] for name in returned]
+        self._results[_digest(inputs)] = [np.asarray(values[name]) for name in returned]
         return values
 
     def _around(self, nodes: Sequence[Node], calls: Sequence[Call]) -> tuple[Mirror, list[Call]]:

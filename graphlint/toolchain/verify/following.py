@@ -251,7 +251,7 @@ class Follower(ChainRunner):
         own, grid = value.numpy(), grid_of(node)
         if grid:
             unclamped = [
-                x.float() / grid.scale + grid.zero_point for x in (self.env[n.args[0]], *runs)
+                (x.float() / grid.scale).add_(grid.zero_point) for x in (self.env[n.args[0]], *runs)
             ]
             exact, *noisy = (x.clamp(grid.lowest, grid.highest) for x in unclamped)
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import permutations
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.difference import Difference, difference
+from ...ir.difference import Difference, blocks, difference
 from ...tosa.ops import Array
 
 _SAMPLES = 48
@@ -45,19 +45,27 @@ class Wanted:
         return np.broadcast_to(np.isfinite(self.tolerance), self.exact.shape)
 
     @cached_property
-    def _spread(self) -> Array:
+    def _mean(self) -> float:
+        known = self._is_cared & (self.own == self.own)
+        return float(self.own.mean(dtype=float, where=known)) if known.any() else 0
+
+    def _distance(self, own: Array, is_cared: Array) -> Array:
         """How far each value is from the mean."""
-        cared = np.where(self._is_cared, self.own, np.nan).astype(np.float32).ravel()
-        return np.nan_to_num(abs(cared - np.nanmean(cared))) if self._is_cared.any() else cared * 0
+        return np.nan_to_num(np.where(is_cared, abs(own.astype(np.float32) - self._mean), 0))
+
+    @cached_property
+    def _spread(self) -> float:
+        return float(
+            sum(self._distance(*block).sum() for block in blocks(self.own, self._is_cared))
+        )
 
     @cached_property
     def _places(self) -> Array:
         """The values that tell layouts apart best, and some others."""
         size = self.exact.size
-        some = np.random.default_rng(0).integers(0, size, _SAMPLES)
-        return np.concatenate(
-            [np.argsort(self._spread[:: size // 4096 + 1])[-_SAMPLES:] * (size // 4096 + 1), some]
-        )
+        some, step = np.random.default_rng(0).integers(0, size, _SAMPLES), size // 4096 + 1
+        distances = self._distance(self.own.flat[::step], self._is_cared.flat[::step])
+        return np.concatenate([np.argsort(distances)[-_SAMPLES:] * step, some])
 
     def against(self, values: Array) -> Difference | None:
         found = difference(self.exact, values.astype(self.exact.dtype), self.tolerance)
@@ -70,10 +78,12 @@ class Wanted:
         mine, theirs = np.sort(self.exact, None), np.sort(other, None)
         return int((abs(mine - theirs) > np.max(self.tolerance)).sum()) <= self.outliers
 
-    def best_of(self, candidates: Sequence[tuple[str, Array]]) -> Match | None:
+    def best_of(self, candidates: Iterable[tuple[str, Array]]) -> Match | None:
         best = None
         for name, values in candidates:
             for arranged in self.arrangements(values):
+                if np.array_equal(arranged, self.own):
+                    return Match(name, arranged, 0.0)
                 excess = self._excess(arranged)
                 if excess <= (best.excess if best else _LOOSE) and not self.against(arranged):
                     best = Match(name, arranged, excess)
@@ -82,17 +92,15 @@ class Wanted:
         return best
 
     def _excess(self, values: Array) -> float:
-        if np.array_equal(values, self.own):
-            return 0.0
         with np.errstate(all="ignore"):
-            more = abs(values - self.exact) - abs(self.own - self.exact)
-            excess = np.where(self._is_cared, more, 0).mean()
+            excess = sum(
+                np.where(is_cared, abs(theirs - exact) - abs(own - exact), 0).sum(dtype=float)
+                for exact, own, theirs, is_cared in blocks(
+                    self.exact, self.own, values, self._is_cared
+                )
+            )
         # Where all values are alike, any layout is as good as another.
-        return (
-            float(excess / self._spread.mean())
-            if self._spread.any()
-            else float(excess > 0) * _LOOSE
-        )
+        return float(excess / self._spread) if self._spread else float(excess > 0) * _LOOSE
 
     def arrangements(self, values: Array) -> Iterator[Array]:
         """The two orders of axes in which a sample of the values fits best."""
@@ -105,7 +113,7 @@ class Wanted:
         at = (self._places[:, None, None] // inner % sizes * strides).sum(2)
         with np.errstate(all="ignore"):
             errors = abs(values.ravel()[at] - self.exact.ravel()[self._places, None])
-        errors = np.where(self._is_cared.ravel()[self._places, None], errors, 0).sum(0)
+        errors = np.where(self._is_cared.flat[self._places][:, None], errors, 0).sum(0)
         for index in np.argsort(errors, kind="stable")[:2]:
             view, order = views[index]
             yield values.reshape(view).transpose(order).reshape(shape)

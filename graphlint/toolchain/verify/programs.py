@@ -13,10 +13,13 @@ from torch import fx
 from ...errors import Declined, first_line
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import canonical
+from ...ir.shelf import Shelf
 from ...rules.failures import Mismatch
-from ..fx.execution import Runner
+from ..fx.execution import Runner, as_array
 from ..fx.inputs import Call
 from ..fx.reader import mirror_of, target_name
+
+_PIECE = 2**18
 
 
 @dataclass
@@ -24,7 +27,7 @@ class Trace:
     """One call of a program. `values` are its quantized tensors, and on request its float ones."""
 
     outputs: list[Any]
-    values: dict[str, torch.Tensor]
+    values: dict[str, Any]
     state: Mapping[str, Any] = field(default_factory=dict)
     #: The graph that names the values, where there is one.
     graph: Mirror | None = None
@@ -67,6 +70,24 @@ class ChainRunner(Runner):
         value = super().run_node(n)
         return partial(self._branch, value) if isinstance(value, fx.GraphModule) else value
 
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        """torch's quantize and dequantize make several copies, so a large tensor goes piece by piece."""
+        is_rounding = target_name(target).endswith("quantize_per_tensor.default")
+        if (
+            not is_rounding
+            or not args
+            or args[0].numel() <= 4 * _PIECE
+            or not args[0].is_contiguous()
+        ):
+            return super().call_function(target, args, kwargs)
+        value = args[0]
+        result = torch.empty(
+            value.shape, dtype=target(value.view(-1)[:1], *args[1:], **kwargs).dtype
+        )
+        for piece, place in zip(value.view(-1).split(_PIECE), result.view(-1).split(_PIECE)):
+            place.copy_(target(piece, *args[1:], **kwargs))
+        return result
+
     def _branch(self, module: fx.GraphModule, *inputs: Any) -> Any:
         runner = ChainRunner(mirror_of(module), self.on_delegate)
         runner.values |= dict(
@@ -81,6 +102,15 @@ class Tracer(ChainRunner):
         self.watched = {
             n.name for n in mirror.nodes if is_border(n, floats) or _is_integer_kernel(n)
         }
+        self.shelf = Shelf()
+
+    def outputs(self, call: Call) -> list[Any]:
+        self.shelf = Shelf()
+        return super().outputs(call)
+
+    def kept(self, value: Any) -> Any:
+        own = super().kept(value)
+        return self.shelf.put(as_array(own)) if isinstance(own, torch.Tensor) else own
 
 
 def is_border(node: Node, floats: bool) -> bool:

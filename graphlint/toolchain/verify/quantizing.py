@@ -128,7 +128,9 @@ class _Unrounded(ChainRunner):
         return (lowest - zero) * scale, (highest - zero) * scale, scale
 
     def _value(self, twin: fx.Node) -> Any:
-        if (known := self.later.seen.get(twin.name, self.later.values.get(twin.name))) is not None:
+        if twin.name in self.later.seen:
+            return torch.from_numpy(np.asarray(self.later.seen[twin.name]))
+        if (known := self.later.values.get(twin.name)) is not None:
             return known
         args, kwargs = fx.map_arg((twin.args, twin.kwargs), self._value)
         return twin.target(*args, **kwargs)
