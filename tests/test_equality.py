@@ -9,7 +9,7 @@ from graphlint.errors import Declined
 from graphlint.formats.tosa_writer import tosa_bytes
 from graphlint.native.worker import Worker, shared_worker
 from graphlint.rewrite.editor import Editor
-from graphlint.tosa import ops, reference
+from graphlint.tosa import ops, reference, stretches
 from graphlint.tosa.equality import probed, prove_equal
 from graphlint.tosa.probes import probes
 from graphlint.tosa.windows import scratch_graph
@@ -21,8 +21,9 @@ def at_once(graph):
     return [[o.tobytes() for o in outputs] for outputs, status in runs if status == valid]
 
 
-def test_stretches_give_the_bits_of_the_whole(monkeypatch):
-    monkeypatch.setattr(reference, "MAX_ELEMENTS", 1)
+@pytest.mark.parametrize("most", [1, 2000])
+def test_stretches_give_the_bits_of_the_whole(monkeypatch, most):
+    monkeypatch.setattr(stretches, "MAX_ELEMENTS", most)
     for graph in (RandomGraph(seed).mirror() for seed in range(40)):
         results = filter(None, reference.run(graph, probes(graph), shared_worker()))
         assert [[o.tobytes() for o in outputs] for outputs in results] == at_once(graph)

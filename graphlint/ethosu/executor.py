@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,9 @@ from .isa import BadStream, NotModelled
 from .memory import Array, Memory, region_sizes
 from .operations import CONSTANTS, PERSISTENT, SCRATCH, FeatureMap, Kernel, Span, Transfer
 from .weights import decode_records, decode_weights
+
+#: A large elementwise operation is computed this many elements at a time.
+_BAND = 2**16
 
 
 class Executor:
@@ -87,17 +93,17 @@ class Executor:
         else:
             destination[picked] = source
 
-    def _load(self, tensor: FeatureMap) -> Array:
+    def _read(self, tensor: FeatureMap) -> Array:
         if tensor.scalar is not None:
-            values = np.full((1, 1, 1), tensor.scalar, np.int64)
-        elif not tensor.chained:
-            values = self.memory.load(tensor, np.int64)
-        elif tensor.region in self._chained and self._chained[tensor.region].shape == tensor.shape:
-            values = self._chained[tensor.region].astype(tensor.dtype).astype(np.int64)
-        else:
-            raise NotModelled("a chained operand that is not the chain's whole result")
-        values -= tensor.zero_point
-        return values
+            return np.full((1, 1, 1), tensor.scalar, np.int64)
+        if not tensor.chained:
+            return self.memory.load(tensor, tensor.dtype)
+        if tensor.region in self._chained and self._chained[tensor.region].shape == tensor.shape:
+            return self._chained[tensor.region].astype(tensor.dtype)
+        raise NotModelled("a chained operand that is not the chain's whole result")
+
+    def _load(self, tensor: FeatureMap) -> Array:
+        return np.subtract(self._read(tensor), tensor.zero_point, dtype=np.int64)
 
     def _bytes(self, spans: Sequence[Span]) -> tuple[bytes, ...]:
         return tuple(self.memory.view(span).tobytes() for span in spans)
@@ -110,6 +116,9 @@ class Executor:
         return self._decoded[key]
 
     def _kernel(self, kernel: Kernel) -> None:
+        is_plain = kernel.kind == "elementwise" and not kernel.first_sums and not kernel.keeps_sums
+        if is_plain and kernel.output and math.prod(kernel.shape) > _BAND:
+            return self._store(kernel, kernel.output, self._in_bands(kernel, kernel.output))
         values = self._computed(kernel, list(map(self._load, kernel.inputs)))
         if kernel.first_sums:
             values = values + self._load(kernel.first_sums)
@@ -121,6 +130,31 @@ class Executor:
             self._sums = values
         if kernel.output:
             self._store(kernel, kernel.output, self._finished(kernel, kernel.output, values))
+        return None
+
+    def _in_bands(self, kernel: Kernel, output: FeatureMap) -> Array:
+        """Arithmetic takes eight bytes for each element, several times over."""
+        operands, result = (
+            list(map(self._read, kernel.inputs)),
+            np.empty(kernel.shape, output.dtype),
+        )
+        (height, width, depth), columns = kernel.shape, max(_BAND // kernel.shape[2], 1)
+        rows = max(_BAND // (width * depth), 1)
+        for y, x in product(range(0, height, rows), range(0, width, columns)):
+            band = slice(y, y + rows), slice(x, x + columns)
+            pieces = [
+                np.subtract(
+                    whole[
+                        tuple(at if size > 1 else slice(1) for at, size in zip(band, whole.shape))
+                    ],
+                    tensor.zero_point,
+                    dtype=np.int64,
+                )
+                for whole, tensor in zip(operands, kernel.inputs)
+            ]
+            part = replace(kernel, shape=result[band].shape)
+            result[band] = self._finished(part, output, self._computed(part, pieces))
+        return result
 
     def _computed(self, kernel: Kernel, operands: list[Array]) -> Array:
         if kernel.kind == "elementwise":

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Container, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ..errors import Declined, ToolFailed
-from ..formats.tosa_writer import is_writable, tosa_bytes
-from ..ir.mirror import Mirror, Ref, plain_specs
+from ..formats.tosa_writer import tosa_bytes
+from ..ir.mirror import Mirror
+from ..ir.shelf import Shelf
 from ..native.worker import Worker
 from .ops import NUMPY_TYPES, Array, dims
-from .windows import cut_out, is_wide
+from .stretches import in_stretches, one_slice
+from .windows import cut_out, returning
 
-#: The reference model takes four bytes or more for an element, so a large graph runs in stretches.
-MAX_ELEMENTS = 2**24
 #: Tensors by their nodes' names.
 Values = dict[str, Array]
 
@@ -26,19 +24,26 @@ def run(
     mirror: Mirror, runs: Sequence[Sequence[Array]], worker: Worker
 ) -> list[list[Array] | None]:
     """The outputs for each set of inputs, or None where TOSA leaves the result undefined."""
-    return worker.each(partial(_outputs, mirror), runs)
+    return worker.each(partial(outputs, mirror), runs)
 
 
-def _outputs(mirror: Mirror, worker: Worker, inputs: Sequence[Array]) -> list[Array] | None:
-    if not (stretches := mirror.analysis(_stretches)):
+def outputs(
+    mirror: Mirror, worker: Worker, inputs: Sequence[Array], shelf: Shelf | None = None
+) -> list[Array] | None:
+    """One run. With a `shelf`, a large graph's results are put there as they come."""
+    if not (stretches := mirror.analysis(in_stretches)):
         return _at_once(mirror, worker, inputs)
     values = dict(zip((node.name for node in mirror.user_inputs), inputs))
     last_read = {node.name: stretch for stretch in stretches for node in stretch.user_inputs}
     for stretch in stretches:
-        results = _at_once(stretch, worker, [values[node.name] for node in stretch.user_inputs])
+        results = _slice_by_slice(
+            stretch, worker, [values[node.name] for node in stretch.user_inputs]
+        )
         if results is None:
             return None
-        values |= zip((value.name for value in stretch.outputs), results)
+        values |= zip(
+            (v.name for v in stretch.outputs), map(shelf.put, results) if shelf else results
+        )
         values = {
             n: v
             for n, v in values.items()
@@ -47,21 +52,13 @@ def _outputs(mirror: Mirror, worker: Worker, inputs: Sequence[Array]) -> list[Ar
     return [values[value.name] for value in mirror.outputs]
 
 
-def _stretches(mirror: Mirror) -> list[Mirror]:
-    """None for a graph that runs at once."""
-    if not is_writable(mirror) or any(mirror[name].op == "const" for name in mirror.returned):
-        return []
-    stretches, size, waiting = [set[str]()], 0, set[str]()
-    for node in (node for node in mirror.nodes if node.inputs):
-        stretches[-1].add(node.name)
-        size += math.prod(dims(node))
-        # NumPy has no type for int48, so such a value stays with its readers.
-        waiting |= {user.name for user in mirror.users(node) if node.dtype not in NUMPY_TYPES}
-        waiting.discard(node.name)
-        if size > MAX_ELEMENTS and not waiting and not is_wide(node):
-            stretches, size = [*stretches, set()], 0
-    parts = [cut_out(mirror, names) for names in stretches if names]
-    return parts if len(parts) > 1 else []
+def _slice_by_slice(mirror: Mirror, worker: Worker, inputs: Sequence[Array]) -> list[Array] | None:
+    if not (sliced := mirror.analysis(one_slice)):
+        return _at_once(mirror, worker, inputs)
+    graph, axis, count = sliced
+    pieces = (np.split(v, count, axis) if v.shape[axis] > 1 else [v] * count for v in inputs)
+    runs = [run for piece in zip(*pieces) if (run := _at_once(graph, worker, piece))]
+    return [np.concatenate(parts, axis) for parts in zip(*runs)] if len(runs) == count else None
 
 
 def _at_once(mirror: Mirror, worker: Worker, inputs: Sequence[Array]) -> list[Array] | None:
@@ -87,7 +84,7 @@ def evaluate(
     def complete(own: Worker, known: Values) -> Values | None:
         cone = cones[frozenset(known)]
         inputs = [known[node.name] for node in cone.user_inputs]
-        results = _outputs(cone, own, inputs) if cone.outputs else []
+        results = outputs(cone, own, inputs) if cone.outputs else []
         return (
             None if results is None else known | dict(zip((v.name for v in cone.outputs), results))
         )
@@ -106,9 +103,3 @@ def ancestry(mirror: Mirror, names: Sequence[str], known: Container[str]) -> set
     for node in reversed(mirror.nodes):
         found.update(node.inputs if node.name in found and node.name not in known else ())
     return found
-
-
-def returning(mirror: Mirror, names: Sequence[str]) -> Mirror:
-    """The same graph with other outputs."""
-    outputs = tuple(map(Ref, names))
-    return replace(mirror, outputs=outputs, output_specs=plain_specs(outputs), origin=None)

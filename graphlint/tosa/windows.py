@@ -98,6 +98,12 @@ def cut_out(mirror: Mirror, inside: set[str], also_read: Sequence[str] = ()) -> 
     )  # fmt: skip
 
 
+def returning(mirror: Mirror, names: Sequence[str]) -> Mirror:
+    """The same graph with other outputs."""
+    outputs = tuple(map(Ref, names))
+    return replace(mirror, outputs=outputs, output_specs=plain_specs(outputs), origin=None)
+
+
 def part(mirror: Mirror, nodes: Iterable[Node]) -> Mirror:
     """Some operators as a graph whose inputs are no accumulators, and whose outputs can be compared."""
     waiting = list(nodes)
