@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ..errors import Declined
 from ..ir.mirror import Constant, Mirror, Node, Ref
@@ -25,13 +28,48 @@ def tosa_bytes(mirror: Mirror) -> bytes:
     """The flatbuffer that a mirror was read from, or a new one if it has been edited since."""
     if isinstance(mirror.origin, bytes) and mirror.edit is None:
         return mirror.origin
-    return mirror.analysis(_write)
+    return mirror.analysis(_write).data
 
 
-def _write(mirror: Mirror) -> bytes:
+def tosa_digest(mirror: Mirror) -> bytes:
+    """Equal only where `tosa_bytes` is, and far quicker to have."""
+    return mirror.analysis(_digest)
+
+
+def _digest(mirror: Mirror) -> bytes:
+    if isinstance(mirror.origin, bytes) and mirror.edit is None:
+        return hashlib.sha256(mirror.origin).digest()
     if not is_writable(mirror):
         raise Declined("TOSA graphs with control flow or variables are not rewritten")
-    return _Writer().write(mirror)
+    inputs = [node.name for node in mirror.user_inputs]
+    digest = hashlib.sha256(repr((mirror.tosa_version, inputs, mirror.outputs)).encode())
+
+    def outline(value: Any) -> Any:
+        if not isinstance(value, Constant):
+            return value
+        digest.update(value.data)
+        return value.dtype, value.shape, value.name, len(value.data)
+
+    for node in mirror.nodes:
+        args = [(key, outline(value)) for key, value in node.args.items()]
+        digest.update(
+            repr((node.name, node.op, node.target, node.type, node.marks.location, args)).encode()
+        )
+    return digest.digest()
+
+
+@dataclass(eq=False)
+class _Flatbuffer:
+    data: bytes
+
+
+#: Mirrors that differ only in Vela's options share one, for as long as any of them lives.
+_WRITTEN: WeakValueDictionary[bytes, _Flatbuffer] = WeakValueDictionary()
+
+
+def _write(mirror: Mirror) -> _Flatbuffer:
+    digest = tosa_digest(mirror)
+    return _WRITTEN.get(digest) or _WRITTEN.setdefault(digest, _Flatbuffer(_Writer().write(mirror)))
 
 
 class _Writer(FlatWriter):

@@ -14,7 +14,7 @@ from ..engine.examine import Outcome, examine
 from ..engine.ledger import Ledger
 from ..engine.prove import Proof, Prover
 from ..findings import Finding
-from ..formats.tosa_writer import tosa_bytes
+from ..formats.tosa_writer import tosa_digest
 from ..ir.mirror import Mirror
 from ..native.worker import cores, shared_worker
 from ..reports.report import LintError, Report
@@ -118,7 +118,7 @@ class Session:
         return mirror.origin
 
     def prove_tosa(self, old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
-        if (before := tosa_bytes(old)) != (after := tosa_bytes(edited)):
+        if (before := tosa_digest(old)) != (after := tosa_digest(edited)):
             prove = partial(prove_equal, old, edited, self.worker)
             if oracle := next(iter(self._oracles.values()), None):
                 oracle.verdict((before, after, repr(edited.replaced).encode()), prove)

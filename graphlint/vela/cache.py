@@ -18,7 +18,6 @@ import numpy as np
 from .. import atomic
 from ..errors import GraphlintError
 
-VERSION = 1
 MAX_BYTES = 512 * 2**20
 
 
@@ -29,7 +28,7 @@ def folder() -> Path:
 
 @cache
 def _judges() -> bytes:
-    """What a verdict depends on beside its subject: our own code, NumPy and the reference model."""
+    """What an entry depends on beside its subject: our own code, NumPy and the reference model."""
     sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
     builds = np.__version__, [d.read_text("RECORD") for d in distributions(name="tosa-tools")]
     return hashlib.sha256(b"".join(sources) + json.dumps(builds).encode()).digest()
@@ -40,16 +39,16 @@ class PriceCache:
 
     def __init__(self) -> None:
         self.folder, self.vela = folder(), distribution("ethos-u-vela")
-        self.build = f"{VERSION} {self.vela.version} {self.vela.read_text('RECORD')}"
+        self.build = f"{_judges().hex()} {self.vela.version} {self.vela.read_text('RECORD')}"
         #: Pruning lists the whole folder, so it waits until this many more bytes are written.
         self.until_pruning = 0
 
-    def entry(self, tosa: bytes, flags: Sequence[str], by_layer: bool) -> Path:
+    def entry(self, graph: bytes, flags: Sequence[str], by_layer: bool) -> Path:
         key = hashlib.sha256(json.dumps([self.build, flags, by_layer]).encode())
         for name in re.findall(r"--config[= ](\S+)", " ".join(flags)):
             for file in (Path(name), Path(str(self.vela.locate_file("ethosu/config_files")), name)):
                 key.update(hashlib.sha256(file.read_bytes() if file.is_file() else b"").digest())
-        key.update(tosa)
+        key.update(graph)
         return self.folder / f"{key.hexdigest()}.npz"
 
     def verdict(self, subject: Sequence[bytes | memoryview], judge: Callable[[], Any]) -> Any:

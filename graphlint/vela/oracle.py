@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import tempfile
 from collections import ChainMap, Counter
@@ -19,7 +18,7 @@ from ..ethosu.decoder import decode
 from ..ethosu.isa import BadStream, NotModelled
 from ..findings import Estimate
 from ..formats.tosa import result_names
-from ..formats.tosa_writer import tosa_bytes
+from ..formats.tosa_writer import tosa_bytes, tosa_digest
 from ..ir.delegate import Blob, BlobTensor
 from ..ir.mirror import Mirror, Node
 from ..native.worker import TIMEOUT_SECONDS, Worker
@@ -107,7 +106,7 @@ class Oracle:
 
     def prices(self, mirrors: Sequence[Mirror], by_layer: bool = True) -> list[Price | ToolFailed]:
         """Those that are not known yet are compiled side by side."""
-        keys = [(hashlib.sha256(tosa_bytes(m)).digest(), by_layer, m.vela_options) for m in mirrors]
+        keys = [(tosa_digest(m), by_layer, m.vela_options) for m in mirrors]
         replay, unknown = self._replay, {}
         for key, mirror in zip(keys, mirrors):
             if key in self._answers or key in unknown or (replay and key in replay.prices):
@@ -127,7 +126,7 @@ class Oracle:
                 self._answers[key] = outcome
                 continue
             if self._disk:
-                entry = self._disk.entry(tosa_bytes(mirror), self.flags_for(mirror), by_layer)
+                entry = self._disk.entry(tosa_digest(mirror), self.flags_for(mirror), by_layer)
                 self._disk.write(entry, outcome)
             self._learn(key, mirror, outcome)
         known = ChainMap(self._answers, replay.prices if replay else {})
@@ -145,7 +144,7 @@ class Oracle:
 
     def _stored(self, mirror: Mirror, by_layer: bool) -> tuple[Any, ...] | None:
         disk, flags = self._disk, self.flags_for(mirror)
-        return disk.read(disk.entry(tosa_bytes(mirror), flags, by_layer)) if disk else None
+        return disk.read(disk.entry(tosa_digest(mirror), flags, by_layer)) if disk else None
 
     def _learn(self, key: Any, mirror: Mirror, answer: tuple[Any, ...]) -> None:
         self._answers[key] = _price(mirror, self.flags, *answer)
@@ -175,7 +174,9 @@ class Oracle:
                 answer: tuple[Any, ...] = worker.call(*job, output, timeout=patience)[0]
             except ToolFailed as failure:
                 return failure
-        return answer
+        # By position, a price also fits a graph of the same structure with other names.
+        names = result_names(tosa_bytes(mirror)) if by_layer else []
+        return (*answer, [mirror.position.get(name, name) for name in names])
 
     def require_working(self) -> None:
         """If Vela fails on one table too, its settings or the machine are at fault, and not the model."""
@@ -231,8 +232,9 @@ def _price(
     compiled: Any,
     layers: list[Row],
     operators: list[Row],
+    places: list[int | str],
 ) -> Price:
-    names = result_names(tosa_bytes(mirror)) if layers else []
+    names = [mirror.nodes[place].name if isinstance(place, int) else place for place in places]
     origins = {row["id"]: row for row in operators}
     by_node: Counter[str] = Counter()
     moving, timeline = 0, []

@@ -12,7 +12,7 @@ from ..errors import Declined
 from ..ethosu.executor import Executor
 from ..ethosu.hazards import hazards
 from ..ethosu.isa import BadStream, NotModelled
-from ..formats.tosa_writer import tosa_bytes
+from ..formats.tosa_writer import tosa_digest
 from ..ir.delegate import Blob
 from ..ir.difference import differences
 from ..ir.mirror import Mirror, Node
@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
 
 def judge(mirror: Mirror, oracle: Oracle, like: Mirror | None = None) -> Verdict:
     """Hold a graph's stream to the reference model's bits for it, or for a graph `like` it."""
-    key = "verdict", hashlib.sha256(tosa_bytes(mirror)).digest(), mirror.vela_options
+    key = "verdict", tosa_digest(mirror), mirror.vela_options
     if key not in oracle.memory:
         with oracle.replaying(False):
             price = oracle.try_price(mirror)
@@ -57,7 +57,7 @@ def judge_blob(blob: Blob, mirror: Mirror, oracle: Oracle) -> Verdict:
     """A verdict is kept under all that the executor reads, so it holds for these very bytes."""
     ends = [[(t.offset, t.size) for t in side] for side in (blob.inputs, blob.outputs)]
     layout = repr((ends, blob.scratch, blob.persistent, blob.first_state)).encode()
-    subject = layout, blob.commands, blob.weights, tosa_bytes(mirror)
+    subject = layout, blob.commands, blob.weights, tosa_digest(mirror)
     key = "blob", *(hashlib.sha256(part).digest() for part in subject)
     if key not in oracle.memory:
         try:
