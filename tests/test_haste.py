@@ -4,15 +4,18 @@ import gc
 import os
 import subprocess
 import sys
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from executorch.exir import pass_base
 from executorch.exir.dialects._ops import ops
 from lowering import U55, U85, lower, quantized, saved
 from torch import fx, nn
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.immutable_collections import immutable_dict, immutable_list
 from torchao.quantization.pt2e import HistogramObserver
 
 import graphlint
@@ -30,13 +33,30 @@ def attention():
 
 
 def test_a_guarded_file_is_stocks_and_nothing_stays_patched():
-    program, before = attention(), (fx.GraphModule.recompile, gc.get_threshold())
+    def patched():
+        tracer = pass_base.ExportPass.ExportTracer
+        return fx.GraphModule.recompile, gc.get_threshold(), pass_base.pytree, tracer.create_arg
+
+    program, before = attention(), patched()
     stock = lower(program).to_executorch().buffer
     with graphlint.guard(select=[]):
         edge = lower(program)
         assert "def forward" in vars(edge.exported_program().graph_module)["_code"]
         assert edge.to_executorch().buffer == stock
-    assert (fx.GraphModule.recompile, gc.get_threshold()) == before
+    assert patched() == before
+
+
+def test_plain_arguments_are_mapped_as_torch_maps_them():
+    tree = (
+        (1, [2.0, None], immutable_list([3])),
+        {"a": torch.Size([4])},
+        immutable_dict(b=OrderedDict(c=5)),
+        torch.ones(2).max(0),
+    )
+    with haste.retracing():
+        quick = pass_base.pytree.tree_map_only(int, str, tree)
+    wanted = torch.utils._pytree.tree_map_only(int, str, tree)
+    assert torch.utils._pytree.tree_flatten(quick) == torch.utils._pytree.tree_flatten(wanted)
 
 
 def test_a_tracer_sees_every_operator():

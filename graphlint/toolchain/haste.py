@@ -24,6 +24,8 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+from .plain_arguments import pass_shortcuts
+
 _KNOWN = {"executorch": "1.6.0", "torch": "2.15.0"}
 _PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.memory_format, torch.layout)
 
@@ -105,10 +107,11 @@ def retracing() -> Iterator[None]:
             results[key] = result.shape, result.stride(), result.dtype
         return result
 
-    with (
-        patch.object(fx.GraphModule, "recompile", later),
-        patch.object(EdgeOpOverload, "__call__", remembered),
-    ):
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(fx.GraphModule, "recompile", later))
+        stack.enter_context(patch.object(EdgeOpOverload, "__call__", remembered))
+        for owner, name, quick in pass_shortcuts():
+            stack.enter_context(patch.object(owner, name, quick))
         yield
 
 
