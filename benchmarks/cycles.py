@@ -99,7 +99,9 @@ def measure(name: str, family: str, folder: Path, result: Path) -> None:
         "cold": fixed.seconds,
         "estimates": [asdict(report.before), asdict(report.after)],
         "counts": stream_counts(report),
-        "scratch": [max(p.blob.scratch for p in side) for side in zip(*report._drawings["prices"])],
+        "scratch": [
+            max(p.layout.scratch for p in side) for side in zip(*report._drawings["prices"])
+        ],
         "fixed": sorted({f.rule for f in report.findings if f.fixed}),
         "unchecked": report.unchecked,
     }

@@ -68,7 +68,9 @@ def measure(stored: Path, side: str) -> dict[str, Any]:
         "seconds": run.seconds,
         "verdict": report.verdict,
         "gain": report.before.cycles / report.after.cycles,
-        "scratch": [max(p.blob.scratch for p in side) for side in zip(*report._drawings["prices"])],
+        "scratch": [
+            max(p.layout.scratch for p in side) for side in zip(*report._drawings["prices"])
+        ],
     }
 
 

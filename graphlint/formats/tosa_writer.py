@@ -5,9 +5,8 @@ from __future__ import annotations
 import hashlib
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
-from weakref import WeakValueDictionary
 
 from ..errors import Declined
 from ..ir.mirror import Constant, Mirror, Node, Ref
@@ -28,7 +27,9 @@ def tosa_bytes(mirror: Mirror) -> bytes:
     """The flatbuffer that a mirror was read from, or a new one if it has been edited since."""
     if isinstance(mirror.origin, bytes) and mirror.edit is None:
         return mirror.origin
-    return mirror.analysis(_write).data
+    if not (written := _written(tosa_digest(mirror))):
+        written.append(_Writer().write(mirror))
+    return written[0]
 
 
 def tosa_digest(mirror: Mirror) -> bytes:
@@ -58,18 +59,10 @@ def _digest(mirror: Mirror) -> bytes:
     return digest.digest()
 
 
-@dataclass(eq=False)
-class _Flatbuffer:
-    data: bytes
-
-
-#: Mirrors that differ only in Vela's options share one, for as long as any of them lives.
-_WRITTEN: WeakValueDictionary[bytes, _Flatbuffer] = WeakValueDictionary()
-
-
-def _write(mirror: Mirror) -> _Flatbuffer:
-    digest = tosa_digest(mirror)
-    return _WRITTEN.get(digest) or _WRITTEN.setdefault(digest, _Flatbuffer(_Writer().write(mirror)))
+@lru_cache(2)
+def _written(digest: bytes) -> list[bytes]:
+    """The latest flatbuffers. Each holds all the weights, so no mirror keeps its own."""
+    return []
 
 
 class _Writer(FlatWriter):

@@ -47,6 +47,8 @@ def estimate(
         wanted = [f"{side}_{part}" for side in ("input", "output", "variable") for part in parts]
         wanted += ["cmd_data", "weight_data", "scratch_shape", "variable_data"]
         arrays = {key: compiled[key] for key in wanted if key in compiled}
+    # Vela stores them as one string.
+    arrays["weight_data"] = np.frombuffer(arrays["weight_data"].tobytes(), np.uint8)
     return _rows(summary.read_text())[0], arrays, *layers
 
 
@@ -152,6 +154,12 @@ def interpret(key: Any, model: bytes | None, arena: int, inputs: list[Any], coun
     return [np.array(loaded[0].get_output(index)) for index in range(count)]
 
 
+def release_memory() -> None:
+    """glibc keeps what large tensors have freed, unless it is asked."""
+    if sys.platform == "linux":
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+
+
 def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     answers = os.fdopen(os.dup(1), "wb")
@@ -176,3 +184,5 @@ def serve() -> None:
             ctypes.CDLL(None).fflush(None)
         pickle.dump(answer, answers)
         answers.flush()
+        del answer, args
+        release_memory()

@@ -197,6 +197,6 @@ class _Search:
 def outcome(point: Point, start: Price) -> str:
     scratch = f"SRAM from {start.sram:,} to {point.price.sram:,} bytes"
     if not start.scratch_in_sram:
-        scratch += f", scratch from {start.blob.scratch:,} to {point.price.blob.scratch:,}"
+        scratch += f", scratch from {start.layout.scratch:,} to {point.price.layout.scratch:,}"
     change = round(point.cycles / max(start.estimate.cycles, 1) - 1, 3) or 0
     return f"{scratch}, for {change:+.1%} cycles (Vela's estimate)"

@@ -52,7 +52,7 @@ def needs(price: Price, context: Context, arena: int | None = None) -> dict[str,
     settings = context.settings
     arena = _surroundings(context).arena if arena is None else arena
     all_needs = {
-        "the NPU's scratch memory": (price.blob.scratch, settings.scratch_budget),
+        "the NPU's scratch memory": (price.layout.scratch, settings.scratch_budget),
         "all that lies in SRAM": (price.sram + arena * price.scratch_in_sram, settings.sram_budget),
     }
     return {what: (n, budget) for what, (n, budget) in all_needs.items() if budget is not None}

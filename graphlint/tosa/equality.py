@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from itertools import accumulate
 
+import numpy as np
+
 from ..analysis import once
 from ..errors import Declined
 from ..formats.tosa_writer import is_writable
 from ..ir.difference import difference
 from ..ir.mirror import Mirror, Node, with_references
 from ..native.worker import Worker
-from .ops import NUMPY_TYPES, Array, dims
+from .ops import NUMPY_TYPES, Array
 from .probes import KINDS, probes
 from .reference import Values, ancestry, evaluate, run
 from .windows import is_wide
 
 #: For each probe, this much of a graph's tensors is kept, from which a proof can start.
-MAX_KEPT_BYTES = 2**24
+MAX_KEPT_BYTES = 2**26
 Pairs = list[tuple[str, str]]
 
 
@@ -46,7 +48,11 @@ def probed(mirror: Mirror, worker: Worker) -> list[tuple[list[Array], list[Array
     for known, values in zip(runs, found):
         known |= values or {}
     inputs = [node.name for node in mirror.user_inputs]
-    return [([v[n] for n in inputs], [v[n] for n in outputs]) for v in found if v is not None]
+    return [
+        ([v[n] for n in inputs], [np.asarray(v[n]) for n in outputs])
+        for v in found
+        if v is not None
+    ]
 
 
 def prove_equal(before: Mirror, after: Mirror, worker: Worker) -> None:
@@ -103,13 +109,15 @@ def _compare(before: Mirror, after: Mirror, same: dict[str, str], worker: Worker
         if new is None:
             raise Declined("the result would become undefined")
         for old_name, new_name in pairs:
-            if difference(old[old_name].ravel(), new[new_name].ravel()):
+            if difference(np.ravel(old[old_name]), np.ravel(new[new_name])):
                 raise Declined(f"the reference model gives other bits for {old_name}")
     equal = same | {new: old for old, new in pairs}
     for at in defined:
         known = _known(before)[at]
         _known(after)[at] |= {
-            new: known[old].reshape(dims(after[new])) for new, old in equal.items() if old in known
+            new: known[old]
+            for new, old in equal.items()
+            if old in known and after[new].type == before[old].type
         }
 
 

@@ -53,6 +53,8 @@ def outputs(
 
 
 def _slice_by_slice(mirror: Mirror, worker: Worker, inputs: Sequence[Array]) -> list[Array] | None:
+    if [node.op for node in mirror.nodes] == ["input", "reshape"]:
+        return [np.reshape(inputs[0], dims(mirror.nodes[1]))]
     if not (sliced := mirror.analysis(one_slice)):
         return _at_once(mirror, worker, inputs)
     graph, axis, count = sliced
@@ -78,13 +80,16 @@ def _at_once(mirror: Mirror, worker: Worker, inputs: Sequence[Array]) -> list[Ar
 def evaluate(
     mirror: Mirror, names: Sequence[str], runs: Sequence[Values], worker: Worker
 ) -> list[Values | None]:
-    """These tensors for each run. Only what does not follow from a run's known values is computed."""
+    """These tensors for each run. Only what does not follow from a run's known values is computed.
+
+    Large ones come on a shelf.
+    """
     cones = {known: _cone(mirror, names, known) for known in set(map(frozenset, runs))}
 
     def complete(own: Worker, known: Values) -> Values | None:
         cone = cones[frozenset(known)]
         inputs = [known[node.name] for node in cone.user_inputs]
-        results = outputs(cone, own, inputs) if cone.outputs else []
+        results = outputs(cone, own, inputs, Shelf()) if cone.outputs else []
         return (
             None if results is None else known | dict(zip((v.name for v in cone.outputs), results))
         )

@@ -7,9 +7,11 @@ import tempfile
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
+
+import numpy as np
 
 from ..analysis.shuffle import Step
 from ..errors import GraphlintError, TimedOut, ToolFailed
@@ -21,6 +23,7 @@ from ..formats.tosa import result_names
 from ..formats.tosa_writer import tosa_bytes, tosa_digest
 from ..ir.delegate import Blob, BlobTensor
 from ..ir.mirror import Mirror, Node
+from ..ir.shelf import Shelf
 from ..native.worker import TIMEOUT_SECONDS, Worker
 from ..rewrite import build
 from ..target import family, flag_value, weights_lie_in_sram
@@ -43,7 +46,9 @@ class Price:
     estimate: Estimate
     by_node: Mapping[str, int]
     cpu_operators: int
-    blob: Blob
+    #: All of the blob but its weights, which a search would otherwise hold many times over.
+    layout: Blob
+    weights: Any = field(compare=False)
     #: The SRAM in use at each layer, in the order in which they run.
     timeline: Sequence[tuple[str, int]] = ()
     hertz: float = 0.0
@@ -52,25 +57,29 @@ class Price:
     weights_in_sram: bool = False
 
     @property
+    def blob(self) -> Blob:
+        return replace(self.layout, weights=np.asarray(self.weights).tobytes())
+
+    @property
     def sram(self) -> int:
         """All of the delegate that lies in SRAM."""
-        state = self.blob.persistent * self.scratch_in_sram
-        return self.estimate.sram + state + len(self.blob.weights) * self.weights_in_sram
+        state = self.layout.persistent * self.scratch_in_sram
+        return self.estimate.sram + state + int(self.weights.size) * self.weights_in_sram
 
     @cached_property
     def counts(self) -> Counts | None:
         try:
-            return count(decode(self.blob.commands))
+            return count(decode(self.layout.commands))
         except (BadStream, NotModelled):
             return None
 
     @property
     def inputs(self) -> list[int]:
-        return [tensor.size for tensor in self.blob.inputs]
+        return [tensor.size for tensor in self.layout.inputs]
 
     @property
     def outputs(self) -> list[int]:
-        return [tensor.size for tensor in self.blob.outputs]
+        return [tensor.size for tensor in self.layout.outputs]
 
     def of(self, nodes: Iterable[Node]) -> int:
         return sum(self.by_node.get(node.name, 0) for node in nodes)
@@ -88,6 +97,7 @@ class Oracle:
         self._answers: dict[Any, Price | ToolFailed] = {}
         self._disk = PriceCache() if cached else None
         self._replay: Replay | None = None
+        self._shelf = Shelf()
 
     def flags_for(self, mirror: Mirror) -> list[str]:
         return [*self.flags, *mirror.vela_options]
@@ -147,7 +157,8 @@ class Oracle:
         return disk.read(disk.entry(tosa_digest(mirror), flags, by_layer)) if disk else None
 
     def _learn(self, key: Any, mirror: Mirror, answer: tuple[Any, ...]) -> None:
-        self._answers[key] = _price(mirror, self.flags, *answer)
+        price = _price(mirror, self.flags, *answer)
+        self._answers[key] = replace(price, weights=self._shelf.put(price.weights))
         if self._replay:
             self._replay.write(key, mirror, self.flags_for(mirror), answer)
 
@@ -167,7 +178,13 @@ class Oracle:
         self, by_layer: bool, worker: Worker, mirror: Mirror
     ) -> tuple[Any, ...] | ToolFailed:
         patience = TIMEOUT_SECONDS if _is_the_users(mirror) else PRICING_TIMEOUT_SECONDS
-        job = "estimate", tosa_bytes(mirror), self.flags_for(mirror), os.getcwd(), by_layer
+        job = (
+            "estimate",
+            (tosa := tosa_bytes(mirror)),
+            self.flags_for(mirror),
+            os.getcwd(),
+            by_layer,
+        )
         # Made here, so that a crash of the worker leaves no copy of the model behind.
         with tempfile.TemporaryDirectory() as output:
             try:
@@ -175,7 +192,7 @@ class Oracle:
             except ToolFailed as failure:
                 return failure
         # By position, a price also fits a graph of the same structure with other names.
-        names = result_names(tosa_bytes(mirror)) if by_layer else []
+        names = result_names(tosa) if by_layer else []
         return (*answer, [mirror.position.get(name, name) for name in names])
 
     def require_working(self) -> None:
@@ -246,12 +263,12 @@ def _price(
         timeline.append((name, _whole(layer.get("staging_usage") or "0")))
         copies = name in mirror.by_name and mirror[name].marks.only_moves
         moving += cycles if copies or origin.get("operator") in _MOVING else 0
-    blob = _blob(compiled)
-    flash = len(blob.weights) + len(blob.commands)
+    blob, weights = _blob(compiled), compiled["weight_data"]
+    flash = weights.size + len(blob.commands)
     estimate = Estimate(_whole(summary["cycles_total"]), _used(summary, "sram"), flash, moving)
     on_cpu = sum(layer["operator"] == "Passthrough" for layer in layers)
     return Price(
-        estimate, by_node, on_cpu, blob, timeline, float(summary["core_clock"]),
+        estimate, by_node, on_cpu, blob, weights, timeline, float(summary["core_clock"]),
         summary["feature_map_storage_area"] == "SRAM",
         summary["weights_storage_area"] == "SRAM" or weights_lie_in_sram(flags),
     )  # fmt: skip
@@ -269,7 +286,7 @@ def _blob(compiled: Mapping[str, Any]) -> Blob:
         state[tensor.offset : tensor.offset + len(data)] = bytes(data)
     return Blob(
         tensors("input"), tensors("output"), int(compiled["scratch_shape"][0]), None,
-        compiled["cmd_data"].tobytes(), compiled["weight_data"].tobytes(),
+        compiled["cmd_data"].tobytes(), b"",
         -(-len(state) // 16) * 16, bytes(state),
     )  # fmt: skip
 

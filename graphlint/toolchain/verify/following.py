@@ -21,6 +21,7 @@ from ...errors import Declined
 from ...ir.difference import difference
 from ...ir.mirror import Mirror, Node, Ref
 from ...ir.operators import DATA_MOVEMENT, ELEMENTWISE, is_in_place
+from ...native.jobs import release_memory
 from ..fx.execution import as_array, storage_of
 from ..fx.inputs import MASK, Call
 from .borders import Borders
@@ -81,7 +82,9 @@ class Comparison:
     def _run(self, calls: Sequence[Call], floats: bool = False) -> None:
         follower = Follower(self, floats)
         for call, trace in zip(calls, self.later(calls, floats)):
+            release_memory()
             follower.follow(call, trace)
+            release_memory()
 
 
 def usable(mirror: Mirror, calls: Sequence[Call]) -> list[Call]:
@@ -178,7 +181,11 @@ class Follower(ChainRunner):
 
     def _wanted(self, exact: Any, own: Any, rounding: float, noise: Any, node: Node) -> Wanted:
         tolerance = rounding + noise
-        if exact.dtype.kind in "fc" and exact.size:
+        is_bounded = (
+            own.dtype.kind not in "fc"
+            and -MASK < exact.min(initial=0) <= exact.max(initial=0) < MASK
+        )
+        if exact.dtype.kind in "fc" and exact.size and not is_bounded:
             is_signal = abs(exact) < MASK
             if own.dtype.kind in "fc":
                 share = FLOAT_OPERATOR if self.floats else FLOAT_END_TO_END
@@ -249,13 +256,16 @@ class Follower(ChainRunner):
 
     def _meet_quantized(self, n: fx.Node, node: Node, value: Any, runs: list[Any]) -> list[Any]:
         own, grid = value.numpy(), grid_of(node)
-        if grid:
-            unclamped = [
-                (x.float() / grid.scale).add_(grid.zero_point) for x in (self.env[n.args[0]], *runs)
-            ]
-            exact, *noisy = (x.clamp(grid.lowest, grid.highest) for x in unclamped)
-        else:
-            exact, *noisy = unclamped = [value.float()]
+        sources = self.env[n.args[0]], *runs
+
+        def in_steps(x: Any) -> Any:
+            return (x.float() / grid.scale).add_(grid.zero_point) if grid else value.float()
+
+        exact, *noisy = (
+            [in_steps(x).clamp_(grid.lowest, grid.highest) for x in sources]
+            if grid
+            else [value.float()]
+        )
         # Arm's int16 rescales have 16-bit multipliers, which are a step off at the end of the range.
         steps = self.comparison.steps * (2 if self.comparison.is_tosa and own.itemsize > 1 else 1)
         noise = _spread(exact.numpy(), [run.numpy() for run in noisy])
@@ -267,6 +277,7 @@ class Follower(ChainRunner):
             if self.found is not None:
                 self.found[node.name] = own.copy()
             return [] if is_sure else self._rounded_otherwise([value.float()] * NOISY_RUNS)
+        unclamped = [in_steps(x) for x in sources[: 2 if grid else 1]]
         if not runs and (unclamped[0] - value).abs().max() < 0.01:
             return []
         # A fused operator neither rounds nor clamps in between.
