@@ -22,6 +22,7 @@ import graphlint
 from graphlint.commands import results_cache
 from graphlint.settings import Settings
 from graphlint.toolchain import haste
+from graphlint.toolchain.verify.delegates import Lowered
 from graphlint.vela.oracle import Oracle
 
 
@@ -136,3 +137,13 @@ def test_an_unchanged_model_is_lowered_without_torch(tmp_path):
     (first, pte), (second, again) = run(), run()
     assert (first[-1], second[-1]) == ("True", "False")
     assert (first[:-1], pte) == (second[:-1], again) and "cpu-fallback" in first[0]
+
+
+def test_the_pte_is_run_on_the_calls_that_the_reference_model_has_had(monkeypatch):
+    runs, run = [], Lowered._run
+    monkeypatch.setattr(Lowered, "_run", lambda *args: runs.append(1) or run(*args))
+    with graphlint.guard() as report:
+        edge = lower(quantized(lambda m, x: x.tanh(), (4, 16)))
+        before = len(runs)
+        edge.to_executorch()
+    assert report.verdict == "agrees" and len(runs) == before == 2

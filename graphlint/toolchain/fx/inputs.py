@@ -28,6 +28,8 @@ class Inputs:
         #: Calls that the user has named for this, all of which are taken.
         self.given: list[Call] = []
         self._seen: list[Call] = []
+        #: The latest examples of a program, for the later ones that have lost them.
+        self._examples: list[Call] = []
         self.most_known = _THOROUGH[0]
 
     def remember(self, calls: Iterable[Call]) -> None:
@@ -40,6 +42,8 @@ class Inputs:
         examples: list[Call] = [
             list(saved.values()) for saved in filter(None, [saved_inputs(mirror)])
         ]
+        self._examples = [*examples, *self._examples][: self.most_known]
+        examples = examples or [call for call in self._examples if _fits(call, drawn[0])][:1]
         known = [call for call in self.given if len(call) == len(drawn[0])]
         known = [call for call in known if _fits(call, drawn[0], mirror)]
         known = known or [call for call in self._seen if _fits(call, drawn[0])][:most] or examples
