@@ -47,12 +47,12 @@ def probed(mirror: Mirror, worker: Worker) -> list[tuple[list[Array], list[Array
     found = evaluate(mirror, outputs + _kept(mirror) * is_new, runs, worker)
     for known, values in zip(runs, found):
         known |= values or {}
-    inputs = [node.name for node in mirror.user_inputs]
-    return [
-        ([v[n] for n in inputs], [np.asarray(v[n]) for n in outputs])
-        for v in found
-        if v is not None
-    ]
+    ends = [node.name for node in mirror.user_inputs], outputs
+    sides = (
+        [[np.asarray(values[n]) for n in names] for values in found if values is not None]
+        for names in ends
+    )
+    return list(zip(*sides))
 
 
 def prove_equal(before: Mirror, after: Mirror, worker: Worker) -> None:
@@ -77,10 +77,11 @@ def _untouched(before: Mirror, after: Mirror) -> dict[str, str]:
         if not (old := before.by_name.get(new.name)) or new.op == "input":
             continue
         args = with_references(old.args, (after.replaced.get(name, name) for name in old.inputs))
+        reads = zip(before.operands(old), after.operands(new))
         if (old.target, old.type, args) == (new.target, new.type, new.args) and all(
-            source.name in same and source.name == name
-            for name, source in zip(old.inputs, after.operands(new))
-            if not _can_be_given(source)
+            was.type == now.type
+            and (_can_be_given(now) or (was.name == now.name and now.name in same))
+            for was, now in reads
         ):
             same.add(new.name)
     return {name: name for name in same if _can_be_given(after[name])}
@@ -123,14 +124,15 @@ def _compare(before: Mirror, after: Mirror, same: dict[str, str], worker: Worker
 
 def _operands(before: Mirror, after: Mirror, same: dict[str, str]) -> Pairs:
     """What the untouched operators read, in the old graph and in the new."""
-    waiting, pairs = [name for name in same if after[name].inputs], []
-    for name in waiting:
-        for old, new in zip(before[name].inputs, after[name].inputs):
-            if _can_be_given(after[new]):
-                pairs.append((old, new))
-            else:
-                waiting.append(new)
-    return pairs
+    given = {node.name for node in after.nodes if _can_be_given(node)}
+    inner = (
+        ancestry(after, [source for name in same for source in after[name].inputs], given) - given
+    )
+    readers = (
+        node for node in after.nodes if node.inputs and (node.name in same or node.name in inner)
+    )
+    pairs = (pair for node in readers for pair in zip(before[node.name].inputs, node.inputs))
+    return [(old, new) for old, new in pairs if new in given]
 
 
 def _edited_values(before: Mirror, after: Mirror) -> Pairs:
