@@ -7,7 +7,9 @@ from random_graphs import RandomGraph
 
 from graphlint.errors import Declined
 from graphlint.formats.tosa_writer import tosa_bytes
+from graphlint.ir import shelf
 from graphlint.native.worker import Worker, shared_worker
+from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
 from graphlint.tosa import ops, reference, stretches
 from graphlint.tosa.equality import probed, prove_equal
@@ -85,3 +87,35 @@ def test_what_follows_an_edit_is_not_run_again():
     prove_equal(graph, edited := with_table(graph, graph.nodes[1], range(-128, 128)), worker)
     assert all(np.array_equal(i[0], o[0]) for i, o in probed(edited, worker))
     assert 0 < worker.largest < len(tosa_bytes(graph)) / 5
+
+
+def test_an_operand_of_another_shape_is_no_equal_operand():
+    editor = scratch_graph([(4, 4), (4,)], "int8")
+    x, y = editor.mirror.nodes
+    column = build.reshape(editor, y, (4, 1))
+    editor.set_output(0, ops.operator(editor, "BITWISE_XOR", [x, column], (4, 4)))
+    editor = Editor(graph := editor.finish())
+    editor.replace(column, build.reshape(editor, y, (1, 4)))
+    with pytest.raises(Declined):
+        prove_equal(graph, editor.finish(), shared_worker())
+
+
+def test_an_accumulator_may_be_returned_and_read_in_a_later_stretch(monkeypatch):
+    monkeypatch.setattr(stretches, "MAX_ELEMENTS", 1)
+    editor = scratch_graph([(4, 4)] * 2, "int8")
+    wide = ops.convert(editor, ops.solid_copy(editor, editor.mirror.nodes[0]), "int32")
+    editor.set_output(0, wide)
+    editor.set_output(1, ops.convert(editor, wide, "int8"))
+    (inputs, *_) = probes(graph := editor.finish())
+    (results,) = reference.run(graph, [inputs], shared_worker())
+    assert all(np.array_equal(result, inputs[0]) for result in results)
+
+
+def test_tensors_come_off_the_shelf_as_arrays(monkeypatch):
+    monkeypatch.setattr(stretches, "MAX_ELEMENTS", 1)
+    monkeypatch.setattr(shelf, "MIN_BYTES", 1)
+    probed(graph := chain(4), shared_worker())
+    editor = Editor(graph)
+    editor.replace(graph.nodes[2], graph.nodes[0])
+    prove_equal(graph, edited := editor.finish(), shared_worker())
+    assert all(i[0].tobytes() == o[0].tobytes() for i, o in probed(edited, shared_worker()))

@@ -20,9 +20,13 @@ from torchao.quantization.pt2e import HistogramObserver
 
 import graphlint
 from graphlint.commands import results_cache
+from graphlint.ethosu import executor
+from graphlint.ir import difference, shelf
 from graphlint.settings import Settings
 from graphlint.toolchain import haste
+from graphlint.toolchain.verify import programs
 from graphlint.toolchain.verify.delegates import Lowered
+from graphlint.tosa import stretches
 from graphlint.vela.oracle import Oracle
 
 
@@ -147,3 +151,17 @@ def test_the_pte_is_run_on_the_calls_that_the_reference_model_has_had(monkeypatc
         before = len(runs)
         edge.to_executorch()
     assert report.verdict == "agrees" and len(runs) == before == 2
+
+
+def test_a_large_model_is_judged_alike_in_pieces(monkeypatch):
+    for module, limit in (
+        (shelf, "MIN_BYTES"),
+        (stretches, "MAX_ELEMENTS"),
+        (difference, "_BLOCK"),
+        (executor, "_BAND"),
+        (programs, "_PIECE"),
+    ):
+        monkeypatch.setattr(module, limit, 24)
+    with graphlint.guard(fix=True, no_cache=True) as report:
+        lower(attention()).to_executorch()
+    assert report.verdict == "agrees" and report.accuracy.sqnr > 15

@@ -35,24 +35,12 @@ def in_stretches(mirror: Mirror) -> list[Mirror]:
             if (size := size + elements) > MAX_ELEMENTS:
                 stretches, size = [*stretches, []], elements
             stretches[-1].append(node)
-    return [_stretch(mirror, nodes) for nodes in stretches] if len(stretches) > 1 else []
-
-
-def _stretch(mirror: Mirror, nodes: list[Node]) -> Mirror:
-    inside = {node.name for node in nodes}
-
-    def is_read_later(node: Node) -> bool:
-        return any(
-            is_read_later(u)
-            if is_wide(u) and u.name not in mirror.returned
-            else u.name not in inside
-            for u in mirror.users(node)
-        )
-
-    return returning(
-        part(mirror, nodes),
-        [n.name for n in nodes if n.name in mirror.returned or is_read_later(n)],
-    )
+    if len(stretches) < 2:
+        return []
+    parts = [part(mirror, nodes) for nodes in stretches]
+    wanted = {*mirror.returned, *(node.name for one in parts for node in one.user_inputs)}
+    results = ([node.name for node in nodes if node.name in wanted] for nodes in stretches)
+    return [returning(one, names) for one, names in zip(parts, results) if names]
 
 
 def one_slice(mirror: Mirror) -> tuple[Mirror, int, int] | None:
