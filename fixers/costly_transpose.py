@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -32,6 +33,7 @@ from .costly_rescale import as_tables
 
 Places = Iterator[Iterable[Editor]]
 LAYOUTS_PRICED = 2
+KERNELS_PRICED = 2
 FIRST_PLANS = 2
 FURTHER_PLANS = 6
 DEAR_SHARE = 0.1
@@ -160,7 +162,10 @@ def _absorbed_moves(mirror: Mirror) -> Places:
         ]
         yield [
             *attempts(partial(channels.into_reader, mirror), readers),
-            *(editor for reader in readers for editor in heads.into_kernel(mirror, reader)),
+            *attempts(
+                lambda way: heads.into_kernel(mirror, *way),
+                itertools.product(readers, range(KERNELS_PRICED)),
+            ),
         ]
 
 

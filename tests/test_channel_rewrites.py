@@ -97,7 +97,7 @@ def test_head_by_head(seed):
 def test_heads_under_a_tall_kernel(seed):
     graph = Graph(seed).attention()
     last = [node for node in graph.nodes if node.op == "conv2d"][-1]
-    (editor,) = heads.into_kernel(graph, last)
+    editor = heads.into_kernel(graph, last, 0)
     assert at_once(editor.finish()) == at_once(graph) != []
 
 
@@ -112,3 +112,10 @@ def test_shuffled_channels():
             assert at_once(edited) == at_once(graph) != []
             free += not transposes(edited)
     assert free > 25
+
+
+def test_one_channel_makes_no_heads():
+    maker = Graph(0)
+    x = maker.start((1, 4, 6, 1))
+    graph = maker.finish(maker.linear(build.permute(maker.editor, x, (0, 2, 1, 3)), 4))
+    assert heads.into_kernel(graph, graph.nodes[-2], 0) is None

@@ -21,7 +21,6 @@ from .transposes import MAX_AXIS
 
 MAX_HEADS = 16
 MAX_KERNEL = 64
-_ORDERS_PRICED = 2
 
 
 def attentions(mirror: Mirror) -> Iterator[Cut]:
@@ -33,12 +32,20 @@ def attentions(mirror: Mirror) -> Iterator[Cut]:
     for node in (n for n in mirror.nodes if n.op == "matmul" and n.name not in taken):
         batch = ops.dims(node)[0]
         for heads in (count for count in range(MAX_HEADS, 1, -1) if batch % count == 0):
-            cut = _with_producers(mirror, _with_readers(mirror, node, Axis(0, batch // heads)))
-            convolved = [axis for name, axis in cut.items() if mirror[name].op == "conv2d"]
-            if convolved and set(convolved) == {Axis(3)} and finest(mirror, cut) == heads:
+            if cut := _by_heads(mirror, node, heads):
                 taken.update(cut)
                 yield cut
                 break
+
+
+def _by_heads(mirror: Mirror, product: Node, heads: int) -> Cut | None:
+    """None unless that many heads are the channels of the convolutions before the matmul."""
+    with contextlib.suppress(Declined):
+        axis = Axis(0, ops.dims(product)[0] // heads)
+        cut = _with_producers(mirror, _with_readers(mirror, product, axis))
+        convolved = {axis for name, axis in cut.items() if mirror[name].op == "conv2d"}
+        return cut if convolved == {Axis(3)} and finest(mirror, cut) == heads else None
+    return None
 
 
 def _with_readers(mirror: Mirror, product: Node, heads: Axis) -> dict[str, Axis]:
@@ -80,31 +87,33 @@ def head_by_head(mirror: Mirror, family: str | None, cut: Cut) -> Editor:
     return in_parts(mirror, cut, finest(mirror, cut), family)
 
 
-def into_kernel(mirror: Mirror, convolution: Node) -> Iterator[Editor]:
-    """A pointwise convolution reads heads that lie one above the other, with a kernel that tall."""
+def into_kernel(mirror: Mirror, convolution: Node, choice: int) -> Editor | None:
+    """A pointwise convolution reads heads that lie one above the other, with a kernel that tall.
+
+    Where several factors make up the heads, `choice` picks one of their orders.
+    """
     value, readers = mirror.operand(convolution), mirror.users(convolution)
     route, depth = route_of(mirror, value), ops.dims(value)[-1]
-    if not convolutions.is_pointwise(convolution) or len(route.shuffles) != 1:
-        return
+    if not convolutions.is_pointwise(convolution) or len(route.shuffles) != 1 or depth == 1:
+        return None
     if [reader.op for reader in readers] != ["rescale"] or convolution.name in mirror.returned:
-        return
-    try:
-        sizes, order, first = split_off_channels(route.shuffles[0].inverse, depth)
-    except Declined:
-        return
+        return None
+    sizes, order, first = split_off_channels(route.shuffles[0].inverse, depth)
     *outer, inner = (piece for piece in order if piece >= first)
-    heads = depth // sizes[inner]
-    if not outer or order[-1] != inner or heads > MAX_KERNEL or math.prod(sizes[:first]) > MAX_AXIS:
-        return
-    weight = ops.array(convolution.args["weight"])
-    weight = weight.reshape(len(weight), *sizes[first:])
-    for rows in islice(permutations(outer), _ORDERS_PRICED):
-        editor = Editor(mirror)
-        shape = 1, heads, math.prod(sizes[:first]), sizes[inner]
-        image = build.move(editor, value, [Shuffle.of(sizes, [*rows, *range(first), inner])], shape)
-        kernel = weight.transpose(0, *(1 + piece - first for piece in (*rows, inner)))
-        tall = ops.constant(kernel.reshape(len(weight), heads, 1, -1))
-        shape = 1, 1, shape[2], len(weight)
-        summed = editor.copy(convolution, [image], shape, weight=tall, dilation=(1, 1))
-        reroot(editor, readers[0], editor.copy(readers[0], [summed], shape), [])
-        yield editor
+    heads, pixels = depth // sizes[inner], math.prod(sizes[:first])
+    rows = next(islice(permutations(outer), choice, None), None)
+    if not rows or order[-1] != inner or heads > MAX_KERNEL or pixels > MAX_AXIS:
+        return None
+    editor, weight = Editor(mirror), ops.array(convolution.args["weight"])
+    stacked = Shuffle.of(sizes, [*rows, *range(first), inner])
+    image = build.move(editor, value, [stacked], (1, heads, pixels, sizes[inner]))
+    kernel = weight.reshape(-1, *sizes[first:]).transpose(
+        0, *(1 + piece - first for piece in (*rows, inner))
+    )
+    tall, shape = (
+        ops.constant(kernel.reshape(len(weight), heads, 1, -1)),
+        (1, 1, pixels, len(weight)),
+    )
+    summed = editor.copy(convolution, [image], shape, weight=tall, dilation=(1, 1))
+    reroot(editor, readers[0], editor.copy(readers[0], [summed], shape), [])
+    return editor
