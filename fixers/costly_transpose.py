@@ -18,7 +18,6 @@ from graphlint.rules.costs import cycles_by_node, total
 from graphlint.search import channels, gathers, heads
 from graphlint.search.descent import (
     MAX_ROUNDS,
-    MIN_GAIN,
     Proposer,
     attempts,
     improve,
@@ -34,6 +33,7 @@ from .costly_rescale import as_tables
 Places = Iterator[Iterable[Editor]]
 LAYOUTS_PRICED = 2
 KERNELS_PRICED = 2
+LARGE_REGION = 100
 FIRST_PLANS = 2
 FURTHER_PLANS = 6
 DEAR_SHARE = 0.1
@@ -104,12 +104,9 @@ def _layouts(mirror: Mirror) -> Places:
             if region.names not in seen:
                 seen.add(region.names)
                 tried = attempts(partial(relayout, region), _wishes(region))
+                tried = filter(partial(_is_worth_pricing, region), tried)
                 ranked = sorted(((_saving(e), i, e) for i, e in enumerate(tried)), reverse=True)
-                yield [
-                    editor
-                    for saving, _, editor in ranked[:LAYOUTS_PRICED]
-                    if saving > _least(editor)
-                ]
+                yield [editor for saving, _, editor in ranked[:LAYOUTS_PRICED] if saving > 0]
 
 
 def _wishes(region: Region) -> list[Layout]:
@@ -138,9 +135,10 @@ def _saving(editor: Editor) -> float:
     )
 
 
-def _least(editor: Editor) -> float:
-    """A residual stream is one region through the whole model, which takes Vela long to price."""
-    return MIN_GAIN / 2 * sum(_effort(editor, node) for node in editor.outcome()[0])
+def _is_worth_pricing(region: Region, editor: Editor) -> bool:
+    """A residual stream is one region through the whole model, and a few reshapes do not pay for that."""
+    gone, born = (sum(n.bytes for n in side if n.op == "permute") for side in editor.outcome())
+    return len(region.members) <= LARGE_REGION or gone > born
 
 
 def _effort(editor: Editor, node: Node) -> float:
