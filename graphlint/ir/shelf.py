@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-MIN_BYTES = 2**19
+MIN_BYTES = 2**16
 
 
 class Shelf:

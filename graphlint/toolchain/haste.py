@@ -24,9 +24,11 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+from ..native.jobs import release_memory
 from .plain_arguments import pass_shortcuts
 
 _KNOWN = {"executorch": "1.6.0", "torch": "2.15.0"}
+_LARGE_GRAPH = 1000
 _PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.memory_format, torch.layout)
 
 
@@ -45,6 +47,13 @@ def hurried() -> Iterator[None]:
             for owner, name, quick in _shortcuts():
                 stack.enter_context(patch.object(owner, name, quick))
         yield
+
+
+def collect_after(nodes: int) -> None:
+    """Each pass leaves a copy of the graph behind. For a large one, that is worth a collection."""
+    if nodes > _LARGE_GRAPH:
+        gc.collect()
+        release_memory()
 
 
 def _shortcuts() -> Iterator[tuple[Any, str, Any]]:

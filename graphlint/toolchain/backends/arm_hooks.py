@@ -25,7 +25,7 @@ from ...vela.oracle import Oracle
 from ...vela.verdict import judge
 from ..fx.programs import backup, with_own_weights
 from ..fx.reader import LINEAGE, mirror_of, source_of
-from ..haste import retracing
+from ..haste import collect_after, retracing
 from ..patching import Attachment
 from ..session import Session
 from ..verify import chain
@@ -92,6 +92,7 @@ class ArmHooks:
         if session.settings.verify_each:
             self.verify_each(before, replay(before))
         result, mirror = lower(edge_program)
+        collect_after(len(mirror.nodes))
         stock = tosa_bytes(mirror)
         services = Passes(partial(replay, before)), session.surroundings.get(name)
         context = session.context(
