@@ -41,8 +41,9 @@ def is_known_release() -> bool:
 def hurried() -> Iterator[None]:
     with ExitStack() as stack:
         # Graphs are many small objects that all live on, so frequent collections only cost time.
+        # The rare ones must then reach the older generations, where each pass leaves a dead graph.
         stack.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(max(gc.get_threshold()[0], 200_000))
+        gc.set_threshold(max(gc.get_threshold()[0], 200_000), 1, 1)
         if is_known_release():
             for owner, name, quick in _shortcuts():
                 stack.enter_context(patch.object(owner, name, quick))
