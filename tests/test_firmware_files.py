@@ -78,7 +78,7 @@ def test_assert_matches_tells_another_model_apart(shipped):
     program, pte = shipped
     assert_matches(pte, program, program.example_inputs[0])
     with pytest.raises(AssertionError, match=r"call 0: output 0.*dB"):
-        assert_matches(pte, nn.Linear(8, 8), program.example_inputs[0])
+        assert_matches(pte, nn.Identity(), program.example_inputs[0])
 
 
 def test_the_files_of_vendors(samples, cli):
