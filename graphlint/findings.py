@@ -88,6 +88,7 @@ class Quality:
     """The worst output's agreement with the float model, over some calls. `sqnr` is in dB.
 
     With state, it is that of the worst `stretch`: its first call and its last, counted from 1.
+    A negative `output` stands for the scores that a `topk`, `sort` or `argmax` picks from.
     """
 
     sqnr: float
@@ -101,6 +102,12 @@ class Quality:
     method: str = "forward"
     #: With state: the dB of the first stretch, and of the last.
     drift: tuple[float, float] | None = None
+
+    @property
+    def subject(self) -> str:
+        return (
+            f"output {self.output}" if self.output >= 0 else "the tensor of scores that is ranked"
+        )
 
     def __str__(self) -> str:
         top1 = "" if self.top1 is None else f", top-1 agreement {self.top1:.0%}"

@@ -61,6 +61,8 @@ class Settings:
     drawings: bool = False
     #: The folder that relative patterns start from: the configuration file's.
     root: Path | None = None
+    #: The files that these settings were read from, or name.
+    files: tuple[Path, ...] = ()
 
     def runs(self, rule: str) -> bool:
         return rule not in self.ignore and (self.select is None or rule in self.select)

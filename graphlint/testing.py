@@ -33,7 +33,8 @@ def assert_matches(pte: Any, model: Any, inputs: Any, *, min_sqnr: float = 20.0)
     Each float output must reach `min_sqnr` in dB, and every other must be equal.
     """
     __tracebackhide__ = True
-    from .commands.simulate import Simulator
+    from .commands.simulate import Simulator, interface_of, run_as_model
+    from .formats.interface_record import recorded
     from .ir.difference import differences
 
     extra.require("assert_matches", extra.TORCH)
@@ -43,8 +44,10 @@ def assert_matches(pte: Any, model: Any, inputs: Any, *, min_sqnr: float = 20.0)
     calls = [call if isinstance(call, tuple) else (call,) for call in calls]
     _require(bool(calls), "there are no inputs to compare on", [])
     simulator = Simulator(pte)
+    interface = recorded(interface_of(simulator, "forward"))
     for number, (call, wanted) in enumerate(zip(calls, results_of(model, calls))):
-        got = simulator.run(*arrays_of(call))
+        in_floats = any(getattr(value, "dtype", None) == "float32" for value in wanted)
+        got = run_as_model(simulator, "forward", interface, arrays_of(call), in_floats)
         # A `.pte` returns the inputs that it changes before its results.
         problems = list(
             differences(wanted, got[max(len(got) - len(wanted), 0) :], min_sqnr=min_sqnr)

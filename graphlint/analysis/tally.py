@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,12 @@ class Tally:
         #: For each output and call: signal, noise, product, the other's power, rows, equal rows.
         self._sums: dict[tuple[str, int], list[tuple[float, ...]]] = {}
 
-    def add(self, wanted: Sequence[Any], got: Sequence[Any], method: str = "forward") -> None:
-        for slot, (a, b) in enumerate(zip(wanted, got)):
+    def add(
+        self, wanted: Sequence[Any], got: Sequence[Any], method: str = "forward",
+        scores: tuple[Sequence[Any], Sequence[Any]] = ((), ()),
+    ) -> None:  # fmt: skip
+        """`scores` are both models' operands of selections. They count as outputs -1, -2 and so on."""
+        for slot, (a, b) in chain(enumerate(zip(wanted, got)), zip(count(-1, -1), zip(*scores))):
             if not isinstance(a, np.ndarray) or a.dtype.kind != "f":
                 continue
             rows = len(a) if a.ndim == 2 and a.shape[1] > 1 else 0
@@ -56,19 +61,19 @@ class Tally:
 
     def _quality(self, key: tuple[str, int]) -> Quality:
         sums = np.array(self._sums[key])
-        count = len(sums)
+        calls = len(sums)
         length = (
-            min(max(count // 4, _SHORTEST), LONGEST_STRETCH, count) if self.is_sequence else count
+            min(max(calls // 4, _SHORTEST), LONGEST_STRETCH, calls) if self.is_sequence else calls
         )
-        starts = [*range(0, count - length, length), count - length]
+        starts = [*range(0, calls - length, length), calls - length]
         levels = [_stretch_decibels(sums, at, length) for at in starts]
         at = starts[int(np.argmin(levels))]
         signal, _, product, power, rows, equal = map(float, sums[at : at + length].sum(0))
         return Quality(
             min(levels), product / max(math.sqrt(signal * power), 1e-300),
-            equal / rows if rows else None, key[1], count,
-            stretch=(at + 1, at + length) if length < count else None, method=key[0],
-            drift=(levels[0], levels[-1]) if length < count else None,
+            equal / rows if rows else None, key[1], calls,
+            stretch=(at + 1, at + length) if length < calls else None, method=key[0],
+            drift=(levels[0], levels[-1]) if length < calls else None,
         )  # fmt: skip
 
 

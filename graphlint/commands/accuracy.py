@@ -75,8 +75,9 @@ def compare(
     extra.require("measuring accuracy", extra.TORCH)
     from ..analysis.scoring import Scorer
     from ..analysis.tally import Tally
-    from ..toolchain.samples import as_function, calls_of
-    from .evaluation import evaluate, labels_in
+    from ..toolchain.samples import as_chooser, calls_of
+    from .evaluation import evaluate
+    from .labels import labels_in
 
     report = Report(path=str(other) if isinstance(other, Path) else None, stages=["export"])
     if isinstance(original, Path):
@@ -94,7 +95,8 @@ def compare(
     is_shipped = isinstance(other, Path | bytes)
     model, has_state = _shipped(other, method, settings) if is_shipped else _quantized(other)
     try:
-        evaluate(as_function(original), model, calls, tally := Tally(has_state), scorer, progress)
+        floats, tally = (as_chooser(original), as_chooser(original)), Tally(has_state)
+        evaluate(*floats, model, calls, tally, scorer, progress)
         report.scores = scorer.scores()
     except GraphlintError as error:
         names = report.path or "", *map(str, inputs if _are_paths(inputs) else ())
@@ -140,9 +142,9 @@ def _shipped(program: Path | bytes, method: str, settings: Settings) -> tuple[An
 
 def _quantized(program: Any) -> tuple[Any, bool]:
     from ..toolchain.fx.reader import mirror_of
-    from ..toolchain.samples import as_function
+    from ..toolchain.samples import as_chooser
 
-    run = as_function(program)
+    run = as_chooser(program)
 
     def model(calls: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
         try:

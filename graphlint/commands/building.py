@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import GraphlintError
 from ..findings import Finding
 from ..formats import reading
-from ..ir.mirror import Mirror
+from ..ir.mirror import Mirror, Node, Ref
 from ..reports.report import Report
 from ..settings import Settings
 from . import methods, tasks, tosa_files
@@ -62,24 +62,26 @@ def with_test_cases(program: bytes, sources: Sequence[Path]) -> bytes:
         has_state = bool(simulator.state(graph.name))
         for call in islice(_calls(graph, own), 1 if has_state else _CASES) if graph.nodes else ():
             simulator.reset()
-            cases.append(Case(graph.name, call, simulator.run(*call, method=graph.name)))
+            outputs = zip(simulator.run(*call, method=graph.name), graph.outputs)
+            expected = [
+                _as_stored(v, graph[end.name] if isinstance(end, Ref) else None)
+                for v, end in outputs
+            ]
+            cases.append(Case(graph.name, list(map(_as_stored, call, graph.user_inputs)), expected))
     return bundled(program, cases)
 
 
-def _calls(graph: Mirror, paths: Sequence[Path]) -> Iterator[list[Any]]:
+def _calls(graph: Mirror, paths: Sequence[Path]) -> Iterable[list[Any]]:
     from .samples import Samples, seeded_calls
 
     nodes = graph.user_inputs
-    for call in Samples(paths, nodes, quantizes=True) if paths else seeded_calls(nodes, _CASES):
-        yield [_as_stored(value, node) for value, node in zip(call, nodes)]
+    return Samples(paths, nodes).as_compiled() if paths else seeded_calls(nodes, _CASES)
 
 
-def _as_stored(value: Any, node: Any) -> Any:
-    if node.shape is None:
+def _as_stored(value: Any, node: Node | None) -> Any:
+    """The runner compares dim orders too, and then the bytes as they lie."""
+    from ..formats.bundle import Ordered
+
+    if node is None or node.shape is None:
         return value.item()
-    order = node.dim_order or range(value.ndim)
-    return (
-        value.transpose(order)
-        .copy()
-        .transpose(sorted(range(value.ndim), key=list(order).__getitem__))
-    )
+    return Ordered(value, node.dim_order or tuple(range(value.ndim)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 import shlex
@@ -18,6 +17,7 @@ from ..errors import GraphlintError, nearest
 from ..findings import SEVERITIES
 from ..rules import find_rule
 from ..settings import QUANTIZATIONS, Settings, Suppression
+from ..text_files import read_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -53,7 +53,8 @@ def settings_for(start: Path, options: Mapping[str, Any], file: Path | None = No
     # As in ruff, `--ignore` adds to the file's list, and `--select` starts afresh.
     kept = settings.ignore if "select" not in given and "ignore" in given else ()
     stale = "select" in given and "ignore" not in given
-    return replace(chosen, ignore=() if stale else (*kept, *chosen.ignore))
+    files = (*filter(None, [file]), *chosen.files)
+    return replace(chosen, ignore=() if stale else (*kept, *chosen.ignore), files=files)
 
 
 def find_file(start: Path) -> Path | None:
@@ -72,19 +73,6 @@ def find_file(start: Path) -> Path | None:
         except GraphlintError as error:
             raise GraphlintError(f"{shared}: {error}") from error
     return None
-
-
-def read_text(path: Path) -> str:
-    """A text file as editors save it: with or without a byte order mark, in UTF-8 or UTF-16."""
-    try:
-        data = path.read_bytes()
-        return data.decode(
-            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-        )
-    except OSError as error:
-        raise GraphlintError((error.strerror or "cannot be read").lower()) from error
-    except UnicodeError as error:
-        raise GraphlintError("the file is not UTF-8 text") from error
 
 
 def _table_in(file: Path) -> dict[str, Any] | None:
@@ -138,7 +126,8 @@ def matches(path: Path, patterns: Sequence[str], root: Path | None) -> bool:
 def _applied(
     settings: Settings, table: Mapping[str, Any], root: Path, keys: Mapping[str, Any]
 ) -> Settings:
-    changes = {}
+    named = (root / v for k, v in table.items() if k in _PATHS and isinstance(v, str | Path))
+    changes: dict[str, Any] = {"files": (*settings.files, *named)}
     for key, value in table.items():
         if key not in keys:
             raise GraphlintError(f"unknown setting '{key}'{nearest(key, [*keys, 'per-file'])}")

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -15,42 +16,20 @@ import numpy as np
 from ..analysis.scoring import Scorer
 from ..analysis.tally import Tally
 from ..errors import GraphlintError, first_line
+from ..formats.interface_record import Port, recorded
+from ..ir.choice import Choice, Outputs, paired_scores
 from ..ir.mirror import Mirror
 from ..native.worker import Worker, cores
-from .config import read_text
-from .samples import arrays_in
-from .simulate import Simulator, interface_of, run_on_floats
+from .simulate import Simulator, interface_of, run_as_model
 
 Call = Sequence[Any]
 #: Makes the calls in order, and gives each with its outputs.
-Model = Callable[[Iterable[Call]], Iterator[tuple[Call, Sequence[Any]]]]
+Model = Callable[[Iterable[Call]], Iterator[tuple[Call, Outputs]]]
 #: In a child process: the program that it runs.
 _LOADED: list[tuple[Simulator, Mirror]] = []
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _BAR_WIDTH = 24
-_TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
-
-
-def labels_in(path: Path) -> list[int]:
-    """From an array, or from text with a class on each line."""
-    if path.suffix.lower() in (".npy", ".npz", ".pt", ".pth"):
-        values = [value for array in arrays_in(path)[:1] for value in array.whole().ravel()]
-        words = [f"{value:g}" if isinstance(value, np.floating) else str(value) for value in values]
-    else:
-        try:
-            lines = read_text(path).splitlines()
-        except GraphlintError as error:
-            raise GraphlintError(f"{path}: {error}") from error
-        words = [w for line in lines for w in line.partition("#")[0].replace(",", " ").split()]
-    if odd := next((word for word in words if not word.isdecimal()), None):
-        raise GraphlintError(f"{path}: '{odd[:40]}' is not the number of a class")
-    return list(map(int, words))
-
-
-def _laid_out(value: Any, shape: Any, order: Sequence[int]) -> Any:
-    """An unsafe fix makes a model's images NHWC, which only their shapes show."""
-    is_other = np.ndim(value) == 4 and value.shape != shape == value.transpose(order).shape
-    return value.transpose(order) if is_other else value
+_NHWC = 0, 2, 3, 1
 
 
 def _load(program: Path | bytes, method: str) -> None:
@@ -58,24 +37,32 @@ def _load(program: Path | bytes, method: str) -> None:
     _LOADED[:] = [(simulator, interface_of(simulator, method))]
 
 
-def _run(call: Call) -> Sequence[Any] | GraphlintError:
+def _run(call: Call) -> Outputs | GraphlintError:
     try:
         simulator, method = _LOADED[0]
-        shapes = (node.shape for node in method.user_inputs)
-        given = [_laid_out(value, shape, _TO_NHWC) for value, shape in zip(call, shapes)]
-        return run_on_floats(simulator, method, [*given, *call[len(given) :]])
+        inputs, outputs = recorded(method)
+        pairs = zip(inputs, call, method.user_inputs)
+        inputs = [_fitting(port, np.shape(value), node.shape) for port, value, node in pairs]
+        got = run_as_model(simulator, method.name, (inputs, outputs), call)
+        return Outputs(got, getattr(simulator._method(method.name), "choices", []))
     except GraphlintError as error:
         return error
+
+
+def _fitting(port: Port, shape: Any, stored: Any) -> Port:
+    """A `.pt2` that `check --fix` made NHWC has no record of that, and only its shapes show it."""
+    is_nhwc = len(shape) == 4 and shape != stored == tuple(shape[axis] for axis in _NHWC)
+    return replace(port, layout=_NHWC) if is_nhwc and not port.layout else port
 
 
 def in_child_processes(program: Path | bytes, method: str, jobs: int | None) -> Model:
     """Each child takes a call in turn, and only a few calls are under way at a time."""
 
-    def model(calls: Iterable[Call]) -> Iterator[tuple[Call, Sequence[Any]]]:
+    def model(calls: Iterable[Call]) -> Iterator[tuple[Call, Outputs]]:
         workers = [Worker(**_ONE_THREAD) for _ in range(cores(jobs))]
         waiting: deque[tuple[Call, Future[Any]]] = deque()
 
-        def oldest() -> tuple[Call, Sequence[Any]]:
+        def oldest() -> tuple[Call, Outputs]:
             call, answer = waiting.popleft()
             if isinstance(outputs := answer.result()[0], GraphlintError):
                 raise outputs
@@ -98,22 +85,27 @@ def in_child_processes(program: Path | bytes, method: str, jobs: int | None) -> 
 
 
 def evaluate(
-    original: Callable[[Call], Sequence[Any]], model: Model, calls: Iterable[Call], tally: Tally,
-    scorer: Scorer, progress: Callable[[str], None],
+    original: Callable[[Call], Outputs], following: Callable[[Call, Sequence[Choice]], Outputs],
+    model: Model, calls: Iterable[Call], tally: Tally, scorer: Scorer,
+    progress: Callable[[str], None],
 ) -> None:  # fmt: skip
+    """`following` is the float model once more, made to pick what the other model picked."""
     total = len(calls) if hasattr(calls, "__len__") else 0  # type: ignore[arg-type]
-    for number, (call, got) in enumerate(model(calls), 1):
+    for number, (call, (got, choices)) in enumerate(model(calls), 1):
         try:
-            wanted = original(call)
+            wanted = original(call).values
+            judged = following(call, choices) if choices else Outputs(wanted, [])
         except (RuntimeError, IndexError) as error:
             raise GraphlintError(f"the float model does not run ({first_line(error)})") from error
         # A `.pte` returns the inputs that it changes before its results.
         got = got[max(len(got) - len(wanted), 0) :]
-        got = [_laid_out(value, np.shape(own), _TO_NCHW) for value, own in zip(got, wanted)]
+        got = [
+            _fitting(Port(), np.shape(own), np.shape(v)).to_model(v) for v, own in zip(got, wanted)
+        ]
         shapes = [[list(np.shape(value)) for value in side] for side in (got, wanted)]
         if shapes[0] != shapes[1]:
             raise GraphlintError("its outputs are {}, and the float model's {}".format(*shapes))
-        tally.add(wanted, got)
+        tally.add(judged.values, got, scores=paired_scores(judged.choices, choices))
         scorer.add(wanted, got)
         done = _BAR_WIDTH * number // max(total, number)
         if total and done != _BAR_WIDTH * (number - 1) // total:

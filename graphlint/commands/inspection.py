@@ -79,6 +79,8 @@ def _tensor(mirror: Mirror, node: Node) -> dict[str, Any]:
     )
     return {
         "name": node.name,
+        "layout": node.marks.layout and list(node.marks.layout),
+        "source_name": node.marks.name,
         "dtype": node.dtype,
         "shape": None
         if node.shape is None
@@ -142,6 +144,8 @@ def tensor_text(tensor: dict[str, Any]) -> str:
     if tensor.get("shape") is None:
         return str(tensor.get("value", "not a tensor"))
     parts = [f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"]
+    parts += [f"named {tensor['source_name']}"] if tensor["source_name"] else []
+    parts += [f"the model's axes in the order {tensor['layout']}"] if tensor["layout"] else []
     parts += ["dynamic"] * tensor["dynamic"]
     parts += [f"dim order {tensor['dim_order']}"] if tensor["dim_order"] else []
     parts += (

@@ -18,10 +18,11 @@ from ..ethosu.memory import Array
 from ..formats import reading, tflite
 from ..formats.bundle import Case, cases_in
 from ..formats.c_array import IDENTIFIERS
+from ..formats.interface_record import Interface
 from ..formats.pte_file import PteFile
 from ..formats.refusal import naming
 from ..ir.difference import type_of
-from ..ir.mirror import Mirror, Ref
+from ..ir.mirror import Mirror
 from ..runtime.host import Host
 from ..runtime.kernels import Kernel
 from ..runtime.method import Method
@@ -112,15 +113,14 @@ def interface_of(simulator: Simulator, method: str) -> Mirror:
     return next(mirror for mirror in methods if mirror.name == method)
 
 
-def run_on_floats(simulator: Simulator, method: Mirror, call: Sequence[Any]) -> list[Array]:
-    """Floats for integer inputs are quantized by the file's scales, and its outputs dequantized."""
-    ends = (method[end.name].marks.grid if isinstance(end, Ref) else None for end in method.outputs)
-    inputs = [
-        node.marks.grid.quantize(value) if node.marks.grid and value.dtype.kind == "f" else value
-        for node, value in zip(method.user_inputs, call)
-    ]
-    outputs = simulator.run(*inputs, *call[len(inputs) :], method=method.name)
-    return [grid.dequantize(value) if grid else value for grid, value in zip(ends, outputs)]
+def run_as_model(
+    simulator: Simulator, method: str, interface: Interface, call: Sequence[Any],
+    dequantizes: bool = True,
+) -> list[Array]:  # fmt: skip
+    """One call with inputs and outputs as the source model has them."""
+    inputs = [port.to_file(np.asarray(value)) for port, value in zip(interface[0], call)]
+    outputs = simulator.run(*inputs, *call[len(inputs) :], method=method)
+    return [port.to_model(value, dequantizes) for port, value in zip(interface[1], outputs)]
 
 
 def bundled_cases(simulator: Simulator) -> list[Case]:

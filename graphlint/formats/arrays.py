@@ -51,7 +51,7 @@ def stored_arrays(path: Path) -> dict[str, Stored]:
     with naming(path), path.open("rb") as file:
         head = file.read(6)
         if head == npy.MAGIC_PREFIX:
-            return {"arr_0": _stored(lambda: path.open("rb"))}
+            return {"arr_0": _stored(lambda: path.open("rb"), path.stat().st_size)}
         if not head.startswith(b"PK"):
             raise GraphlintError("not an .npz or .npy file")
         # It stays open for as long as any of its arrays is held.
@@ -59,10 +59,13 @@ def stored_arrays(path: Path) -> dict[str, Stored]:
         names = archive.namelist()
         if not all(name.endswith(".npy") for name in names):
             raise GraphlintError("a zip archive that holds something else than arrays")
-        return {name[:-4]: _stored(partial(archive.open, name)) for name in names}
+        return {
+            name[:-4]: _stored(partial(archive.open, name), archive.getinfo(name).file_size)
+            for name in names
+        }
 
 
-def _stored(opener: Opener) -> Stored:
+def _stored(opener: Opener, size: int) -> Stored:
     with opener() as file:
         is_first = npy.read_magic(file) == (1, 0)
         header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
@@ -70,9 +73,22 @@ def _stored(opener: Opener) -> Stored:
         if dtype.kind not in "biuf":
             raise GraphlintError("holds something else than arrays of numbers")
         stored = Stored(shape[:: -1 if is_transposed else 1], dtype, opener, file.tell())
+    left = size - stored.start - math.prod(shape) * dtype.itemsize
+    if left < 0:
+        raise GraphlintError("the file is cut off")
+    if left:
+        raise GraphlintError(
+            f"{left:,} more bytes follow its first array, as after several calls of np.save; "
+            "save one stacked array, or use np.savez"
+        )
     return Stored.of(stored.whole().T) if is_transposed else stored
 
 
-def packed(arrays: Sequence[Any]) -> bytes:
+def as_npz(arrays: Sequence[Any]) -> bytes:
     np.savez(stored := io.BytesIO(), *arrays)
+    return stored.getvalue()
+
+
+def as_npy(array: Any) -> bytes:
+    np.save(stored := io.BytesIO(), array)
     return stored.getvalue()

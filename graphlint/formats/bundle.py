@@ -21,6 +21,13 @@ class Case(NamedTuple):
     expected: list[Any]
 
 
+class Ordered(NamedTuple):
+    """A tensor to write, with the dim order that the method has for it."""
+
+    array: Any
+    order: Sequence[int]
+
+
 def cases_in(data: Any) -> Iterator[Case]:
     for suite in Buffer(data).root.tables(1) if bytes(data[4:8]) == b"BP08" else ():
         for case in suite.tables(1):
@@ -41,12 +48,11 @@ def bundled(program: bytes, cases: Sequence[Case]) -> bytes:
     """A `.bpte`, whose cases a runner on a board compares its results with."""
     writer = FlatWriter()
 
-    def value(array: Any) -> int:
-        if not isinstance(array, np.ndarray):
-            kind = SCALAR_KINDS[type(array)]
-            return writer.table(("B", kind), writer.table((SCALARS[kind], array)))
-        order = np.argsort([-stride for stride in array.strides], kind="stable").tolist()
-        order = list(range(array.ndim)) if array.flags.c_contiguous else order
+    def value(given: Any) -> int:
+        if not isinstance(given, Ordered):
+            kind = SCALAR_KINDS[type(given)]
+            return writer.table(("B", kind), writer.table((SCALARS[kind], given)))
+        array, order = given
         tensor = writer.table(
             ("b", DTYPE_NUMBERS[array.dtype.name]), writer.ints(array.shape),
             writer.bytes(array.transpose(order).tobytes(), 16), writer.numbers("B", order),

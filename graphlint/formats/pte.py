@@ -14,7 +14,7 @@ from ..ir.delegate import Delegate
 from ..ir.mirror import Marks, MethodPlan, Mirror, Node, Ref, plain_specs
 from ..ir.operators import ELEMENTWISE, canonical
 from ..ir.source import Source, locate
-from . import limits
+from . import interface_record, limits
 from .flat import Table
 from .io_scales import with_scales
 from .pte_file import (
@@ -41,7 +41,9 @@ _COPIES = {"identity", "reshape", "copy", "delegate"}
 
 def read_pte(data: Any, folder: Path | None = None) -> list[Mirror]:
     file = PteFile(data, folder)
-    return with_scales([_MethodReader(plan, file).mirror() for plan in file.plans])
+    methods = with_scales([_MethodReader(plan, file).mirror() for plan in file.plans])
+    record = file.own_data.get(interface_record.KEY)
+    return methods if record is None else interface_record.with_record(methods, bytes(record))
 
 
 class _MethodReader:

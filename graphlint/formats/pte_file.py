@@ -63,17 +63,17 @@ class PteFile:
 
     def named_in(self, blob: bytes) -> dict[str, memoryview]:
         """The data whose keys a delegate's bytes hold."""
-        return {k: data for k, data in (self._beside | self._own).items() if k.encode() in blob}
+        return {k: data for k, data in (self._beside | self.own_data).items() if k.encode() in blob}
 
     def named(self, key: str) -> memoryview | None:
-        if key in self._own:
-            return self._own[key]
+        if key in self.own_data:
+            return self.own_data[key]
         if (data := self._beside.get(key)) is not None:
             self.external[key] = len(data)
         return data
 
     @cached_property
-    def _own(self) -> dict[str, memoryview]:
+    def own_data(self) -> dict[str, memoryview]:
         return {e.text(0): self.segments[e.number(1, "I")] for e in self.root.tables(7)}
 
     @cached_property

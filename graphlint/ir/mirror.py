@@ -104,6 +104,10 @@ class Marks:
     dynamic: bool = False
     #: In a compiled file: what an integer tensor's values stand for.
     grid: Grid | None = None
+    #: In a compiled file: an input's or output's name in the source model, and the order in which
+    #: a fix has put that model's axes.
+    name: str | None = None
+    layout: tuple[int, ...] | None = None
     #: For a new node, the fx node whose metadata it inherits.
     like: Any = None
     #: Whether a convolution only stands in for a move.

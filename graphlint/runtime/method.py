@@ -15,6 +15,7 @@ from ..formats import pte_file
 from ..formats.flat import Table
 from ..formats.pte_file import PteFile
 from ..formats.pte_writer import Operator
+from ..ir.choice import SELECTIONS, Choice
 from .host import Host, OnNpu
 from .values import Tensor, Values, read_value, require_fitting
 
@@ -43,6 +44,8 @@ class Method:
             [self._instruction(table, known, unread) for table in chain.tables(2)]
             for chain in plan.tables(5)
         ]
+        #: What the selections among its CPU operators picked in the latest call.
+        self.choices: list[Choice] = []
 
     def _instruction(self, table: Table, known: set[int], unread: set[Any]) -> Instruction:
         """The file does not say where a delegate's inputs end: outputs are what nothing wrote yet.
@@ -118,7 +121,7 @@ class Method:
     ) -> list[Array]:
         """`step` stands in for the method's own, to watch it."""
         self.bind(inputs)
-        budget = MAX_INSTRUCTIONS
+        budget, self.choices = MAX_INSTRUCTIONS, []
         for chain in self.chains:
             at = 0
             while at < len(chain):
@@ -137,7 +140,11 @@ class Method:
         """Gives the instruction to jump to, if any."""
         kind, first, rest, written = instruction
         if kind == pte_file.KERNEL:
+            is_choice = self._picks_by_rank(instruction)
+            scores = np.array(self.values.argument(rest[0])) if is_choice else None
             self.kernels[first](self.values, rest, written)
+            if is_choice:
+                self.choices.append(Choice(scores, np.array(self.values.argument(written[-1]))))
             if self.operators[first].name.endswith("_") and rest[-1] != rest[0]:
                 self.values[rest[-1]] = self.values[rest[0]]
         elif kind == pte_file.DELEGATE:
@@ -147,6 +154,14 @@ class Method:
         elif kind == pte_file.JUMP_IF_FALSE and not np.all(self.values.argument(first)):
             return rest[0]
         return None
+
+    def _picks_by_rank(self, kernel: Instruction) -> bool:
+        slot = SELECTIONS.get(self.operators[kernel.first].name.removeprefix("aten::"))
+        if slot is None or len(kernel.written) != slot + 1:
+            return False
+        others = (step for chain in self.chains for step in chain if step is not kernel)
+        read = (m for step in others for i in step.rest if i >= 0 for m in self.values.members(i))
+        return kernel.written[slot] in (*self.outputs, *read)
 
 
 def _buffer_names(plan: Table) -> Iterator[tuple[int, str]]:

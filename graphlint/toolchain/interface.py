@@ -1,10 +1,12 @@
-"""What the inputs and outputs of a lowered program stand for: their scales and layouts."""
+"""What the inputs and outputs of a lowered program stand for: their names, layouts and scales."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ..analysis.quantization import grid_of
+from ..formats.interface_record import Interface, Port
 from ..formats.io_scales import as_methods
 from ..ir.grid import Grid
 from ..ir.mirror import Mirror, Node, Ref
@@ -29,25 +31,50 @@ class Layouts(NamedTuple):
         )
 
 
-def interface_grids(graph: Mirror) -> tuple[list[Grid | None], list[Grid | None]]:
-    """By the `.pte`'s slots, in which an input that the method writes to is an output too."""
-    inputs = [graph[s.name] if s.name else None for s in graph.input_specs if s.role == "user"]
-    changed = {spec.name for spec in graph.input_specs if spec.role == "user"}
-    pairs = zip(graph.output_specs, graph.outputs)
-    values = [value for spec, value in pairs if not spec.is_mutation or spec.target in changed]
-    outputs = [graph[value.name] if isinstance(value, Ref) else None for value in values]
-    return (
-        [_read_as(graph, node) if node else None for node in inputs],
-        [_made_as(graph, node) if node else None for node in outputs],
-    )
+def interface_of(graph: Mirror, layouts: Layouts, source: Mirror | None = None) -> Interface:
+    """By the `.pte`'s slots, in which an input that the method writes to is an output too.
+
+    `source` is the exported program, which has the user's names.
+    """
+    specs = [spec for spec in graph.input_specs if spec.role == "user"]
+    tensors = {node.name: at for at, node in enumerate(graph.user_inputs)}
+    names = [node.name for node in (source or graph).user_inputs]
+
+    def given(name: str | None) -> Port:
+        if name is None:
+            return Port()
+        at = tensors[name]
+        own = names[at] if len(names) == len(tensors) else name
+        return Port(own, layouts.inputs.get(at), _read_as(graph, graph[name]))
+
+    pairs = list(zip(graph.output_specs, graph.outputs))
+    changed = [
+        given(spec.target) for spec, _ in pairs if spec.is_mutation and spec.target in tensors
+    ]
+    values = [value for spec, value in pairs if not spec.is_mutation]
+    results = [
+        Port(name, layouts.results.get(at), _made_as(graph, graph[v.name]) if isinstance(v, Ref) else None)
+        for at, (v, name) in enumerate(zip(values, _result_names(source or graph, len(values))))
+    ]  # fmt: skip
+    return [given(spec.name) for spec in specs], changed + results
 
 
-def scale_methods(programs: dict[str, Any]) -> dict[str, float]:
+def _result_names(graph: Mirror, count: int) -> Sequence[str | None]:
+    """The keys of a dictionary that the model returns, or the fields of a named tuple."""
+    layout = graph.origin.call_spec.out_spec
+    if layout is None or layout.num_leaves != count:
+        return [None] * count
+    keys = getattr(layout.context, "_fields", layout.context)
+    are_names = isinstance(keys, list | tuple) and all(isinstance(key, str) for key in keys)
+    return keys if are_names and len(keys) == count else [None] * count
+
+
+def scale_methods(interfaces: Mapping[str, Interface]) -> dict[str, float]:
     methods: dict[str, float] = {}
-    for name, program in programs.items():
-        for side, grids in zip(("input", "output"), interface_grids(mirror_of(program, "edge"))):
-            for slot, grid in enumerate(grids):
-                methods |= as_methods(name, side, slot, grid) if grid else {}
+    for name, interface in interfaces.items():
+        for side, ports in zip(("input", "output"), interface):
+            for slot, port in enumerate(ports):
+                methods |= as_methods(name, side, slot, port.grid) if port.grid else {}
     return methods
 
 

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import fx
+from torch.export import ExportedProgram
 
 from ..errors import GraphlintError, first_line
 from ..formats.arrays import Stored
+from ..ir.choice import Choice, Outputs
+from .accuracy.choices import Choosing, makes_choices
 from .fx.execution import Runner, as_array
 from .fx.reader import mirror_of
 
@@ -34,7 +41,7 @@ def with_constants(call: Sequence[Any], program: Any) -> list[Any]:
     ]
 
 
-def tensors_in(path: Path) -> dict[str, Stored] | list[Stored]:
+def tensors_in(path: Path) -> dict[str, Stored]:
     try:
         loaded = torch.load(path, weights_only=True, map_location="cpu")
     except Exception as error:
@@ -45,7 +52,7 @@ def tensors_in(path: Path) -> dict[str, Stored] | list[Stored]:
     except (TypeError, ValueError, RuntimeError) as error:
         raise GraphlintError(f"{path}: holds something else than arrays of numbers") from error
     is_flat = isinstance(loaded, Mapping) and len(loaded) == len(arrays)
-    return dict(zip(loaded, arrays)) if is_flat else arrays
+    return dict(zip(map(str, loaded) if is_flat else (f"arr_{n}" for n in count()), arrays))
 
 
 def arrays_of(values: Any) -> list[Any]:
@@ -75,3 +82,16 @@ def as_function(model: Any) -> Callable[[Sequence[Any]], list[Any]]:
         return lambda call: arrays_of(runner.call(dict(zip(names, *as_tensors([call], model)))))
     module = torch.no_grad()(copy.deepcopy(model).__call__)
     return lambda call: arrays_of(module(*map(torch.tensor, call)))
+
+
+def as_chooser(model: Any) -> Callable[..., Outputs]:
+    """As `as_function`, with the selections that it makes, or that it is told to make."""
+    made = cache(lambda: as_function(model))
+    graph = mirror_of(model) if isinstance(model, ExportedProgram | fx.GraphModule) else None
+
+    def run(call: Sequence[Any], leader: Sequence[Choice] | None = None) -> Outputs:
+        function, choosing = made(), Choosing(leader)
+        with choosing if leader or (graph and makes_choices(graph)) else nullcontext():
+            return Outputs(function(call), choosing.made)
+
+    return run

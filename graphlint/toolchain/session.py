@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from ..engine.examine import Outcome, examine
 from ..engine.ledger import Ledger
 from ..engine.prove import Proof, Prover
 from ..findings import Finding
+from ..formats.interface_record import Interface
 from ..formats.tosa_writer import tosa_digest
 from ..ir.mirror import Mirror
 from ..native.worker import cores, shared_worker
@@ -27,7 +28,7 @@ from .accuracy.study import Study
 from .fx import proof
 from .fx.inputs import Inputs
 from .fx.reader import mirror_of
-from .interface import Layouts
+from .interface import Layouts, interface_of
 from .passes import PassWatcher
 
 
@@ -62,6 +63,10 @@ class Session:
         #: The models that were quantized under the guard, each with its float original.
         self.references: list[Study] = []
         self.layouts: dict[str, Layouts] = {}
+        #: Each method as the user exported it.
+        self.sources: dict[str, Mirror] = {}
+        #: Whether the `.pte` gets a record of its interface even if no fix has changed that.
+        self.records_interface = False
         self.withheld: dict[str, str] = {}
         #: Every warning that was fixed in an fx graph, even where the report has told it before.
         self.optional_fixes: list[Finding] = []
@@ -105,17 +110,37 @@ class Session:
     ) -> Any:
         """The program itself if it is clean or only checked, and otherwise a fixed copy."""
         mirror = mirror_of(program, stage, name)
-
-        def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
-            proven = proof.prove(old, edited, unsafe)
-            self.layouts[name] = self.layouts.get(name, Layouts({}, {})).after(edited)
-            return proven
-
-        self.layouts |= {name: Layouts({}, {})} if stage == "export" else {}
-        mirror = self.examine(mirror, self.context(*services, **facts), prover, costs, True).mirror
+        if stage == "export":
+            self.layouts[name], self.sources[name] = Layouts({}, {}), mirror
+        mirror = self.examine(
+            mirror, self.context(*services, **facts), self.prover(name), costs, True
+        ).mirror
         if stage == "export" and name in self.npu_methods:
             self.exports.append(mirror)
         return mirror.origin
+
+    def prover(self, method: str) -> Prover:
+        """Proves an edit of an fx graph, and keeps up with what it does to the calling convention."""
+
+        def prove(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
+            proven = proof.prove(old, edited, unsafe)
+            self.layouts[method] = self.layouts.get(method, Layouts({}, {})).after(edited)
+            self.inputs.convert(old, edited)
+            return proven
+
+        return prove
+
+    def interfaces(self, programs: Mapping[str, Any]) -> dict[str, Interface]:
+        """Those of edge programs."""
+        unchanged = Layouts({}, {})
+        return {
+            name: interface_of(
+                mirror_of(program, "edge"),
+                self.layouts.get(name, unchanged),
+                self.sources.get(name),
+            )
+            for name, program in programs.items()
+        }
 
     def prove_tosa(self, old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
         if (before := tosa_digest(old)) != (after := tosa_digest(edited)):

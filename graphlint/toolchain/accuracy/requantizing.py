@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves
 
 from ...analysis.roundings import (
     SMALLEST_SCALES,
@@ -28,7 +27,7 @@ from ..fx.sharing import buffers_of
 from ..patching import unhooked
 from . import biases, masks
 from .recording import Call, Recording, calls_to_measure, spread
-from .study import Original, Outputs, Study
+from .study import Original, Outputs, Study, recorded
 
 FINEST_SCALE = 2.0**-24
 #: What an inexact edit may cost.
@@ -117,7 +116,10 @@ class Calibration:
         run = fx.Interpreter(self.trained).run
         with torch.no_grad():
             calls = (self.calls[index] for index in spread(len(self.calls), most))
-            return [tree_leaves(run(*copy.deepcopy(c), enable_io_processing=False)) for c in calls]
+            return [
+                recorded(self.graph, partial(run, *copy.deepcopy(c), enable_io_processing=False))
+                for c in calls
+            ]
 
     def rewritten(self) -> fx.GraphModule:
         """The graph that the quantizer annotates, whose nodes have the converted graph's names."""

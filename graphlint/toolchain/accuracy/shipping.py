@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,16 +13,17 @@ import torch
 from ...analysis.state import mutated_buffers
 from ...analysis.tally import Tally
 from ...errors import Declined
+from ...formats.interface_record import Interface, Port
+from ...ir.choice import Choice, paired_scores
 from ...ir.difference import difference
-from ...ir.grid import Grid
 from ...ir.mirror import Mirror
 from ...runtime.method import Method
 from ...runtime.program import Program
 from ...runtime.values import Tensor
 from ..fx.execution import Runner, as_array, seeded_inputs, share_state
 from ..fx.reader import mirror_of
-from ..interface import Layouts, interface_grids
-from .study import Call, Study
+from .choices import Choosing, makes_choices
+from .study import Call, Result, Study
 
 
 def study_of(exported: Mirror, studies: Sequence[Study]) -> Study | None:
@@ -71,7 +73,7 @@ class Shipping:
     studies: Mapping[str, Study]
     edge: Mapping[str, Mirror]
     shared: Sequence[str]
-    layouts: Mapping[str, Layouts]
+    interfaces: Mapping[str, Interface]
     load: Callable[[], Program]
     progress: Callable[[str], None]
     _runners: dict[str, Runner] = field(default_factory=dict)
@@ -81,7 +83,6 @@ class Shipping:
         """Raises Declined."""
         has_state = any(mutated_buffers(graph) for graph in self.edge.values())
         tally, calls, program = Tally(has_state), calls_in_order(self.studies), self._restart()
-        grids = {name: interface_grids(self.edge[name]) for name in self.studies}
         for count, (name, number, call) in enumerate(calls):
             if count.bit_count() <= 1:
                 self.progress(f"measuring the .pte against the float model, call {count + 1}")
@@ -91,22 +92,28 @@ class Shipping:
             changed = (call.state or {}).items()
             if is_first and changed and all(torch.equal(v, self._first[t]) for t, v in changed):
                 program = self._restart()
-            wanted = original.outputs[number]
+            method, wanted = program.method(name), original.outputs[number]
+            got, choices = _outputs(method, self.edge[name], self.interfaces[name], call)
+            choosing = Choosing(choices)
             if self._runners:
-                wanted = self._runners[name].call(dict(zip(map(str, original.mirror.user_inputs), call)))  # fmt: skip
-            given, wanted = map(_laid_out, (call, wanted), self.layouts[name])
-            got = _outputs(program.method(name), self.edge[name], grids[name], given, wanted)
-            tally.add(wanted, got, name)
+                with choosing if choices else nullcontext():
+                    wanted = Result(self._runners[name].call(dict(zip(map(str, original.mirror.user_inputs), call))))  # fmt: skip
+            # A `.pte` returns the inputs that it changes before its results.
+            got, arrays = got[len(got) - len(wanted) :], list(map(as_array, wanted))
+            if list(map(np.shape, got)) != list(map(np.shape, arrays)):
+                raise Declined("the .pte gives other shapes than the float model")
+            if makes_choices(original.mirror) and not choosing.made:
+                raise Declined("the scores that it ranks cannot be seen in the .pte")
+            tally.add(arrays, got, name, paired_scores(choosing.made, choices))
         return tally
 
     def _restart(self) -> Program:
-        """Where state passes between methods, or was changed by hand, the float model runs again."""
+        """The float model runs again where state is shared or changed by hand, or to follow picks."""
         originals = {name: study.original for name, study in self.studies.items()}
         first = min(originals.values(), key=lambda original: original.calls[0].serial)  # type: ignore[attr-defined]
         self._first = {t: v for o in (*originals.values(), first) for t, v in o.first_state.items()}
-        if self.shared or any(
-            getattr(c, "state", None) for o in originals.values() for c in o.calls
-        ):
+        is_changed = any(getattr(c, "state", None) for o in originals.values() for c in o.calls)
+        if self.shared or is_changed or any(makes_choices(o.mirror) for o in originals.values()):
             self._runners = {name: Runner(original.mirror) for name, original in originals.items()}
             share_state(list(self._runners.values()), self.shared)
             for runner in self._runners.values():
@@ -114,39 +121,26 @@ class Shipping:
         return self.load()
 
 
-def _laid_out(values: Sequence[Any], orders: Mapping[int, Sequence[int]]) -> list[Any]:
-    arrays = map(as_array, values)
-    return [
-        array.transpose(orders[at]) if at in orders else array for at, array in enumerate(arrays)
-    ]
-
-
 def _outputs(
-    method: Method, edge: Mirror, grids: tuple[list[Grid | None], list[Grid | None]], call: Call,
-    wanted: Sequence[Any],
-) -> list[Any]:  # fmt: skip
-    """A batch that is larger than the `.pte`'s is taken in parts."""
-    given, specs = iter(call), [s for s in edge.input_specs if s.role == "user"]
+    method: Method, edge: Mirror, interface: Interface, call: Call
+) -> tuple[list[Any], list[Choice]]:
+    """As the model gives them. A batch that is larger than the `.pte`'s is taken in parts."""
+    given, specs = map(as_array, call), [s for s in edge.input_specs if s.role == "user"]
     slots = [method.values[index] for index in method.inputs]
     inputs = [next(given) if spec.name else slot for spec, slot in zip(specs, slots)]
-    pieces = list(map(_pieces, inputs, slots, grids[0]))
+    pieces = list(map(_pieces, inputs, slots, interface[0]))
     count = max(map(len, pieces), default=1)
     if any(len(own) != count for own, slot in zip(pieces, slots) if isinstance(slot, Tensor)):
         raise Declined("the .pte takes other shapes than calibration gave the model")
     results = [method.run([own[at % len(own)] for own in pieces]) for at in range(count)]
     outputs = [np.concatenate(values) if count > 1 else values[0] for values in zip(*results)]
-    outputs = [grid.dequantize(value) if grid else value for value, grid in zip(outputs, grids[1])]
-    # A `.pte` returns the inputs that it changes before its results.
-    outputs = outputs[len(outputs) - len(wanted) :]
-    if list(map(np.shape, outputs)) != list(map(np.shape, wanted)):
-        raise Declined("the .pte gives other shapes than the float model")
-    return outputs
+    return [port.to_model(value) for port, value in zip(interface[1], outputs)], method.choices
 
 
-def _pieces(value: Any, slot: Any, grid: Grid | None) -> Sequence[Any]:
+def _pieces(value: Any, slot: Any, port: Port) -> Sequence[Any]:
     if not isinstance(slot, Tensor):
         return [value]
-    value = grid.quantize(value) if grid and value.dtype.kind == "f" else value
+    value = port.to_file(value)
     if slot.takes(value.shape):
         return [value]
     batch = slot.largest[0] if slot.largest and value.shape[1:] == slot.largest[1:] else 0

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import nullcontext
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import fx
+from torch.utils._pytree import tree_leaves
 
 from ...analysis.aliasing import is_steady
 from ...analysis.quantization import grid_of
@@ -16,16 +18,18 @@ from ...analysis.roundings import Rounding, is_at_minimum, masked_scores, roundi
 from ...analysis.state import constants, mutated, mutated_buffers
 from ...analysis.tally import Tally, decibels
 from ...findings import Quality
+from ...ir.choice import Choice, paired_scores
 from ...ir.mirror import Mirror, Node
 from ...rules.accuracy import Culprit
 from ..fx.execution import Runner, as_array
+from .choices import Choosing, makes_choices
 from .recording import spread
 from .weights import original_of
 
 Call = Sequence[Any]
 #: An activation's roundings, or the dequantize nodes of one stored weight.
 Site = Rounding | tuple[Node, ...]
-Outputs = list[list[Any]]
+Outputs = list["Result"]
 
 #: The search for culprits runs the model many times, so on few calls: without state, and with it.
 _SEARCHED, _SEARCHED_IN_A_ROW = 3, 64
@@ -33,12 +37,33 @@ MIN_SHARE = 0.05
 _FEW_LEVELS = {"int8": 64, "int16": 256}
 
 
-def run(mirror: Mirror, calls: Iterable[Call], runner: Runner) -> Outputs:
+class Result(list[Any]):
+    """One call's outputs, with the selections that were made on the way."""
+
+    choices: Sequence[Choice] = ()
+
+    def with_scores(self) -> list[Any]:
+        return [*self, *(torch.from_numpy(choice.scores) for choice in self.choices)]
+
+
+def run(
+    mirror: Mirror, calls: Iterable[Call], runner: Runner, leader: Outputs | None = None
+) -> Outputs:
+    """With a `leader`, selections pick what they picked there."""
     names, outputs = [node.name for node in mirror.user_inputs], []
-    for call in calls:
+    for number, call in enumerate(calls):
         runner.start_from(getattr(call, "state", None) or {})
-        outputs.append(runner.call(dict(zip(names, call))))
+        one_call = partial(runner.call, dict(zip(names, call)))
+        outputs.append(recorded(mirror, one_call, leader[number] if leader else None))
     return outputs
+
+
+def recorded(mirror: Mirror, call: Callable[[], Any], leader: Result | None = None) -> Result:
+    choosing = Choosing(None if leader is None else leader.choices)
+    with choosing if makes_choices(mirror) else nullcontext():
+        result = Result(tree_leaves(call()))
+    result.choices = choosing.made
+    return result
 
 
 class Original:
@@ -69,8 +94,12 @@ class Study:
     @cached_property
     def tally(self) -> Tally:
         tally = Tally(is_sequence=bool(mutated_buffers(self.mirror)))
-        for wanted, got in zip(self.original.outputs, self._run(None, self.original.calls)):
-            tally.add(list(map(as_array, wanted)), list(map(as_array, got)))
+        floats = self.original.outputs
+        for wanted, got in zip(
+            floats, run(self.mirror, self.original.calls, self._runner(None), floats)
+        ):
+            own, led = paired_scores(got.choices, wanted.choices)
+            tally.add(list(map(as_array, wanted)), list(map(as_array, got)), scores=(led, own))
         return tally
 
     @cached_property
@@ -124,7 +153,9 @@ class Study:
     def error(self, sites: Collection[Site]) -> float:
         """The power of the outputs' error, against their signal's, when only these are rounded."""
         if (key := frozenset(sites)) not in self._errors:
-            pairs = _paired(self._unrounded[0], self._run(key, self.calls))
+            exact = self._unrounded[0]
+            sides = exact, run(self.mirror, self.calls, self._runner(key), exact)
+            pairs = _paired(*([result.with_scores() for result in side] for side in sides))
             self._errors[key] = max((_relative(*pair) for pair in pairs.values()), default=0.0)
         return self._errors[key]
 
@@ -250,9 +281,6 @@ class Study:
             return f"the observer's smallest scale, {grid.scale:.3g}"
         return "a shared scale for all channels" if grid else "outliers among a channel's weights"
 
-    def _run(self, rounded: Collection[Site] | None, calls: Sequence[Call]) -> Outputs:
-        return run(self.mirror, calls, self._runner(rounded))
-
     def _runner(self, rounded: Collection[Site] | None, watched: Collection[str] = ()) -> Runner:
         """A runner in which only the sites in `rounded` round, or all of them."""
         idle = [] if rounded is None else [site for site in self.sites if site not in rounded]
@@ -273,7 +301,9 @@ class Study:
         return runner
 
 
-def _paired(wanted: Outputs, got: Outputs) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
+def _paired(
+    wanted: Sequence[Call], got: Sequence[Call]
+) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
     """Each float output that has a signal, over all calls."""
     pairs: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
     for slot, first in enumerate(wanted[0]):

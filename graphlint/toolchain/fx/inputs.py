@@ -10,6 +10,7 @@ import torch
 from ...analysis.state import mutated_buffers
 from ...ir.mirror import Mirror
 from .execution import saved_inputs, seeded_inputs
+from .rebuilding import adapted
 
 #: One call's inputs, in the program's order.
 Call = Sequence[Any]
@@ -34,6 +35,17 @@ class Inputs:
 
     def remember(self, calls: Iterable[Call]) -> None:
         self._seen[:0] = list(calls)[: self.most_known]
+
+    def convert(self, old: Mirror, edited: Mirror) -> None:
+        """The known calls also serve a program whose calling convention a fix has changed."""
+        changes = [node.marks.conversion for node in edited.user_inputs]
+        if not any(changes):
+            return
+        model = list(seeded_inputs(old, "normal").values())
+        for calls in (self.given, self._seen):
+            own = [call for call in calls if _fits(call, model, old)]
+            others = [call for call in calls if not _fits(call, model, old)]
+            calls[:] = [list(map(adapted, call, changes)) for call in own] + own + others
 
     def calls(self, mirror: Mirror) -> list[Call]:
         most, seeded = _WITH_STATE if mutated_buffers(mirror) else _USUAL

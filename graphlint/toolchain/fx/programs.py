@@ -116,6 +116,10 @@ def with_programs(manager: Any, programs: dict[str, Any]) -> Any:
     return changed
 
 
+def delegates_in(program: Any) -> list[Any]:
+    return [part for part in program.graph_module.modules() if hasattr(part, "processed_bytes")]
+
+
 def partition_mirror(result: Any, name: str) -> Mirror:
     """Tags that an earlier partitioner left are no part of this result."""
     tags = {None, *result.partition_tags}

@@ -14,6 +14,7 @@ from ...backend import all_backends, for_delegate
 from ...engine.prove import Proof
 from ...errors import Declined
 from ...ethosu.footprint import footprint
+from ...formats import interface_record
 from ...formats.pte import read_pte
 from ...ir.mirror import Mirror, Node
 from ...rules import Event
@@ -38,6 +39,7 @@ class EmittingHooks:
             bound(original, (manager, *args), kwargs).arguments.get("config"),
         )
         programs, config = self.examine_edge(manager, config)
+        manager = self.with_record(manager, programs)
         session.stage = "runtime"
         session.progress("planning memory and writing the program")
         kept = {name: snapshot(program) for name, program in programs.items()}
@@ -60,6 +62,22 @@ class EmittingHooks:
         self.note_needs(_methods(results[-1]))
         self.links.shipped(kept, results[-1])
         return results[-1]
+
+    def with_record(self, manager: Any, programs: dict[str, Any]) -> Any:
+        """A script's own file gets the record only where a fix has changed the interface."""
+        session = self.session
+        if not (session.records_interface or session.settings.unsafe_fixes):
+            return manager
+        interfaces = session.interfaces(programs)
+        ports = (port for sides in interfaces.values() for side in sides for port in side)
+        if not session.records_interface and not any(port.layout or port.grid for port in ports):
+            return manager
+        store = type(manager._named_data_store)()
+        store.merge_named_data_store(manager._named_data_store.get_named_data_store_output())
+        store.add_named_data(interface_record.KEY, interface_record.as_record(interfaces))
+        manager = copy.copy(manager)
+        manager._named_data_store = store
+        return manager
 
     def examine_edge(self, manager: Any, config: Any) -> tuple[dict[str, Any], Any]:
         """The programs and the configuration to go on with."""

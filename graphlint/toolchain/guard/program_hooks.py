@@ -152,7 +152,7 @@ class ProgramHooks:
         session = self.session
         mirror = _with_rejections(mirror_of(program, "edge", name), session.rejections)
         context = session.context(event=Event.DELEGATED, for_npu=name in session.npu_methods)
-        outcome = session.examine(mirror, context, proof.prove, again=True)
+        outcome = session.examine(mirror, context, session.prover(name), again=True)
         return outcome.mirror.origin
 
 

@@ -26,6 +26,7 @@ from ...runtime.program import Program
 from ..accuracy.shipping import Shipping, calls_in_order, study_of
 from ..accuracy.study import Study
 from ..fx.inputs import Call
+from ..fx.programs import delegates_in
 from ..fx.reader import mirror_of
 from ..fx.sharing import shared_buffers
 from ..kernels import torch_kernel
@@ -146,10 +147,9 @@ class LoweringLinks:
                 reason = "what was lowered is not a model that was quantized here"
                 session.report.unchecked["the .pte's accuracy"] = reason
             return
+        ports = session.interfaces({name: edge.origin for name, edge in edges.items()})
         try:
-            tally = Shipping(
-                studies, edges, self.shared, session.layouts, load, session.progress
-            ).tally()
+            tally = Shipping(studies, edges, self.shared, ports, load, session.progress).tally()
         except (Declined, GraphlintError, NotModelled) as limit:
             session.report.unchecked["the .pte's accuracy"] = str(limit)
             return
@@ -256,8 +256,7 @@ def _method(result: Any, name: str) -> Mirror:
 
 
 def _delegates(mirror: Mirror) -> list[Any]:
-    module = mirror.origin.graph_module
-    return [part for part in module.modules() if hasattr(part, "processed_bytes")]
+    return delegates_in(mirror.origin)
 
 
 def _handles(mirror: Mirror) -> list[Any]:
