@@ -31,6 +31,7 @@ from ..runtime.micro import Interpreter, ends_of, part_of
 from ..runtime.tflite import TfliteMethod
 from ..settings import Settings
 from ..target import NPUS
+from ..vela.config_file import usable_config
 from .samples import Samples, seeded_calls
 from .tasks import Progress, examine_all
 
@@ -43,7 +44,7 @@ def compiled(model: bytes, settings: Settings) -> bytes:
     is_named = settings.system_config or settings.memory_mode
     options = {
         "accelerator-config": settings.target,
-        "config": settings.vela_config or (is_named and "Arm/vela.ini"),
+        "config": usable_config(settings.vela_config) or (is_named and "Arm/vela.ini"),
         "system-config": settings.system_config,
         "memory-mode": settings.memory_mode,
     }
@@ -67,7 +68,7 @@ def verify(path: Path, inputs: Sequence[Path], settings: Settings, progress: Pro
         if any(operator.name == ETHOS_U for operator in graph.operators):
             raise GraphlintError("Vela has compiled it already; give the model that Vela got")
     calls, report = (
-        list(Samples(inputs, mirror.user_inputs, quantizes=True)),
+        list(Samples(inputs, mirror.user_inputs).as_compiled()),
         Report(path=str(path)),
     )
     calls += seeded_calls(mirror.user_inputs, _SEEDED_CALLS, *calls[:1])

@@ -15,6 +15,7 @@ from ..ir.mirror import Mirror
 from ..tosa.ops import dims
 from ..vela.oracle import Oracle
 from ..vela.verdict import Verdict, judge, judge_blob
+from .backends.arm_specs import without_paths
 from .session import Session
 from .verify.chain import Link, settle
 from .verify.shipped import require_right
@@ -76,6 +77,7 @@ def as_program(mirror: Mirror, session: Session) -> bytes:
     )
     interface = to_edge(torch.export.export(_Interface(mirror), inputs)).exported_program()
     backend, specs = partitioner.delegation_spec
+    specs = without_paths(specs, session.settings.vela_config)
     lowered = LoweredBackendModule(
         interface, backend, getattr(blob, "processed_bytes", blob), specs
     )

@@ -10,6 +10,8 @@ from torch.export import ExportedProgram
 from ..analysis.state import mutated_buffers
 from ..backend import for_target
 from ..reports.report import LintError
+from .backends.arm_specs import without_paths
+from .fx.programs import delegates_in
 from .fx.proof import identical
 from .fx.reader import mirror_of
 from .fx.sharing import are_one_model
@@ -35,6 +37,7 @@ def lower(
     with contextlib.suppress(ImportError):
         import executorch.kernels.quantized  # noqa: F401
     _tie_state(programs)
+    session.records_interface = True
     settings, backend = session.settings, for_target(session.settings.target)
     with contextlib.suppress(LintError), guarding(session):
         if calibration is not None:
@@ -45,7 +48,10 @@ def lower(
             partitioner={name: backend.partitioners(settings) for name in programs},
             compile_config=backend.edge_config() or EdgeCompileConfig(_check_ir_validity=False),
         )
-        edge._config_methods = scale_methods(edge._edge_programs) or None
+        for program in edge._edge_programs.values():
+            for module in delegates_in(program):
+                module._compile_specs = without_paths(module.compile_specs, settings.vela_config)
+        edge._config_methods = scale_methods(session.interfaces(edge._edge_programs)) or None
         config = ExecutorchBackendConfig(emit_mutable_buffer_names=True)
         return bytes(edge.to_executorch(config).buffer)
     return None

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...backend import Backend
 from ...settings import Settings
+from ...vela.config_file import usable_config
 from .arm_overrides import idle_overrides
 from .arm_specs import ARM, config_for, configured, specs_of, vela_flags
 
@@ -72,7 +73,7 @@ class EthosU(_Arm):
 
     def spec_arguments(self, settings: Settings) -> tuple[Any, ...]:
         system = settings.system_config, settings.memory_mode, list(settings.vela_flags)
-        return settings.target, *system, *filter(None, [settings.vela_config])
+        return settings.target, *system, *filter(None, [usable_config(settings.vela_config)])
 
     def compiler_flags(self, tool: Any) -> list[str] | None:
         specs = specs_of(tool)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from importlib import import_module
+from pathlib import Path
 from typing import Any
+
+from ...vela.config_file import public_name, usable_config
 
 ARM = "executorch.backends.arm"
 
@@ -39,3 +42,11 @@ def config_for(quantization: str | None) -> Any:
 def configured(quantizer: Any, quantization: str | None) -> Any:
     quantizer.set_global(config_for(quantization))
     return quantizer
+
+
+def without_paths(compile_specs: Iterable[Any], config: str | None) -> list[Any]:
+    """The specs ship in the `.pte`, whose bytes must not depend on the folder that it is built in."""
+    if not config or not Path(config).is_absolute():
+        return list(compile_specs)
+    path, name = str(usable_config(config)).encode(), public_name(config).encode()
+    return [type(spec)(spec.key, bytes(spec.value).replace(path, name)) for spec in compile_specs]
