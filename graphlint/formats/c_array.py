@@ -1,52 +1,132 @@
-"""A program kept as an array in C source, as firmware projects do."""
+"""Programs kept as arrays in C source, as firmware projects do."""
 
 from __future__ import annotations
 
+import codecs
 import re
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from ..errors import GraphlintError
 
 SUFFIXES = (".h", ".hpp", ".c", ".cc", ".cpp")
-#: The array has to start this near the top, so that other sources are passed over quickly.
+#: The first array has to start this near the top, so that other sources are passed over quickly.
 HEAD_BYTES = 2**16
-_COMMENT = re.compile(rb"/\*.*?(?:\*/|\Z)|//[^\n]*", re.DOTALL)
-_ARRAY = re.compile(rb"\{((?:\s*\w{1,6}\s*,){8})")
-
 IDENTIFIERS = (b"ET12", b"BP08", b"TFL3")
 
-
-def _numbers(text: bytes) -> bytes:
-    text = text.translate(None, b" \t\r\n\f").lower().removesuffix(b",") + b","
-    if len(text) == 5 * text.count(b"0x") and text[4::5].strip(b",") == b"":
-        return bytes.fromhex(text.replace(b"0x", b"").replace(b",", b"").decode())
-    return bytes(int(word.rstrip(b"u"), 0) & 0xFF for word in text[:-1].split(b","))
-
-
-def _start(code: bytes) -> int | None:
-    for array in _ARRAY.finditer(code, 0, HEAD_BYTES):
-        try:
-            if _numbers(array[1])[4:] in IDENTIFIERS:
-                return array.start(1)
-        except ValueError:
-            continue
-    return None
+_STRING = rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
+_CHARACTER = rb"'(?:[^'\\\n]|\\[^\n][0-9a-fA-F]{0,2})'"
+_TOKENS = re.compile(rb"(%s)|(%s)|/\*.*?(?:\*/|\Z)|//[^\n]*" % (_STRING, _CHARACTER), re.DOTALL)
+_ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]+)|([0-7]{1,3})|(.))", re.DOTALL)
+_DIRECTIVE = re.compile(rb"^[ \t]*#[ \t]*(\w*)[^\n]*", re.MULTILINE)
+_STRINGS = rb"(?:(?:\s|^[ \t]*#[^\n]*)*%s)+" % _STRING
+_INITIALIZER = re.compile(
+    rb"\{([^{}\";]*)(\}?)|(%s)(\s*[;},]?)" % _STRINGS, re.DOTALL | re.MULTILINE
+)
+_NAME = re.compile(rb"(\w+)\s*\[[^;]*\Z")
+_CAST = re.compile(rb"\([a-z_0-9]+\)")
+_SECTION = '__attribute__((section("network_model_sec"), aligned(16))) unsigned char'
+_WRITTEN = re.compile(rb"|%s \w+\[\] = \{[\s0-9a-fx,]*\};" % re.escape(_SECTION.encode()))
 
 
 def holds_program(path: Path) -> bool:
     with path.open("rb") as file:
-        return _start(_COMMENT.sub(b"", file.read(HEAD_BYTES))) is not None
+        return any(_programs(file.read(HEAD_BYTES)))
 
 
-def read_array(path: Path) -> bytes:
-    code = _COMMENT.sub(b"", path.read_bytes())
-    body, closed, _ = code[_start(code) :].partition(b"}")
-    if not closed:
-        raise GraphlintError("the array is cut off")
-    try:
-        return _numbers(body)
-    except ValueError:
-        raise GraphlintError("the array holds something else than bytes") from None
+def read_arrays(path: Path) -> dict[str, bytes]:
+    """Each program by its array's name. Every branch of an `#if` counts."""
+    found: dict[str, bytes] = {}
+    for name, text, width, is_closed in _programs(path.read_bytes()):
+        if not is_closed:
+            raise GraphlintError(f"the array {name} is cut off")
+        try:
+            program = _decoded(text, width)
+        except ValueError:
+            raise GraphlintError(f"the array {name} holds something else than numbers") from None
+        found[f"{name} #{len(found) + 1}" if name in found else name] = program
+    return found
+
+
+def _programs(source: bytes) -> Iterator[tuple[str, bytes, int, bool]]:
+    """For each initializer that starts as a program: its name, text, word size, and whether it ends."""
+    code = _TOKENS.sub(_plain_token, source.replace(b"\\\r\n", b"").replace(b"\\\n", b""))
+    for match in _INITIALIZER.finditer(code):
+        for text in _branches(match[1] or match[3] or b""):
+            if width := _word_size(text):
+                name = _NAME.search(code[max(match.start() - 400, 0) : match.start()])
+                is_closed = bool((match[2] or match[4] or b"").strip())
+                yield name[1].decode() if name else "array", text, width, is_closed
+
+
+def _plain_token(token: re.Match[bytes]) -> bytes:
+    """Strings stay, characters become numbers, and comments go."""
+    return token[1] or (b"%d" % _unescaped(token[2][1:-1])[0] if token[2] else b" ")
+
+
+def _branches(text: bytes) -> list[bytes]:
+    """The text for each way through the conditionals in it."""
+    if b"#" not in text:
+        return [text]
+    pieces = _DIRECTIVE.split(text)
+    # For each open conditional: the texts before it, those of its closed branches, and of the open one.
+    before, closed, current = [[b""]], [list[bytes]()], [pieces[0]]
+    for directive, piece in zip(pieces[1::2], pieces[2::2]):
+        if directive.startswith(b"if"):
+            before, closed = [*before, current], [*closed, []]
+        elif directive.startswith(b"el"):
+            closed[-1], current = closed[-1] + current, before[-1]
+        elif directive == b"endif" and len(before) > 1:
+            before.pop()
+            current = closed.pop() + current
+        elif directive in (b"include", b"embed"):
+            piece = b" #" + piece
+        if len(current) > 64:
+            raise GraphlintError("an array has more than 64 variants under `#if`")
+        current = [start + piece for start in current]
+    return list(dict.fromkeys(chain(*closed, current)))
+
+
+def _word_size(text: bytes) -> int:
+    """The size of the array's elements if it starts as a program does, or else 0."""
+    head = text.lstrip()[:2048]
+    is_string = head.startswith(b'"')
+    for width in (1,) if is_string else (1, 2, 4, 8):
+        try:
+            start = head[:512] + b'"' if is_string else b",".join(head.split(b",")[: 8 // width])
+            if _decoded(start, width)[4:8] in IDENTIFIERS:
+                return width
+        except ValueError:
+            continue
+    return 0
+
+
+def _decoded(text: bytes, width: int) -> bytes:
+    if text.lstrip().startswith(b'"'):
+        return b"".join(_unescaped(string[1:-1]) for string in re.findall(_STRING, text))
+    text = text.translate(None, b" \t\r\n\f").lower().removesuffix(b",") + b","
+    if width == 1 and len(text) == 5 * text.count(b"0x") and text[4::5].strip(b",") == b"":
+        return bytes.fromhex(text.replace(b"0x", b"").replace(b",", b"").decode())
+    words = (word.rstrip(b"ul") for word in _CAST.sub(b"", text[:-1]).split(b","))
+    numbers = (int(word, 8 if word[:1] == b"0" and word.isdigit() else 0) for word in words)
+    return b"".join((number % 256**width).to_bytes(width, "little") for number in numbers)
+
+
+def _unescaped(string: bytes) -> bytes:
+    """C's escapes, whose hexadecimal ones have any length, unlike Python's."""
+
+    def byte(escape: re.Match[bytes]) -> bytes:
+        if escape[3]:
+            return codecs.escape_decode(escape[0])[0] if escape[3] in b"abfnrtv" else escape[3]
+        return bytes([(int(escape[1], 16) if escape[1] else int(escape[2], 8)) & 0xFF])
+
+    return _ESCAPE.sub(byte, string)
+
+
+def may_replace(path: Path) -> bool:
+    """Whether a source holds nothing but what `as_source` writes."""
+    return _WRITTEN.fullmatch(path.read_bytes().strip()) is not None
 
 
 def as_source(program: bytes, path: Path) -> bytes:
@@ -55,5 +135,5 @@ def as_source(program: bytes, path: Path) -> bytes:
     rows = (
         program[at : at + 16].hex(" ").replace(" ", ", 0x") for at in range(0, len(program), 16)
     )
-    head = f'__attribute__((section("network_model_sec"), aligned(16))) unsigned char {name}[] = {{'
+    head = f"{_SECTION} {name}[] = {{"
     return "\n".join([head, *(f"    0x{row}," for row in rows), "};\n"]).encode()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,17 +31,32 @@ def read(path: str | os.PathLike[str]) -> Artifact:
         return _read(Path(path))
 
 
-def compiled_bytes(path: Path) -> Any:
-    """A `.pte`, `.bpte` or `.tflite`, from a file of its own or from a C array. None for other files."""
+def compiled_programs(path: Path) -> dict[str, Any]:
+    """A `.pte`, `.bpte` or `.tflite` from a file of its own, or all those of a C source by name."""
     head = _head(path)
     if head[4:8] in c_array.IDENTIFIERS:
-        return mapped(path)
+        return {"": mapped(path)}
     is_binary = head[4:8] == b"TOSA" or head.startswith(b"PK")
-    return c_array.read_array(path) if not is_binary and c_array.holds_program(path) else None
+    return c_array.read_arrays(path) if not is_binary and c_array.holds_program(path) else {}
+
+
+def compiled_bytes(path: Path) -> Any:
+    """The file's one compiled program, or None for other files."""
+    if len(programs := compiled_programs(path)) > 1:
+        raise GraphlintError(
+            f"holds {len(programs)} models ({', '.join(programs)}); give a file with one"
+        )
+    return next(iter(programs.values()), None)
 
 
 def unbundled(data: Any) -> Any:
-    return Buffer(data).root.raw(2) if bytes(data[4:8]) == b"BP08" else data
+    if bytes(data[4:8]) != b"BP08":
+        return data
+    from .bundle import cases_in
+
+    # The test cases are read too, since a cut may have hit only them.
+    list(cases_in(data))
+    return Buffer(data).root.raw(2)
 
 
 def is_model(path: Path) -> bool:
@@ -72,8 +87,12 @@ def compiled(data: Any, folder: Path | None) -> Artifact:
 
 
 def _read(path: Path) -> Artifact:
-    if (data := compiled_bytes(path)) is not None:
-        return compiled(data, path.parent)
+    models = {name: compiled(d, path.parent) for name, d in compiled_programs(path).items()}
+    if len(models) > 1:
+        methods = [_named_after(name, m) for name, model in models.items() for m in model.mirrors]
+        return Artifact(next(iter(models.values())).kind, methods)
+    if models:
+        return models.popitem()[1]
     head = _head(path)
     if head[4:8] == b"TOSA":
         from .tosa import read_tosa
@@ -84,6 +103,10 @@ def _read(path: Path) -> Artifact:
 
         return Artifact(*read_archive(path))
     raise GraphlintError(_name_foreign(head))
+
+
+def _named_after(array: str, method: Mirror) -> Mirror:
+    return replace(method, name=array if method.name == "forward" else f"{array}_{method.name}")
 
 
 def _name_foreign(head: bytes) -> str:
