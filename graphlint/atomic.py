@@ -6,13 +6,18 @@ import contextlib
 import os
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
 from .errors import GraphlintError
 
 Version = tuple[int, int, int]
+_ABSENT = 0, 0, 0
+
+
+class _Changed(GraphlintError):
+    pass
 
 
 def version_of(path: Path) -> Version | None:
@@ -50,8 +55,8 @@ def replacing(path: Path, expected: Version | None = None) -> Iterator[IO[bytes]
                 os.chown(scratch, real.stat().st_uid, real.stat().st_gid)
             scratch.chmod(mode)
         with _folder_lock(real.parent):
-            if expected is not None and version_of(real) != expected:
-                raise GraphlintError(
+            if expected is not None and (version_of(real) or _ABSENT) != expected:
+                raise _Changed(
                     f"{path}: the file changed while it was being fixed, and was left alone"
                 )
             scratch.replace(real)
@@ -75,6 +80,16 @@ def _folder_lock(folder: Path) -> Iterator[None]:
             stack.callback(os.close, handle)
             fcntl.flock(handle, fcntl.LOCK_EX)
         yield
+
+
+def update(path: Path, contents: Callable[[], bytes]) -> None:
+    """Write what `contents` makes of the file, and again if another process wrote it meanwhile."""
+    while True:
+        version = version_of(path) or _ABSENT
+        with contextlib.suppress(_Changed):
+            with replacing(path, version) as file:
+                file.write(contents())
+            return
 
 
 def write(path: Path, data: bytes) -> None:

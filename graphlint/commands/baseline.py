@@ -18,7 +18,7 @@ from ..reports.report import Report
 from ..rules import Context, Event
 from ..rules.services import Figures
 from ..settings import Settings
-from .config import read_text
+from ..text_files import read_text
 
 VERSION = 1
 
@@ -52,6 +52,8 @@ class Baseline:
     def __init__(self, path: Path, may_be_missing: bool = False) -> None:
         self.path = path
         self.models: dict[str, _Model] = {}
+        #: The models that this run has changed. Another run may be changing others.
+        self._changed: set[str] = set()
         if may_be_missing and not path.exists():
             return
         try:
@@ -123,6 +125,7 @@ class Baseline:
             model.figures = {"cycles": report.after.cycles, "sram": report.after.sram}
 
     def prune(self, report: Report, settings: Settings) -> None:
+        self._changed.add(self._name(report.path))
         if model := self.models.get(self._name(report.path)):
             model.counts -= self._stale(model, report, settings)
 
@@ -130,7 +133,21 @@ class Baseline:
         return [name for name in self.models if not (self.path.parent / name).exists()]
 
     def save(self) -> str:
-        """Write the file, without the models that are gone. Gives a line for the user."""
+        """Write this run's changes into the file as it is by now. Gives a line for the user."""
+        own = {name: model for name, model in self.models.items() if name in self._changed}
+
+        def merged() -> bytes:
+            self.models = Baseline(self.path, may_be_missing=True).models | own
+            return (
+                json.dumps({"version": VERSION, "models": self._stored()}, indent=2) + "\n"
+            ).encode()
+
+        atomic.update(self.path, merged)
+        count = sum(len(stored["findings"]) for stored in self._stored().values())
+        return f"Wrote {self.path}, with {count} {'entry' if count == 1 else 'entries'}."
+
+    def _stored(self) -> dict[str, Any]:
+        """Without the models that are gone."""
         models: dict[str, Any] = {}
         gone = set(self.vanished())
         for name, model in sorted(self.models.items()):
@@ -140,12 +157,7 @@ class Baseline:
             ]
             if (entries or model.figures) and name not in gone:
                 models[name] = {**model.figures, "findings": entries}
-        atomic.write(
-            self.path,
-            (json.dumps({"version": VERSION, "models": models}, indent=2) + "\n").encode(),
-        )
-        count = sum(len(stored["findings"]) for stored in models.values())
-        return f"Wrote {self.path}, with {count} {'entry' if count == 1 else 'entries'}."
+        return models
 
 
 def _unfixed(report: Report) -> list[Finding]:
