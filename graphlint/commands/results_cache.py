@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 from importlib.metadata import distributions, entry_points
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +22,21 @@ from ..native.worker import Worker
 from ..reports.report import Report
 from ..rules import all_rules
 from ..settings import Settings
-from ..vela.cache import PriceCache
+from ..vela.cache import PriceCache, installed_files
+from ..vela.config_file import usable_config
 from .samples import files_in
 
 _DISTRIBUTIONS = "torch", "torchao", "executorch", "ethos-u-vela", "tosa-tools", "numpy"
 #: People patch these where they are installed.
-_PATCHED = "executorch", "torchao", "graphlint", "graphlint_checks", "graphlint_fixers"
+_PATCHED = (
+    "torch",
+    "executorch",
+    "torchao",
+    "graphlint",
+    "graphlint_checks",
+    "graphlint_fixers",
+    "tosa_serializer",
+)
 _VARIABLES = "ARM_", "ET_", "EXECUTORCH", "PYTHON", "TORCH", "TOSA", "VELA"
 _PARTS = {"before": Estimate, "after": Estimate, "accuracy": Quality, "memory": Memory}
 
@@ -42,7 +50,7 @@ def cached(
         return lower()
     disk = PriceCache()
     # Vela's own configuration files are part of a price's key.
-    flags = [f"--config={settings.vela_config}", *settings.vela_flags]
+    flags = [f"--config={usable_config(settings.vela_config)}", *settings.vela_flags]
     # Importing the toolchain sets some of these.
     command = command, sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
     entry = disk.entry(_key(command, files, settings), flags, False)
@@ -77,19 +85,14 @@ def _key(command: Any, files: Sequence[Path], settings: Settings) -> bytes:
     return key.digest()
 
 
-def _sources() -> Iterator[tuple[str, int, int]]:
+def _sources() -> Iterator[Any]:
     plugins = [
         *(rule.check.__module__ for rule in all_rules().values()),
         *(entry.module for entry in entries().values()),
         *(entry.module for entry in entry_points(group="graphlint.fixers")),
     ]
     for package in sorted({*_PATCHED, *(module.partition(".")[0] for module in plugins)}):
-        spec = find_spec(package)
-        folders = map(Path, spec.submodule_search_locations or ()) if spec else ()
-        inside = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
-        alone = [Path(spec.origin)] if spec and spec.origin else []
-        for path in inside or alone:
-            yield str(path), (status := path.stat()).st_size, status.st_mtime_ns
+        yield from installed_files(package)
 
 
 def _stored(report: Report) -> dict[str, Any]:
