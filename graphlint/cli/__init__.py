@@ -21,6 +21,7 @@ from .lowering import run, verify
 from .reduce import reduce
 from .show import diff, explain, inspect, rules
 from .simulate import simulate
+from .termination import ending_with_children
 
 
 class _Commands(click.Group):
@@ -31,6 +32,7 @@ class _Commands(click.Group):
         thresholds = gc.get_threshold()
         gc.set_threshold(200_000)
         ctx.call_on_close(lambda: gc.set_threshold(*thresholds))
+        ctx.with_resource(ending_with_children())
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:

@@ -17,7 +17,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
-from typing import IO, Any, TypeVar
+from typing import IO, Any, ClassVar, TypeVar
+from weakref import WeakSet
 
 from ..errors import GraphlintError, TimedOut, ToolFailed
 
@@ -37,8 +38,10 @@ class Worker:
 
     #: How often any job has run out of time, which says more of the machine than of the job.
     timeouts = 0
+    _all: ClassVar[WeakSet[Worker]] = WeakSet()
 
     def __init__(self, **variables: str) -> None:
+        Worker._all.add(self)
         self._variables = variables
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
@@ -152,6 +155,13 @@ def shared_worker(purpose: str = "tools") -> Worker:
     worker = Worker()
     atexit.register(worker.close_all)
     return worker
+
+
+def kill_workers() -> None:
+    """For a signal handler, so it waits for nothing."""
+    for worker in list(Worker._all):
+        if worker._process and worker._owner == os.getpid():
+            worker._process.kill()
 
 
 def cores(most: int | None) -> int:
