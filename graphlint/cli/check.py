@@ -13,6 +13,7 @@ import click
 from ..commands import tasks
 from ..commands.baseline import Baseline
 from ..commands.config import matches
+from ..commands.outputs import require_free
 from ..errors import GraphlintError
 from ..formats import c_array
 from ..formats.reading import is_model
@@ -21,6 +22,7 @@ from ..reports.report import Report
 from ..settings import Settings
 from . import options
 from .console import complain, exit_status, show, working
+from .termination import end_with_parent
 
 _NEVER_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
@@ -75,6 +77,8 @@ def check(
     ]
     if output and len(work) != 1:
         raise click.UsageError("-o takes one model")
+    if output:
+        require_free(output, (), work[0].settings)
     baselines = _baselines(work, update_baseline, prune_baseline)
 
     for problem in unreadable:
@@ -174,7 +178,8 @@ def _results(work: Sequence[_Job], jobs: int) -> Iterator[tuple[Report, str] | G
     from concurrent.futures import ProcessPoolExecutor
 
     work = [replace(job, settings=replace(job.settings, jobs=1)) for job in work]
-    with ProcessPoolExecutor(min(jobs, len(work)), multiprocessing.get_context("spawn")) as pool:
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(min(jobs, len(work)), context, end_with_parent) as pool:
         yield from pool.map(_do, work)
 
 

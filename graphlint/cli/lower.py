@@ -11,6 +11,7 @@ import click
 from .. import atomic
 from ..commands import building, methods
 from ..commands.baseline import Baseline
+from ..commands.outputs import require_free
 from ..errors import GraphlintError
 from ..formats import c_array
 from ..reports.plain import in_bytes
@@ -18,7 +19,7 @@ from ..reports.report import Report
 from . import options
 from .console import finish, working
 
-_OTHER_FORMATS = (".tosa", ".tflite", ".pt2", ".ptd", ".npy", ".npz")
+_OTHER_FORMATS = (".tosa", ".tflite", ".pt2", ".ptd", ".pt", ".pth", ".npy", ".npz")
 
 
 @click.command()
@@ -58,9 +59,8 @@ def lower(
     model, given["drawings"] = files[0][1], output_format == "html"
     settings = options.settings_from(model, given, needs_target=True)
     output = output or model.with_suffix(".pte")
-    is_taken = any(output.resolve() == path.resolve() for _, path in files)
-    if is_taken or not output.resolve().parent.is_dir():
-        raise GraphlintError(f"{output}: the output must be another file, in a folder that exists")
+    given_files = [path for _, path in map(methods.named, (*models, *calibrate, *inputs))]
+    require_free(output, given_files, settings)
     if (suffix := output.suffix.lower()) in _OTHER_FORMATS:
         raise GraphlintError(
             f"{output}: `lower` writes a .pte, a .bpte or C source, not a {suffix}"
@@ -71,7 +71,6 @@ def lower(
     report = Report(path=str(model))
     with working(verbose) as progress:
         accepted = baseline.accepts if baseline else None
-        given_files = [path for _, path in map(methods.named, (*models, *calibrate, *inputs))]
         program = cached(
             ("lower", models, calibrate, inputs), given_files, settings, report,
             partial(building.lowered, files, calibrate, inputs, settings, report, progress, accepted),

@@ -9,6 +9,7 @@ import click
 
 from .. import extra
 from ..commands import tasks
+from ..commands.outputs import require_free, require_own_script
 from ..errors import GraphlintError
 from ..reports.plain import printable
 from ..rules import all_rules, find_rule
@@ -58,6 +59,8 @@ def reduce(
         or output.suffix == ".py"
     ):
         raise GraphlintError(f"{output}: the output must be another .pt2 file")
+    require_free(output, [model], settings)
+    require_own_script(output.with_suffix(".py"))
     with working(verbose) as progress:
         program, *others = tasks.load(
             model, progress, extra.ETHOS_U if settings.target else extra.TORCH

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from .. import atomic
+from ..commands.outputs import require_free
 from ..errors import GraphlintError
 from ..reports.plain import printable
 from . import options
@@ -18,7 +19,12 @@ _SHOWN = 8
 @click.command()
 @click.argument("model", type=options.FILE)
 @options.inputs
-@click.option("-o", "--output", type=options.FILE, help="Write every call's outputs to this .npz.")
+@click.option(
+    "-o",
+    "--output",
+    type=options.FILE,
+    help="Write every call's outputs to this .npz, .npy or .bin.",
+)
 @click.option(
     "--expect", type=options.FILE, help="Compare the outputs with those in this file or folder."
 )
@@ -36,13 +42,15 @@ def simulate(
 ) -> None:  # fmt: skip
     """Run a .pte or .tflite on this machine. Without --inputs, a .bpte runs its own test cases."""
     from ..commands.simulate import Simulator, briefly
-    from ..commands.simulated_calls import as_file, simulated
+    from ..commands.simulated_calls import OUTPUT_SUFFIXES, as_file, simulated
     from ..ir.difference import differences
 
-    if output and any(output.resolve() == path.resolve() for path in (model, *inputs)):
-        raise GraphlintError(
-            f"{output}: the output must be another file than the model and its inputs"
-        )
+    if output:
+        require_free(output, (model, *inputs, expect))
+        if output.suffix.lower() not in OUTPUT_SUFFIXES:
+            raise GraphlintError(
+                f"{output}: `simulate` writes an .npz, an .npy, or raw bytes as a .bin"
+            )
     count, calls = simulated(Simulator(model), method, inputs, expect)
     kept, compared, wrong = [], 0, 0
     for number, (case, outputs) in enumerate(calls, 1):
@@ -57,5 +65,5 @@ def simulate(
     if count > _SHOWN:
         click.echo(f"Ran {count:,} calls." + f" {wrong:,} of {compared:,} differ." * bool(compared))
     if output:
-        atomic.write(output, as_file(kept))
+        atomic.write(output, as_file(kept, output))
     raise click.exceptions.Exit(int(wrong > 0))
