@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..ir.mirror import Mirror
+from ..ir.mirror import Mirror, Node
 from .state import constants
 
 _ALIGNMENT = 16
@@ -21,7 +21,8 @@ class Surroundings:
     delegates: int = 1
 
 
-def surroundings(mirror: Mirror) -> Surroundings:
+def surroundings(mirror: Mirror, integer_io: bool = False) -> Surroundings:
+    """With `integer_io`, a fix is about to take the float inputs and outputs away."""
     stored, tags = constants(mirror), {node.marks.tag for node in mirror.nodes} - {None}
     lives, flash = [], _FILE_BYTES + _DELEGATE_BYTES * len(tags)
     starts: dict[str | None, int] = {}
@@ -35,11 +36,20 @@ def surroundings(mirror: Mirror) -> Surroundings:
         flash += _INSTRUCTION_BYTES * bool(not tag and node.inputs)
         if node.name in stored and not node.inputs:
             flash += size * any(not reader.marks.tag for reader in readers)
+        elif integer_io and _is_float_end(mirror, node):
+            continue
         elif readers or node.name in mirror.returned:
             reads = [ends[r.marks.tag] if r.marks.tag else mirror.position[r.name] for r in readers]
             last = len(mirror.nodes) if node.name in mirror.returned else max(reads)
             lives.append((size + -size % _ALIGNMENT, starts.get(tag, at) if tag else at, last))
     return Surroundings(_packed(lives), flash, len(tags))
+
+
+def _is_float_end(mirror: Mirror, node: Node) -> bool:
+    users = mirror.users(node)
+    if node in mirror.user_inputs:
+        return all(user.op == "quantize" and not user.marks.tag for user in users)
+    return node.op == "dequantize" and not node.marks.tag and not users
 
 
 def _packed(lives: list[tuple[int, int, int]]) -> int:

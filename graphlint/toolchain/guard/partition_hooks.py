@@ -188,7 +188,9 @@ class PartitionHooks:
             raise _PartitionAgain(name, reshaped[-1])
         session.stop_at_errors()
         if session.settings.sram_budget is not None or session.settings.flash_budget is not None:
-            session.surroundings[name] = surroundings(partition_mirror(result, name))
+            settings = session.settings
+            integer_io = settings.fix and settings.unsafe_fixes and settings.runs("float-io")
+            session.surroundings[name] = surroundings(partition_mirror(result, name), integer_io)
         session.stage = "delegate"
 
     def reject(self, original: Original, reporter: Any, node: Any, reason: str) -> Any:
