@@ -14,6 +14,10 @@ class NotSimulated(GraphlintError):
     """A `.pte` has a part that cannot be run on this machine."""
 
 
+class RuntimeFailed(GraphlintError):
+    """ExecuTorch's own runtime refuses an instruction, or crashes in it."""
+
+
 class Declined(Exception):
     """A fix or a comparison could not be made. The message says why."""
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import GraphlintError, ToolFailed
+from ..errors import GraphlintError, RuntimeFailed, ToolFailed
 from ..formats.pte_writer import ALIGNMENT, Compiled, Operator, PteWriter
 from ..native.worker import shared_worker
 from .values import Items, Tensor, Values
@@ -60,7 +60,7 @@ class Excerpt:
         except ToolFailed as failure:
             logged = (line for line in failure.output.splitlines() if _LOG_PREFIX.match(line))
             cause = _LOG_PREFIX.sub("", next(logged, f"it {failure}")).strip()
-            raise GraphlintError(f"ExecuTorch's runtime fails in {self.callee}: {cause}") from None
+            raise RuntimeFailed(f"ExecuTorch's runtime fails in {self.callee}: {cause}") from None
 
     def _program(
         self, values: Values, indices: Sequence[int], used: Sequence[int], offsets: dict[int, int],

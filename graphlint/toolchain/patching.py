@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import operator
+import traceback
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,10 +14,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ..errors import GraphlintError
+
 #: Gets the original function, then the call's arguments.
 Hook = Callable[..., Any]
 
 
+_TOOLCHAIN = "torch", "torchao", "executorch", "ethosu", "tosa_serializer"
+#: These only hand a call on to the function that they stand in for.
+_PASSING_ON = (
+    __name__,
+    "graphlint.toolchain.passes",
+    "graphlint.toolchain.haste",
+    "graphlint.toolchain.plain_arguments",
+    "contextlib",
+)
 _UNHOOKED = ContextVar("unhooked", default=False)
 
 
@@ -99,3 +111,17 @@ class Attachment:
     for_type: type | None = None
     #: Whether a call inside another entry is part of the same lowering.
     nests: bool = True
+
+
+def raised_by_toolchain(error: BaseException) -> bool:
+    """Whether graphlint's code, where it was last in charge, had called the toolchain."""
+    while error.__cause__ and not isinstance(error, GraphlintError):
+        error = error.__cause__
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    modules = [frame.f_globals.get("__name__", "") for frame in frames]
+    modules = [name for name in modules if name not in _PASSING_ON]
+    own = [at for at, name in enumerate(modules) if name.startswith("graphlint")]
+    called = modules[own[-1] + 1 :] if own else modules
+    return not isinstance(error, GraphlintError) and any(
+        name.partition(".")[0] in _TOOLCHAIN for name in called
+    )

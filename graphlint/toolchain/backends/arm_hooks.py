@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -26,7 +25,7 @@ from ...vela.verdict import judge
 from ..fx.programs import backup, with_own_weights
 from ..fx.reader import LINEAGE, mirror_of, source_of
 from ..haste import collect_after, retracing
-from ..patching import Attachment
+from ..patching import Attachment, raised_by_toolchain
 from ..session import Session
 from ..verify import chain
 from ..verify.delegates import Lowered
@@ -85,8 +84,13 @@ class ArmHooks:
         @cache
         def replay(source: Mirror) -> Steps:
             session.progress("looking for the pass that brought the fault in")
-            with session.watcher.recording("tosa") as recording, contextlib.suppress(Exception):
-                lower(with_own_weights(backup(source.origin)))
+            with session.watcher.recording("tosa") as recording:
+                try:
+                    lower(with_own_weights(backup(source.origin)))
+                except Exception as error:
+                    # The steps before a pass that crashes are what is asked for.
+                    if not raised_by_toolchain(error):
+                        raise
             return recording.steps
 
         if session.settings.verify_each:

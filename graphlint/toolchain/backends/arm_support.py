@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from ...analysis.state import constants
-from ...errors import Declined, GraphlintError
+from ...errors import Declined
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import DATA_MOVEMENT
 from ...rules.support import Trial
@@ -20,7 +20,7 @@ from .. import trials
 from ..fx.execution import seeded_inputs, stored_values
 from ..fx.reader import mirror_of
 from ..fx.rebuilding import rebuilt
-from ..patching import unhooked
+from ..patching import raised_by_toolchain, unhooked
 from ..quantization import quantized
 from .arm_specs import configured
 
@@ -100,9 +100,9 @@ class ArmSupport:
         if key not in self.oracle.memory:
             try:
                 self.oracle.memory[key] = self._lowered(small, priced)
-            except GraphlintError:
-                raise
-            except Exception:
+            except Exception as error:
+                if not (isinstance(error, Declined) or raised_by_toolchain(error)):
+                    raise
                 self.oracle.memory[key] = _REFUSED
         known: Trial = self.oracle.memory[key]
         return known

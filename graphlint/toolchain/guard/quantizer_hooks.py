@@ -22,6 +22,7 @@ from ..fx import proof
 from ..fx.programs import own_copy, snapshot
 from ..fx.reader import mirror_of
 from ..fx.rebuilding import rebuilt
+from ..patching import raised_by_toolchain
 from ..session import Session
 from ..verify.links import NO_FLOAT_MODEL, require_measured_goal
 from ..verify.quantizer_links import QuantizerLinks
@@ -150,6 +151,8 @@ class QuantizerHooks:
         try:
             return calibration if calibration.study(mirror).quality else None
         except Exception as error:
+            if not raised_by_toolchain(error):
+                raise
             self.session.report.unchecked["accuracy"] = first_line(error)
             return None
 

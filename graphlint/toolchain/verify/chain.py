@@ -16,6 +16,7 @@ from ...findings import Link as Outcome
 from ...ir.mirror import Mirror, Ref
 from ...reports.report import LintError
 from ...rules.failures import Divergence, Mismatch, Unverified
+from ..patching import raised_by_toolchain
 from ..session import Session
 from .programs import Differs
 
@@ -127,9 +128,9 @@ def _redone(session: Session, link: Link[Result], passes: set[str]) -> Result:
     try:
         with session.watcher.skipping(passes):
             return link.redo()
-    except GraphlintError:
-        raise
     except Exception as error:
+        if not (isinstance(error, LintError) or raised_by_toolchain(error)):
+            raise
         cause = (
             error.report.errors[0].message if isinstance(error, LintError) else first_line(error)
         )
@@ -140,7 +141,9 @@ def shows_mismatch(link: Link[Any]) -> bool:
     assert link.redo
     try:
         result = link.redo()
-    except Exception:
+    except Exception as error:
+        if not raised_by_toolchain(error):
+            raise
         # Arm's passes need not take a program that they would never have been given.
         return False
     return compare(link, result)[1] is not None

@@ -12,7 +12,7 @@ from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 
 from ...analysis.quantization import is_quantized
 from ...analysis.state import constants, mutated
-from ...errors import Declined, GraphlintError
+from ...errors import Declined, RuntimeFailed
 from ...formats.pte_writer import Compiled
 from ...ir.mirror import Mirror, Node
 from ...ir.sizes import static
@@ -22,7 +22,7 @@ from ..fx.execution import as_array
 from ..fx.inputs import Call
 from ..fx.programs import backup, with_own_weights
 from ..fx.reader import mirror_of
-from ..patching import unhooked
+from ..patching import raised_by_toolchain, unhooked
 from .following import Comparison
 from .programs import Differs, Trace, is_border
 
@@ -48,7 +48,9 @@ class Opened:
                 if floats not in self._twins:
                     self._twins[floats] = self._twin(floats)
                 values = self._twins[floats](calls[0])
-            except Exception:
+            except Exception as error:
+                if not (isinstance(error, RuntimeFailed) or raised_by_toolchain(error)):
+                    raise
                 # The outputs are still compared, within the noise of the roundings that are not seen.
                 self._twins[floats], values = lambda _: [], []
             yield Trace(results, {f"value {i}": _as_torch(v) for i, v in enumerate(values)})
@@ -63,11 +65,11 @@ class Opened:
         run = _runner(self.module, self.source, [])
         for call in calls:
             try:
-                self.followed(list(map(as_array, call)), run(call))
+                self.followed(call, run(call))
             except Differs as differs:
                 differs.mismatch = replace(differs.mismatch, graph=self.source)
                 raise
-            except GraphlintError as error:
+            except RuntimeFailed as error:
                 raise Differs(f"a delegate cannot run: {error}") from error
 
     def _twin(self, floats: bool) -> Twin:
@@ -129,4 +131,4 @@ def _blank(node: Node) -> Tensor:
 
 
 def _as_torch(array: Any) -> Any:
-    return torch.from_numpy(array.copy())
+    return array if isinstance(array, torch.Tensor) else torch.from_numpy(array.copy())
