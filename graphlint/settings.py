@@ -26,6 +26,7 @@ class Suppression:
 @dataclass(frozen=True)
 class Settings:
     target: str | None = None
+    core: str | None = None
     system_config: str | None = None
     memory_mode: str | None = None
     vela_config: str | None = None

@@ -1,4 +1,4 @@
-"""Ethos-U configurations."""
+"""Ethos-U configurations, and Cortex-M cores."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ NPUS = (
     *(f"ethos-u65-{macs}" for macs in (256, 512)),
     *(f"ethos-u85-{macs}" for macs in (128, 256, 512, 1024, 2048)),
 )
+CORES = tuple(f"cortex-m{name}" for name in (0, "0plus", 3, 4, 7, 23, 33, "35p", 55, 85))
 LARGEST_NATIVE_STRIDE = 3
 LARGEST_NATIVE_DILATION = 2
 
@@ -17,6 +18,10 @@ LARGEST_NATIVE_DILATION = 2
 def family(name: str) -> str | None:
     """`u85` for a target or a system configuration that names the Ethos-U85."""
     return next((part for part in ("u55", "u65", "u85") if part in name.lower()), None)
+
+
+def has_helium(core: str) -> bool:
+    return core in ("cortex-m55", "cortex-m85")
 
 
 def flag_value(flags: Sequence[str], name: str) -> str | None:

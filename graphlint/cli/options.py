@@ -86,6 +86,9 @@ selection = _together(
 )
 npu = partial(click.option, "--target", metavar="NAME", shell_complete=completing(targets))
 system = _together(
+    click.option(
+        "--core", metavar="NAME", help="The Cortex-M core, such as cortex-m4. [default: cortex-m55]"
+    ),
     click.option("--system-config", metavar="NAME", help="Vela's system configuration."),
     click.option("--memory-mode", metavar="NAME", help="Vela's memory mode, such as Shared_Sram."),
     click.option("--vela-config", metavar="INI", help="The file that defines those two."),

@@ -17,6 +17,7 @@ from ..errors import GraphlintError, nearest
 from ..findings import SEVERITIES
 from ..rules import find_rule
 from ..settings import QUANTIZATIONS, Settings, Suppression
+from ..target import CORES
 from ..text_files import read_text
 
 if sys.version_info >= (3, 11):
@@ -264,6 +265,6 @@ _KEYS: dict[str, Any] = {
     "kernels": _kernels, "baseline": _path, "cycles-margin": _share, "sram-margin": _share,
     "unsafe-fixes": _switch, "min-sqnr": _decibels, "sram-budget": size,
     "optimize": _one_of(("cycles", "sram")), "no-cache": _switch, "jobs": _count,
-    "quantize": _one_of(QUANTIZATIONS),
+    "quantize": _one_of(QUANTIZATIONS), "core": _one_of(CORES),
 }  # fmt: skip
 _SWITCHES = dict.fromkeys(("fix", "verify", "verify-each", "drawings"), _switch)

@@ -11,14 +11,14 @@ from ..settings import Settings
 
 
 def require_free(
-    output: Path, read: Iterable[Path | None], settings: Settings = Settings()
+    output: Path, read: Iterable[Path | None], settings: Settings | None = None
 ) -> None:
     """`read` are the files and folders that the command reads, beside those of its settings."""
     if not output.resolve().parent.is_dir():
         raise GraphlintError(f"{output}: the output must be in a folder that exists")
     if not output.is_file():
         return
-    for path in filter(None, (*read, *settings.files)):
+    for path in filter(None, (*read, *(settings.files if settings else ()))):
         if any(file.exists() and output.samefile(file) for file in _files_of(path)):
             raise GraphlintError(
                 f"{output}: this command reads that file, so the output must be another file"

@@ -65,7 +65,7 @@ class _MethodReader:
                 source = _source(traces[at]) if at < len(traces) else None
                 self.instruction(instruction.number(0, "B"), instruction.required(1), source)
         outputs = tuple(self.argument(index) for index in self.plan.numbers(4, "i"))
-        kernels = [f"{name}.{overload}".rstrip(".") for name, overload in self.operators]
+        kernels = self.file.kernels(self.plan.text(0))
         arena = sum(self.plan.numbers(8, "q")[1:])
         size, lost = len(self.file.buffer.data), self.overwritten()
         plan = MethodPlan(arena, size, kernels, self.delegates, self.file.external, lost)

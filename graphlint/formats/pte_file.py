@@ -52,6 +52,10 @@ class PteFile:
         if not self.plans:
             raise GraphlintError("a .pte with no method in it")
 
+    def kernels(self, method: str) -> list[str]:
+        operators = (op for plan in self.plans if plan.text(0) == method for op in plan.tables(6))
+        return [f"{op.text(0)}.{op.text(1)}".rstrip(".") for op in operators]
+
     def delegate(self, table: Table) -> Delegate:
         return describe_delegate(table.text(0), *self.delegate_parts(table), self.named)
 

@@ -62,3 +62,31 @@ class Repartitioning:
 
 class LaterTransposes:
     """A later fixer will give the transposes that a cost fix leaves their cheapest form."""
+
+
+@dataclass(frozen=True)
+class LoweredForCore:
+    """What the Cortex-M passes were told of the CPU."""
+
+    has_helium: bool
+
+
+@dataclass(frozen=True)
+class Magnitudes:
+    """Gives the largest absolute value that a node has on the inputs at hand."""
+
+    largest: Callable[[str], float]
+
+
+@dataclass(frozen=True)
+class CalibratedOn:
+    """What calibration gave each float input: its smallest value, and its largest."""
+
+    ranges: Mapping[str, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class SeparateCopies:
+    """The buffers that another method being calibrated shares in the source, and has a copy of."""
+
+    targets: Sequence[str]

@@ -20,7 +20,7 @@ from ..ir.mirror import Mirror
 from ..native.worker import cores, shared_worker
 from ..reports.report import LintError, Report
 from ..rules import Context
-from ..rules.services import Passes, Withheld
+from ..rules.services import LoweredForCore, Passes, Withheld
 from ..settings import Settings
 from ..tosa.equality import prove_equal
 from ..vela.oracle import Oracle
@@ -67,6 +67,7 @@ class Session:
         self.sources: dict[str, Mirror] = {}
         #: Whether the `.pte` gets a record of its interface even if no fix has changed that.
         self.records_interface = False
+        self.core: LoweredForCore | None = None
         self.withheld: dict[str, str] = {}
         #: Every warning that was fixed in an fx graph, even where the report has told it before.
         self.optional_fixes: list[Finding] = []

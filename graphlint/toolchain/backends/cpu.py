@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 from ...backend import Backend
 from ...errors import GraphlintError
+from ...rules.services import LoweredForCore
 from ...settings import Settings
 
 _XNNPACK = "executorch.backends.xnnpack"
 _CORTEX_M = "executorch.backends.cortex_m"
+_DEFAULT_CORE = "cortex-m55"
 
 
 def _require_int8(settings: Settings) -> None:
@@ -60,27 +63,43 @@ class CortexM(Backend):
 
     def passes(self, settings: Settings, programs: Sequence[Any]) -> Any:
         from executorch.backends.cortex_m.passes.cortex_m_pass_manager import CortexMPassManager
+        from executorch.backends.cortex_m.target_config import CortexMTargetConfig
         from executorch.exir import to_edge_transform_and_lower
 
         from ..fx.programs import backup, with_own_weights
-        from ..patching import unhooked
+        from ..patching import raised_by_toolchain, unhooked
 
+        core = CortexMTargetConfig.from_target_string(settings.core or _DEFAULT_CORE)
         try:
             for program in programs:
                 with unhooked():
                     to_edge_transform_and_lower(
                         with_own_weights(backup(program)),
-                        CortexMPassManager(use_explicit_layout=True),
+                        CortexMPassManager(target_config=core, use_explicit_layout=True),
                         compile_config=self.edge_config(),
                     )
-        except Exception:
+        except Exception as error:
+            if not raised_by_toolchain(error):
+                raise
             # The passes that transpose for CMSIS-NN refuse floats near a convolution. The others do not.
-            return CortexMPassManager()
-        return CortexMPassManager(use_explicit_layout=True)
+            return CortexMPassManager(target_config=core)
+        return CortexMPassManager(target_config=core, use_explicit_layout=True)
 
     def stand_ins(self, kernels: Sequence[str]) -> dict[str, str]:
         reason = "Cortex-M operators ran on ExecuTorch's reference implementations of them"
         return {"CMSIS-NN": reason} if any(k.startswith("cortex_m::") for k in kernels) else {}
+
+    def attachments(self, session: Any, lowerings: list[Any]) -> list[Any]:
+        from ..patching import Attachment
+
+        def note_core(original: Any, passes: Any, *args: Any, **kwargs: Any) -> Any:
+            session.core = LoweredForCore(passes.target_config.backend.name == "MVE")
+            return original(passes, *args, **kwargs)
+
+        # Importing these passes takes long, so it is left to the scripts that use them.
+        module = f"{_CORTEX_M}.passes.cortex_m_pass_manager"
+        is_used = module in sys.modules or session.settings.target == "cortex-m"
+        return [Attachment(f"{module}:_CortexMLoweringPass.call", note_core, None)] * is_used
 
     def edge_config(self) -> Any:
         from executorch.backends.cortex_m.edge_compile_config import cortex_m_edge_compile_config
@@ -89,6 +108,8 @@ class CortexM(Backend):
 
     def script(self, settings: Settings) -> str:
         return (
-            f"from {_CORTEX_M}.passes.cortex_m_pass_manager import CortexMPassManager\n\n"
-            "partitioners, passes = [], CortexMPassManager(use_explicit_layout=True)\n"
+            f"from {_CORTEX_M}.passes.cortex_m_pass_manager import CortexMPassManager\n"
+            f"from {_CORTEX_M}.target_config import CortexMTargetConfig\n\n"
+            f"core = CortexMTargetConfig.from_target_string({settings.core or _DEFAULT_CORE!r})\n"
+            "partitioners, passes = [], CortexMPassManager(target_config=core, use_explicit_layout=True)\n"
         )

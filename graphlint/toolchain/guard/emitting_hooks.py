@@ -6,6 +6,7 @@ import contextlib
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch.utils._pytree import tree_leaves
@@ -18,13 +19,14 @@ from ...formats import interface_record
 from ...formats.pte import read_pte
 from ...ir.mirror import Mirror, Node
 from ...rules import Event
-from ...rules.services import Methods
+from ...rules.services import Magnitudes, Methods
 from ..fx import proof
 from ..fx.programs import backup, snapshot, with_programs
 from ..fx.reader import mirror_of
 from ..patching import bound, intercepted, locate
 from ..session import Session
 from ..verify.links import LoweringLinks
+from ..verify.programs import largest_value
 
 Original = Callable[..., Any]
 
@@ -98,8 +100,11 @@ class EmittingHooks:
             return Proof(replace(old))
 
         session.ledger.revise(Event.EMITTING)
-        context = session.context(methods, event=Event.EMITTING)
-        programs = {g.name: session.examine(g, context, prover, again=True).mirror.origin for g in graphs}  # fmt: skip
+        programs = {}
+        for graph in graphs:
+            magnitudes = Magnitudes(partial(largest_value, graph, session.inputs))
+            context = session.context(methods, session.core, magnitudes, event=Event.EMITTING)
+            programs[graph.name] = session.examine(graph, context, prover, again=True).mirror.origin
         if methods.share_state != is_shared:
             planner = copy.deepcopy(planner)
             planner.share_mutable_buffers = True

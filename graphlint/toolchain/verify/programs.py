@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +17,7 @@ from ...ir.operators import canonical
 from ...ir.shelf import Shelf
 from ...rules.failures import Mismatch
 from ..fx.execution import Runner, as_array
-from ..fx.inputs import Call
+from ..fx.inputs import Call, Inputs
 from ..fx.reader import mirror_of, target_name
 
 _PIECE = 2**18
@@ -192,3 +193,19 @@ def _failed_operator(runner: ChainRunner, error: Exception) -> Node:
     if isinstance(error, NotImplementedError):
         raise Declined(f"torch cannot run {node.target} here") from error
     return node
+
+
+def largest_value(graph: Mirror, inputs: Inputs, name: str) -> float:
+    """Of a float tensor that is quantized, on all of the user's calls that are known."""
+    return graph.analysis(_largest_values, inputs).get(name, 0.0)
+
+
+def _largest_values(graph: Mirror, inputs: Inputs) -> dict[str, float]:
+    runner, largest = ChainRunner(graph), dict[str, float]()
+    runner.watched = {node.inputs[0] for node in graph.nodes if node.op == "quantize"}
+    for call in inputs.known(graph, inputs.most_known):
+        with contextlib.suppress(Unusable, Declined):
+            run_earlier(runner, call)
+        for name, value in runner.seen.items():
+            largest[name] = max(largest.get(name, 0), float(abs(as_array(value)).max(initial=0)))
+    return largest

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import fx
 
+from ...backend import all_backends
 from ...errors import Declined, GraphlintError, NotSimulated
 from ...ethosu.isa import NotModelled
 from ...formats import pte_file
@@ -22,11 +23,11 @@ from ...runtime.method import Instruction, Method
 from ...runtime.program import Program
 from ...runtime.values import Tensor
 from ...vela.verdict import Verdict, judge_blob, typed_like
-from ..fx.execution import as_array, share_state
+from ..fx.execution import as_array, as_input, share_state
 from ..fx.inputs import Call
 from ..fx.reader import mirror_of
 from .delegates import Lowered, as_tensor
-from .following import FLOAT_OPERATOR, Comparison, Follower
+from .following import Comparison, Follower, float_share
 from .opened import Opened
 from .programs import Differs, Trace, Unusable
 from .streams import first_operator, first_wrong
@@ -68,6 +69,9 @@ class Shipped:
             assert lowered.oracle
             last = (_maker(lowered.source, node) for *_, node in lowered.source.slots[:1])
             require_right(judge_blob(blob, lowered.tosa, lowered.oracle), *last)
+        kernels = self.file.kernels(self.edge.name)
+        for name in (name for backend in all_backends() for name in backend.stand_ins(kernels)):
+            raise Declined(f"{name} itself was not run")
 
     def traces(
         self, calls: Sequence[Call], floats: bool, program: Program | None = None
@@ -79,7 +83,7 @@ class Shipped:
             for call in calls:
                 given = iter(call)
                 inputs = [
-                    as_array(next(given)) if spec.name else method.values[index]
+                    as_input(next(given)) if spec.name else method.values[index]
                     for spec, index in zip(specs, method.inputs)
                 ]
                 self._calls, values = [], dict[str, Any]()
@@ -120,7 +124,11 @@ class Shipped:
             raise Differs("the .pte leaves out a call of a delegate", first_operator(source))
         call = self._calls.pop(0)
         for slot, (own, theirs) in enumerate(zip(map(as_array, inputs), call.inputs)):
-            noise = FLOAT_OPERATOR * abs(own).max(initial=0) if own.dtype.kind == "f" else 0
+            noise = (
+                float_share(str(theirs.dtype), True) * abs(own).max(initial=0)
+                if own.dtype.kind == "f"
+                else 0
+            )
             if found := difference(own, theirs, noise):
                 reader = first_operator(source, source.user_inputs[slot])
                 raise Differs(f"a delegate's input {slot} {found}", reader)
