@@ -23,6 +23,8 @@ DTYPE_NUMBERS = {name: number for number, name in DTYPES.items()}
 SCALARS = {2: "q", 3: "?", 4: "d"}
 SCALAR_KINDS: dict[type, int] = {int: 2, bool: 3, float: 4}
 TENSOR, STRING, INT_LIST, DOUBLE_LIST, BOOL_LIST, TENSOR_LISTS = 5, 6, 7, 8, 9, (10, 11)
+#: The one kernel that writes its first argument, and does not list its result last.
+COPY_INDEX = "executorch_prim::et_copy_index"
 KERNEL, DELEGATE, MOVE, JUMP_IF_FALSE = 1, 2, 3, 4
 
 

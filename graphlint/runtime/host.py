@@ -15,7 +15,7 @@ from ..errors import GraphlintError, NotSimulated
 from ..ethosu.executor import Executor
 from ..ethosu.memory import Array
 from ..formats.flat import Table
-from ..formats.pte_file import PteFile
+from ..formats.pte_file import COPY_INDEX, PteFile
 from ..formats.pte_writer import Compiled, Operator
 from ..ir.delegate import BlobTensor
 from .excerpt import Excerpt, runtime_kernels
@@ -38,6 +38,8 @@ class Host:
         own = own_kernel(operator.name)
         if operator.name == "executorch_prim::et_view":
             return _view
+        if operator.name == COPY_INDEX:
+            return _copy_index
         if own and (is_exact(operator.name) or not extra.has(extra.RUNTIME)):
             return partial(_compute, own)
         if extra.has(extra.RUNTIME):
@@ -84,6 +86,16 @@ def _view(values: Values, indices: Sequence[int], written: Sequence[int]) -> Non
     source, result = values[indices[0]], values[written[0]]
     result.shape = source.array.reshape(values.argument(indices[1])).shape
     result.storage, result.is_constant = source.storage, source.is_constant
+
+
+def _copy_index(values: Values, indices: Sequence[int], written: Sequence[int]) -> None:
+    """One step of `map` or `scan` writes its row of the result, which grows to end with that row."""
+    result, row, index = values[indices[0]], *map(values.argument, indices[1:3])
+    shape = (index + 1, *row.shape) if result.is_dynamic else result.shape
+    if not result.takes(shape) or row.shape != shape[1:] or not 0 <= index < shape[0]:
+        raise GraphlintError(f"row {index}, of shape {list(row.shape)}, does not fit {result.type}")
+    result.shape = shape
+    result.array[index] = row
 
 
 class OnNpu:

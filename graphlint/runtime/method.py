@@ -62,7 +62,8 @@ class Method:
             return is_blank and index not in known and self._place(index) not in unread
 
         if kind == pte_file.KERNEL:
-            written = self.values.members(rest[-1])
+            is_row = self.operators[fields.number(0, "i")].name == pte_file.COPY_INDEX
+            written = self.values.members(rest[0 if is_row else -1])
         elif kind == pte_file.DELEGATE:
             written = rest[-1 - len(list(takewhile(is_output, rest[-2::-1]))) :]
         known.update(written)

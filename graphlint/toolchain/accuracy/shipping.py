@@ -20,7 +20,7 @@ from ...ir.mirror import Mirror
 from ...runtime.method import Method
 from ...runtime.program import Program
 from ...runtime.values import Tensor
-from ..fx.execution import Runner, as_array, seeded_inputs, share_state
+from ..fx.execution import Runner, as_array, as_input, seeded_inputs, share_state
 from ..fx.reader import mirror_of
 from .choices import Choosing, makes_choices
 from .study import Call, Result, Study
@@ -125,7 +125,7 @@ def _outputs(
     method: Method, edge: Mirror, interface: Interface, call: Call
 ) -> tuple[list[Any], list[Choice]]:
     """As the model gives them. A batch that is larger than the `.pte`'s is taken in parts."""
-    given, specs = map(as_array, call), [s for s in edge.input_specs if s.role == "user"]
+    given, specs = map(as_input, call), [s for s in edge.input_specs if s.role == "user"]
     slots = [method.values[index] for index in method.inputs]
     inputs = [next(given) if spec.name else slot for spec, slot in zip(specs, slots)]
     pieces = list(map(_pieces, inputs, slots, interface[0]))

@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from ...analysis.quantization import output_grid
 from ...analysis.state import mutated
 from ...ir.mirror import Mirror, Node
+from ...ir.operators import may_alias
 from .reader import attribute
 
 #: Gets a node and its evaluated arguments, and gives its value or NotImplemented.
@@ -208,10 +209,23 @@ class Runner(fx.Interpreter):
     def _evaluated(self, n: fx.Node) -> Any:
         args, kwargs = self.fetch_args_kwargs_from_env(n)
         try:
-            return getattr(self, n.op)(n.target, args, kwargs)
+            return self._in_any_layout(n, args, kwargs)
         except Exception:
             self.failed = n.name
             raise
+
+    def _in_any_layout(self, n: fx.Node, args: Any, kwargs: Any) -> Any:
+        """Some of torch's kernels have limits in one memory format, which are none of the program's."""
+        try:
+            return getattr(self, n.op)(n.target, args, kwargs)
+        except RuntimeError:
+            node = self.mirror.by_name.get(n.name)
+            is_aten = node and node.target.startswith("aten.") and not may_alias(node)
+            strided = [isinstance(v, torch.Tensor) and not v.is_contiguous() for v in args]
+            if not is_aten or not any(strided):
+                raise
+            plain = [v.contiguous() if is_strided else v for v, is_strided in zip(args, strided)]
+            return getattr(self, n.op)(n.target, tuple(plain), kwargs)
 
 
 def storage_of(value: Any) -> int | None:
@@ -232,11 +246,17 @@ def _own(value: Any) -> Any:
 
 
 def as_array(value: Any) -> Any:
-    """numpy has none of torch's narrow float types but float16."""
+    """Narrow floats are widened, for arithmetic on them."""
     if not isinstance(value, torch.Tensor):
-        return value
+        return value.astype("float32") if getattr(value, "dtype", None) == "float16" else value
     is_narrow = value.is_floating_point() and value.element_size() < 4
     return (value.float() if is_narrow else value).detach().to_dense().numpy(force=True)
+
+
+def as_input(value: Any) -> Any:
+    """An array of the tensor's own type, as a `.pte` takes it."""
+    is_half = getattr(value, "dtype", None) is torch.float16
+    return as_array(value).astype("float16") if is_half else as_array(value)
 
 
 def share_state(runners: Sequence[Runner], targets: Sequence[str]) -> None:

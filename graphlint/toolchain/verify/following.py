@@ -87,6 +87,10 @@ class Comparison:
             release_memory()
 
 
+def float_share(dtype: str, for_one_operator: bool) -> float:
+    return 0.05 if "float16" in dtype else FLOAT_OPERATOR if for_one_operator else FLOAT_END_TO_END
+
+
 def usable(mirror: Mirror, calls: Sequence[Call]) -> list[Call]:
     """The calls that a program accepts."""
     kept, reason = [], None
@@ -188,8 +192,7 @@ class Follower(ChainRunner):
         if exact.dtype.kind in "fc" and exact.size and not is_bounded:
             is_signal = abs(exact) < MASK
             if own.dtype.kind in "fc":
-                share = FLOAT_OPERATOR if self.floats else FLOAT_END_TO_END
-                share = 0.05 if "float16" in (node.dtype or "") else share
+                share = float_share(node.dtype or "", self.floats)
                 tolerance = tolerance + share * abs(exact[is_signal]).max(initial=1e-4)
             if not is_signal.all():
                 tolerance = np.where(is_signal, tolerance, np.inf)
@@ -214,8 +217,8 @@ class Follower(ChainRunner):
         return value
 
     def _noisy_runs(self, n: fx.Node, node: Node) -> list[Any]:
-        """For a quantize node, these are its operand's."""
-        if node.op == "quantize":
+        """For a quantize node with one fixed scale, these are its operand's."""
+        if node.op == "quantize" and grid_of(node):
             return self.noisy.get(n.args[0], [])
         if self._reads_a_wide_table(node):
             grid, source = grid_of(self.mirror.operand(node)), n.args[0]
@@ -264,7 +267,7 @@ class Follower(ChainRunner):
         exact, *noisy = (
             [in_steps(x).clamp_(grid.lowest, grid.highest) for x in sources]
             if grid
-            else [value.float()]
+            else [x.float() for x in (value, *runs)]
         )
         # Arm's int16 rescales have 16-bit multipliers, which are a step off at the end of the range.
         steps = self.comparison.steps * (2 if self.comparison.is_tosa and own.itemsize > 1 else 1)
@@ -277,7 +280,10 @@ class Follower(ChainRunner):
             if self.found is not None:
                 self.found[node.name] = own.copy()
             return [] if is_sure else self._rounded_otherwise([value.float()] * NOISY_RUNS)
-        unclamped = [in_steps(x) for x in sources[: 2 if grid else 1]]
+        if not grid:
+            # A back end may choose a dynamic scale in another way, such as for each row.
+            return self._rounded_otherwise(noisy or [exact] * NOISY_RUNS)
+        unclamped = [in_steps(x) for x in sources[:2]]
         if not runs and (unclamped[0] - value).abs().max() < 0.01:
             return []
         # A fused operator neither rounds nor clamps in between.

@@ -120,6 +120,13 @@ class _Unrounded(ChainRunner):
     def _range(self, node: Node, rank: int) -> tuple[Any, Any, Any]:
         if grid := grid_of(node):
             return grid.low, grid.high, torch.tensor(grid.scale)
+        if "per_tensor" in node.target:
+            scale, zero, lowest, highest = fx.map_arg(node.origin.args[1:5], self._value)
+            return (
+                ((lowest - zero) * scale).float(),
+                ((highest - zero) * scale).float(),
+                scale.float(),
+            )
         if "per_channel" not in node.target or "axis" not in node.args:
             raise Declined(f"{node.target} is not compared")
         scale, zero, axis, lowest, highest = fx.map_arg(node.origin.args[1:6], self._value)
