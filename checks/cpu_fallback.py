@@ -81,14 +81,14 @@ def _left_behind(graph: Mirror, context: Context) -> Iterator[Fault[Plan]]:
         is_lookup = nodes[-1].op in LOOKUPS and nodes[-1].inputs[0] in constants(graph)
         name = "embedding" if is_lookup else written_as(nodes[0])
         reason = next(filter(None, (node.marks.rejected for node in nodes)), None)
+        is_tflite = graph.dialect == "tflite"
         by_reason = (
             advice for word, advice in _BY_REASON.items() if word in (reason or "").lower()
         )
         notes = {"reason": reason} if reason else {}
         notes["traffic"] = _traffic(graph, nodes)
-        notes["help"] = (
-            advice_for(name) or advice_for(nodes[0].op) or next(by_reason, _GENERAL_ADVICE)
-        )
+        advice = advice_for(name) or advice_for(nodes[0].op) or next(by_reason, _GENERAL_ADVICE)
+        notes["help"] = "`vela --show-cpu-operations` gives the reason" if is_tflite else advice
         if has_a_rewrite(name) and context.lowering and not context.settings.unsafe_fixes:
             notes["rewrite"] = (
                 "--unsafe-fixes tries that; a new tensor needs the quantization under graphlint too"

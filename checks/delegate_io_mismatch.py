@@ -26,7 +26,8 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     if graph.dialect == "tosa" and context.before:
         yield from _against_tosa(context.before, graph)
         yield from _dropped_by_vela(graph, context)
-    for node in graph.nodes:
+    # A .tflite has no table of its own beside the call, and its state is passed to no call.
+    for node in graph.nodes if graph.dialect != "tflite" else ():
         delegate = node.marks.delegate
         if delegate and delegate.blob:
             results = {

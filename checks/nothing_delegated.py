@@ -1,6 +1,7 @@
 """The model was lowered for the NPU, and none of it runs there.
 
-ExecuTorch says nothing when a partitioner takes no operator. The usual causes are a float model,
+ExecuTorch says nothing when a partitioner takes no operator, and Vela writes a `_vela.tflite` all
+the same. The usual causes are a float model,
 since Ethos-U runs integers only, and dynamic shapes. It is an error where a target is set, as in
 `graphlint lower`.
 
@@ -23,19 +24,31 @@ quantizer.set_global(get_symmetric_quantization_config())
 prepared = prepare_pt2e(program.module(check_guards=False), quantizer)
 prepared(*calibration_inputs)
 program = torch.export.export(convert_pt2e(prepared), example_inputs)"""
+_FOR_TFLITE = "convert it with full integer quantization, and compile that with Vela"
 
 
-@rule("nothing-delegated", ("edge",), revised_at=[Event.DELEGATED])
+@rule("nothing-delegated", ("edge", "runtime"), revised_at=[Event.DELEGATED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     nodes = [node for inner in graph.walk() for node in inner.nodes]
     operators = [
-        node for node in nodes if node.op not in ("input", "quantize", "dequantize", "getitem")
+        node
+        for node in nodes
+        if node.op not in ("input", "quantize", "dequantize", "getitem", "stored")
     ]
-    if context.event is not Event.DELEGATED or not context.for_npu or not operators:
+    is_from_vela = graph.plan is not None and graph.plan.for_npu
+    if not operators or not (
+        is_from_vela or (context.event is Event.DELEGATED and context.for_npu)
+    ):
         return
     if any(node.blob for node in nodes):
         return
-    if any(node.shape and static(node.shape) is None for node in graph.user_inputs):
+    if is_from_vela:
+        is_float = all(node.is_float for node in graph.user_inputs)
+        cause = "it is a float model" if is_float else "Vela took none of its operators"
+        notes = {
+            "help": _FOR_TFLITE if is_float else "`vela --show-cpu-operations` gives its reasons"
+        }
+    elif any(node.shape and static(node.shape) is None for node in graph.user_inputs):
         cause, notes = "its inputs have dynamic shapes", {"help": "export it with static shapes"}
     elif not is_quantized(graph) and any(node.is_float for node in operators):
         cause, notes = "it is a float model", {"help": HOW_TO_QUANTIZE}

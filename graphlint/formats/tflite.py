@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import GraphlintError
@@ -170,6 +170,7 @@ def read_tflite(data: Any) -> Mirror:
     kernels = list(dict.fromkeys(node.marks.kernel for node in nodes if node.marks.kernel))
     scratch = max((d.blob.scratch for d in delegates if d.blob), default=0)
     plan = MethodPlan(max(arena_size(graph) - scratch, 0), len(data), kernels, delegates, {})
+    plan = replace(plan, for_npu=Buffer(data).root.text(3).startswith("Vela"))
     specs = plain_specs(inputs), plain_specs(outputs)
     return Mirror("runtime", "tflite", nodes, outputs, *specs, "forward", plan=plan)
 

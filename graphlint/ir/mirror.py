@@ -171,6 +171,9 @@ class MethodPlan:
     #: None for a method that is too long to follow.
     overwritten: Mapping[str, str] | None = field(default_factory=dict)
 
+    #: Whether the file says that it was compiled for an NPU, whatever runs there.
+    for_npu: bool = False
+
     @property
     def stored(self) -> int:
         return self.file_size + sum(self.external.values())
