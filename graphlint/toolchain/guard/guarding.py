@@ -11,13 +11,13 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from ...backend import all_backends
-from ...errors import GraphlintError
+from ...errors import GraphlintError, first_line
 from ...ir.mirror import Mirror
 from ...reports.report import LintError
 from ...rules import Event
 from ...rules.failures import Unexplained
 from ..haste import hurried
-from ..patching import Attachment, Hook, intercepted, locate, unhooked
+from ..patching import Attachment, Hook, bound, intercepted, locate, raised_by_toolchain, unhooked
 from ..session import Session
 from . import crashes
 from .emitting_hooks import EmittingHooks
@@ -137,6 +137,8 @@ class _Dispatch:
                 return original(*args, **kwargs)
         if not attachment.entry or self.inside_entry:
             return attachment.hook(original, *args, **kwargs)
+        # Wrong arguments are the script's own TypeError.
+        bound(original, args, kwargs)
         entry = partial(self.enter, partial(attachment.hook, original))
         if attachment.repeatable and self.session.settings.fix:
             return self.retreat.call(entry, args, kwargs)
@@ -151,6 +153,8 @@ class _Dispatch:
         except Exception as error:
             if trouble := crashes.machine_failure(error):
                 raise trouble from error
+            if not crashes.lint_error_in(error) and not raised_by_toolchain(error):
+                raise GraphlintError(f"graphlint itself failed: {first_line(error)}") from error
             if crashes.lint_error_in(error) or self.explain(error):
                 raise LintError(self.session.report) from error
             raise
