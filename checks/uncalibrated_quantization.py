@@ -1,4 +1,4 @@
-"""The model was converted without a calibration run.
+"""The model was converted without a calibration run, or after one on zeros or on inf.
 
 An observer that has seen no data gives scale 1 and zero point 0, so every activation is rounded to
 a whole number. torch warns once, and the model mostly returns zeros.
@@ -8,17 +8,23 @@ Run the prepared model on representative inputs between `prepare_pt2e` and `conv
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 from graphlint.analysis.quantization import grid_of
 from graphlint.ir.operators import DATA_MOVEMENT
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules import Event
+from graphlint.rules.services import CalibratedOn
 
 _KEEPS_WHOLE_NUMBERS = DATA_MOVEMENT | {"input"}
 
 
-@rule("uncalibrated-quantization", ("export", "edge"))
+@rule("uncalibrated-quantization", ("export", "edge"), events=[Event.CALIBRATED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    if context.event is Event.CALIBRATED:
+        yield from _unfit_data(graph, context)
+        return
     grids = {
         node: grid for node in graph.nodes if node.op == "quantize" and (grid := grid_of(node))
     }
@@ -32,6 +38,18 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             "error",
             {"help": "run the prepared model on representative inputs before `convert_pt2e`"},
         )
+
+
+def _unfit_data(graph: Mirror, context: Context) -> Iterator[Fault]:
+    ranges = seen.ranges if (seen := context.ask(CalibratedOn)) else {}
+    advice = {"help": "calibrate on inputs like those that the device will get"}
+    if len(ranges) == len(graph.user_inputs) and set(ranges.values()) == {(0, 0)}:
+        yield Fault("calibration gave the model only zeros", graph.user_inputs, "error", advice)
+    for name, (_, high) in ranges.items():
+        if not math.isfinite(high) and high != -math.inf:
+            yield Fault(
+                f"calibration gave the input {name} {high}", graph.user_inputs, "error", advice
+            )
 
 
 def _feeds_fixed_scale(graph: Mirror, quantized: Sequence[Node]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -48,23 +48,6 @@ def calls_in(paths: Sequence[Path], program: Any) -> Iterator[list[Any]]:
     from .samples import Samples
 
     return as_tensors(Samples(paths, mirror_of(program).user_inputs), program)
-
-
-def calibration_calls(
-    sources: Sequence[tuple[str | None, Path]], programs: Mapping[str, Any], progress: Progress
-) -> Iterator[tuple[str, list[Any]]]:
-    """Each source is for one method, and they are taken in the order in which they were named."""
-    from ..toolchain.samples import with_constants
-
-    named = [(name or next(iter(programs)), path) for name, path in sources]
-    if len(programs) > 1 and {name for name, _ in sources} != set(programs):
-        wanted = " ".join(f"--calibrate {name}=DATA" for name in programs)
-        raise GraphlintError(f"each method needs its inputs, in the order of the calls: {wanted}")
-    calls = ((name, call) for name, path in named for call in calls_in([path], programs[name]))
-    for number, (name, call) in enumerate(calls, 1):
-        if number.bit_count() == 1:
-            progress(f"calibrating on call {number}")
-        yield name, with_constants(call, programs[name])
 
 
 def compare(

@@ -14,7 +14,7 @@ from ..ir.mirror import Mirror, Node, Ref
 from ..reports.report import Report
 from ..settings import Settings
 from . import methods, tasks, tosa_files
-from .accuracy import calibration_calls, calls_in, require_float
+from .accuracy import calls_in, require_float
 
 #: A bundled program lies in a board's flash, so it gets only this many cases from each source.
 _CASES = 4
@@ -31,9 +31,11 @@ def lowered(
         return tosa_files.lower(first, artifact.mirrors[0], settings, report, progress, tolerated)
     for _, path in files if calibrate else ():
         require_float(path, "lower it without --calibrate")
+    from .calibration_data import calibration_calls
+
     programs = methods.load(files, progress)
     sources = [methods.named(path, programs) for path in calibrate]
-    calls = calibration_calls(sources, programs, progress) if calibrate else None
+    calls = calibration_calls(sources, programs, progress, report.remarks) if calibrate else None
     named = (methods.named(path, programs) for path in inputs)
     given = [c for name, path in named for c in calls_in([path], programs[_only(name, programs)])]
     return tasks.lower(programs, settings, report, progress, False, tolerated, given, calls)

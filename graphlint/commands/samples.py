@@ -63,6 +63,10 @@ class Samples:
     def __len__(self) -> int:
         return sum(group.calls for group in self._groups())
 
+    def stored_types(self) -> Iterator[list[Any]]:
+        """For each call, the types that its values have in the file."""
+        return ([a.dtype for a in g.arrays] for g in self._groups() for _ in range(g.calls))
+
     def fit(self) -> bool:
         """Whether all files can be read, and have the wanted shapes."""
         try:

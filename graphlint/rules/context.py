@@ -30,6 +30,10 @@ class Event(str, Enum):
     TRAINING = "training"
     #: The model has its observers, or its fake quantizers.
     PREPARED = "prepared"
+    #: Before a prepared model's first call.
+    CALIBRATING = "calibrating"
+    #: After its last one, and before conversion.
+    CALIBRATED = "calibrated"
     #: An exported model has been moved from training mode to evaluation, or back.
     SWITCHED = "switched"
     QUANTIZED = "quantized"

@@ -85,7 +85,7 @@ class CalibratedOn:
     ranges: Mapping[str, tuple[float, float]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class SeparateCopies:
     """The buffers that another method being calibrated shares in the source, and has a copy of."""
 

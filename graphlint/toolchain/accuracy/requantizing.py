@@ -69,6 +69,8 @@ class Calibration:
         #: After training, the model that the quantized one is measured against.
         self.trained: fx.GraphModule | None = None
         self.recipe = Recipe()
+        #: The smallest and largest value that each float input has had.
+        self.ranges: dict[str, tuple[float, float]] = {}
         self._decomposed: fx.GraphModule | None = None
         self._quantizations: dict[Recipe, Study] = {}
         self._studies: dict[Any, Study] = {}
@@ -77,9 +79,12 @@ class Calibration:
         """A forward pre-hook."""
         state = self._state_of(module)
         is_as_left = all(torch.equal(value, self._last_state[t]) for t, value in state.items())
-        self.calls.append(
-            trials.flat_inputs(self.model, args, kwargs), None if is_as_left else state
-        )
+        inputs = trials.flat_inputs(self.model, args, kwargs)
+        self.calls.append(inputs, None if is_as_left else state)
+        for node, value in zip(self.model.graph.find_nodes(op="placeholder"), inputs):
+            if isinstance(value, torch.Tensor) and value.is_floating_point() and value.numel():
+                ends = torch.tensor([*value.aminmax(), *self.ranges.get(node.name, ())])
+                self.ranges[node.name] = float(ends.min()), float(ends.max())
 
     def note_state(self, module: Any) -> None:
         """A forward hook."""
