@@ -68,7 +68,9 @@ def _shortcuts() -> Iterator[tuple[Any, str, Any]]:
 
     # The observer's search reads a running sum entry by entry, which NumPy does far sooner.
     search = HistogramObserver._non_linear_param_search
-    sums = SimpleNamespace(sum=torch.sum, cumsum=lambda *a, **k: torch.cumsum(*a, **k).numpy())
+    sums = SimpleNamespace(
+        sum=torch.sum, cumsum=lambda *a, **k: torch.cumsum(*a, **k).numpy(force=True)
+    )
     quick = FunctionType(search.__code__, search.__globals__ | {"torch": sums})
     yield HistogramObserver, "_non_linear_param_search", quick
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import torch
-from torch import fx
 
 from ..analysis.state import mutated_buffers
-from .fx.reader import attribute, mirror_of
+from .fx.reader import mirror_of
 from .fx.sharing import buffers_of
+from .shared_calibration import share_range
 
 #: A method's name, and its flat inputs.
 NamedCall = tuple[str, Sequence[Any]]
@@ -37,7 +36,7 @@ def quantized(
         for buffer, contents in zip(buffers, first):
             buffer.copy_(contents)
     for target in targets:
-        _share_range([o for module in prepared.values() for o in _observers(module, target)])
+        share_range(list(prepared.values()), target)
     converted = {name: convert_pt2e(module) for name, module in prepared.items()}
     # State that a float operator writes would get a gradient, which `to_executorch` refuses.
     with torch.no_grad():
@@ -55,30 +54,3 @@ def _share_again(
             owner, _, leaf = target.rpartition(".")
             first = copies.setdefault(id(sources[target]), module.get_buffer(target))
             setattr(module.get_submodule(owner), leaf, first)
-
-
-def _observers(module: fx.GraphModule, target: str) -> list[Any]:
-    """Those of a buffer as it is read, and of the values that are written to it."""
-    reads = (n for n in module.graph.find_nodes(op="get_attr") if n.target == target)
-    near = [user for node in reads for user in node.users]
-    near += [user for node in near if node.op == "call_module" for user in node.users]
-    # A write in place is observed only where its result is read.
-    puts = [node for node in near if str(node.target).startswith("aten.index_")]
-    near += [user for node in puts for user in node.users]
-    writes = (node for node in near if node.target is torch.ops.aten.copy_.default)
-    near += [node.args[1] for node in writes]
-    found = (attribute(module, node.target) for node in near if node.op == "call_module")
-    return [observer for observer in found if hasattr(observer, "min_val")]
-
-
-def _share_range(observers: Sequence[Any]) -> None:
-    """State that is written in one scale and read in another is rounded twice in every call."""
-    from torchao.quantization.pt2e import MinMaxObserver
-
-    seen = [observer for observer in observers if observer.min_val <= observer.max_val]
-    if len({observer.dtype for observer in seen}) == 1:
-        low, high = min(o.min_val.clone() for o in seen), max(o.max_val.clone() for o in seen)
-        for observer in observers:
-            observer.calculate_qparams = partial(
-                MinMaxObserver._calculate_qparams, seen[0], low, high
-            )

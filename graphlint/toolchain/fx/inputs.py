@@ -47,6 +47,9 @@ class Inputs:
             others = [call for call in calls if not _fits(call, model, old)]
             calls[:] = [list(map(adapted, call, changes)) for call in own] + own + others
 
+    def known(self, mirror: Mirror, most: int) -> list[Call]:
+        return []
+
     def calls(self, mirror: Mirror) -> list[Call]:
         most, seeded = _WITH_STATE if mutated_buffers(mirror) else _USUAL
         most, seeded = _THOROUGH if self.thorough else (most, seeded)

@@ -292,6 +292,9 @@ class _Writer:
             return node.target(*args, **kwargs)
 
     def value_of(self, node: fx.Node) -> Any:
+        if node.op == "call_module" and "val" not in node.meta:
+            # An observer or a fake quantizer, whose result is like its operand.
+            return self.value_of(node.all_input_nodes[0])
         if node.op != "get_attr" or node.name in self.added:
             # `convert_pt2e` records no value for the Q/DQ nodes that it adds.
             return node.meta["val"] if "val" in node.meta else self.evaluate(node)

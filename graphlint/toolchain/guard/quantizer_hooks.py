@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from torch import fx, nn
 
-from ...analysis.state import mutated_buffers
+from ...analysis.state import is_statistic, mutated_buffers
 from ...backend import for_tools
 from ...engine.prove import Proof
 from ...errors import first_line
 from ...ir.mirror import Mirror
 from ...rules import Event
 from ...rules.accuracy import Measurer
-from ...rules.services import IdleOverrides
+from ...rules.services import CalibratedOn, IdleOverrides, SeparateCopies
 from ..accuracy.requantizing import Calibration
 from ..fx import proof
 from ..fx.programs import own_copy, snapshot
@@ -24,6 +25,7 @@ from ..fx.reader import mirror_of
 from ..fx.rebuilding import rebuilt
 from ..patching import raised_by_toolchain
 from ..session import Session
+from ..shared_calibration import Member, SharedCalibration
 from ..verify.links import NO_FLOAT_MODEL, require_measured_goal
 from ..verify.quantizer_links import QuantizerLinks
 
@@ -38,6 +40,7 @@ class _Prepared:
     support: object
     calibration: Calibration
     links: QuantizerLinks
+    member: Member
     hooks: tuple[Any, ...] = ()
 
 
@@ -45,11 +48,16 @@ class QuantizerHooks:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.prepared: WeakKeyDictionary[Any, _Prepared] = WeakKeyDictionary()
+        self.elsewhere: WeakSet[Any] = WeakSet()
+        self.shared = SharedCalibration()
+        self.unswitched: WeakKeyDictionary[Any, Mirror] = WeakKeyDictionary()
 
     def prepare(self, event: Event, original: Original, model: Any, quantizer: Any) -> Any:
         """`prepare_pt2e` works in place, so a fix has to be made in the user's own module too."""
         if not isinstance(model, fx.GraphModule):
             return original(model, quantizer)
+        if device := next((t.device for t in model.state_dict().values() if not t.is_cpu), None):
+            return self.unseen(original, model, quantizer, device)
         session, (backend, _) = self.session, for_tools(quantizer)
         oracle = session.oracle(backend.compiler_flags(quantizer))
         support = backend.support(quantizer, oracle) if oracle and session.settings.fix else None
@@ -61,10 +69,14 @@ class QuantizerHooks:
         is_trained, has_goal = event is Event.TRAINING, session.settings.min_sqnr is not None
         calibration = Calibration(model, quantizer, oracle, session.progress, has_goal, is_trained)
         links = QuantizerLinks(session, calibration, is_trained)
-        record = _Prepared(before, support, calibration, links)
         session.progress("preparing the model for quantization")
         prepared = original(model, quantizer)
-        recorder = _Recorder(calibration)
+        written = [target for target in mutated_buffers(before) if not is_statistic(target)]
+        outline = [(node.op, node.type) for node in before.nodes]
+        member = Member(prepared, calibration.source_buffers, written, outline)
+        self.shared.members.append(member)
+        record = _Prepared(before, support, calibration, links, member)
+        recorder = _Recorder(calibration, partial(self.calibrating, record))
         record.hooks = (
             prepared.register_forward_pre_hook(recorder, with_kwargs=True),
             prepared.register_forward_hook(recorder, with_kwargs=True),
@@ -76,13 +88,37 @@ class QuantizerHooks:
         self.prepared[prepared] = record
         return prepared
 
+    def unseen(self, original: Original, model: Any, quantizer: Any, device: Any) -> Any:
+        """Programs are compared on the CPU, so the chain starts later, at what is exported there."""
+        self.session.report.unchecked["quantization"] = f"the model is on {device}, not on the CPU"
+        self.elsewhere.add(prepared := original(model, quantizer))
+        return prepared
+
+    def calibrating(self, record: _Prepared) -> None:
+        """By a module's first call, the script has prepared its other methods, or converted them."""
+        if not (targets := self.shared.separate(record.member)):
+            return
+
+        def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
+            self.shared.join(record.member)
+            copies.targets = []
+            return Proof(replace(old))
+
+        copies = SeparateCopies(targets)
+        context = self.session.context(copies, event=Event.CALIBRATING)
+        self.session.examine(record.before, context, prover, again=True)
+
     def convert(self, original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if model in self.elsewhere:
+            return original(model, *args, **kwargs)
         session, record = self.session, self.prepared.pop(model, None)
         if record:
             for hook in record.hooks:
                 hook.remove()
             record.calibration.trained = own_copy(model) if record.links.is_trained else None
+            self.shared.converting(record.member)
             record.links.converting(model)
+            self.require_fit_data(record)
         session.progress("converting the model to integers")
         mirror = mirror_of(original(model, *args, **kwargs), "export")
         if record:
@@ -128,9 +164,17 @@ class QuantizerHooks:
         session.stop_at_errors()
         return mirror.origin
 
+    def require_fit_data(self, record: _Prepared) -> None:
+        """Before conversion, which crashes on what such data leaves in the observers."""
+        seen = CalibratedOn(record.calibration.ranges)
+        self.session.examine(record.before, self.session.context(seen, event=Event.CALIBRATED))
+
     def switch_mode(self, original: Original, model: Any) -> Any:
         """`move_exported_model_to_eval` and its twin, which work in place."""
-        before = mirror_of(snapshot(model), "export")
+        if model in self.elsewhere:
+            return original(model)
+        # Each switch resets the arguments, so only the model before the first one has its own.
+        before = self.unswitched.setdefault(model, mirror_of(snapshot(model), "export"))
         result = original(model)
         context = self.session.context(event=Event.SWITCHED, before=before)
 
@@ -162,11 +206,14 @@ class _Recorder:
     """A copy of the prepared module must not copy the float model too."""
 
     calibration: Calibration | None
+    before_first_call: Callable[[], None] = lambda: None
 
     def __call__(self, module: Any, args: Any, kwargs: Any, *result: Any) -> None:
         if self.calibration and result:
             self.calibration.note_state(module)
         elif self.calibration:
+            if not self.calibration.calls:
+                self.before_first_call()
             self.calibration.record(module, args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
