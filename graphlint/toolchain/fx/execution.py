@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -41,8 +42,11 @@ def saved_inputs(mirror: Mirror) -> Inputs | None:
     )
 
 
-def size_choices(mirror: Mirror) -> list[dict[Any, int]]:
-    """Values for the symbols in the inputs' sizes: all at one end of their range, then each alone."""
+def size_choices(mirror: Mirror, as_declared: bool = False) -> list[dict[Any, int]]:
+    """Values for the symbols in the inputs' sizes: all at one end of their range, then each alone.
+
+    `as_declared` takes the ends that a `.pte` has, in which an unbounded size ends at its example.
+    """
     fakes = [node.origin.meta.get("val") for node in mirror.user_inputs]
     sizes = [
         size for fake in fakes for size in getattr(fake, "shape", ()) if not isinstance(size, int)
@@ -55,6 +59,9 @@ def size_choices(mirror: Mirror) -> list[dict[Any, int]]:
             # torch assumes a size of 2 or more while it traces, and then accepts 1 all the same.
             low, high = int(max(ranges[symbol].lower, 0)), ranges[symbol].upper
             ends[symbol] = 1 if low <= 2 else low, int(min(high, max(_hint(size), low) + _FAR))
+            if as_declared:
+                example = environment.size_hint(symbol)
+                ends[symbol] = max(low, 1), int(high if high < sys.maxsize - 1 else example)
     choices = [{symbol: pair[side] for symbol, pair in ends.items()} for side in (0, 1)]
     choices += [choices[1] | {symbol: low} for symbol, (low, _) in list(ends.items())[:4]]
     return [choice for i, choice in enumerate(choices) if choice and choice not in choices[:i]]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from ...analysis.state import mutated_buffers
-from ...ir.mirror import Mirror
+from ...ir.mirror import Mirror, Node
+from ...ir.operators import DATA_MOVEMENT
+from ...ir.sizes import static
 from .execution import saved_inputs, seeded_inputs
 from .rebuilding import adapted
 
@@ -48,27 +50,51 @@ class Inputs:
             calls[:] = [list(map(adapted, call, changes)) for call in own] + own + others
 
     def known(self, mirror: Mirror, most: int) -> list[Call]:
-        return []
-
-    def calls(self, mirror: Mirror) -> list[Call]:
-        most, seeded = _WITH_STATE if mutated_buffers(mirror) else _USUAL
-        most, seeded = _THOROUGH if self.thorough else (most, seeded)
-        drawn = [list(seeded_inputs(mirror, "normal", s).values()) for s in range(most + seeded)]
+        """The user's own calls that fit, or else the program's example."""
+        model = list(seeded_inputs(mirror, "normal").values())
         examples: list[Call] = [
             list(saved.values()) for saved in filter(None, [saved_inputs(mirror)])
         ]
         self._examples = [*examples, *self._examples][: self.most_known]
-        examples = examples or [call for call in self._examples if _fits(call, drawn[0])][:1]
-        known = [call for call in self.given if len(call) == len(drawn[0])]
-        known = [call for call in known if _fits(call, drawn[0], mirror)]
-        known = known or [call for call in self._seen if _fits(call, drawn[0])][:most] or examples
-        drawn = drawn[: seeded + max(min(most, 2) - len(known), 0)]
-        if not known:
-            return list(drawn)
-        return known + [
-            [_like(real, other, seed) for real, other in zip(known[0], call)]
-            for seed, call in enumerate(drawn)
-        ]
+        examples = examples or [call for call in self._examples if _fits(call, model)][:1]
+        given = [call for call in self.given if _fits(call, model, mirror)]
+        return given or [call for call in self._seen if _fits(call, model)][:most] or examples
+
+    def calls(self, mirror: Mirror) -> list[Call]:
+        most, seeded = _WITH_STATE if mutated_buffers(mirror) else _USUAL
+        most, seeded = _THOROUGH if self.thorough else (most, seeded)
+        known = self.known(mirror, most)
+        count = seeded + max(min(most, 2) - len(known), 0)
+        return known + [drawn(mirror, known, seed) for seed in range(count)]
+
+
+def drawn(
+    mirror: Mirror, known: Sequence[Call], seed: int, sizes: Mapping[Any, int] | None = None
+) -> Call:
+    """A seeded call, in the range of the first known one."""
+    call = list(seeded_inputs(mirror, "normal", seed, sizes).values())
+    if known:
+        call = [_like(real, other, seed, bool(sizes)) for real, other in zip(known[0], call)]
+    random = torch.Generator().manual_seed(seed)
+    return [
+        torch.randint(rows, value.shape, generator=random, dtype=value.dtype)
+        if (rows := _rows_looked_up(mirror, node)) and isinstance(value, torch.Tensor)
+        else value
+        for node, value in zip(mirror.user_inputs, call)
+    ]
+
+
+def _rows_looked_up(graph: Mirror, node: Node) -> int | None:
+    """For token ids, which only embeddings read: how many there are."""
+    rows: list[int | None] = []
+    for user in graph.users(node) if node.dtype in ("int32", "int64") else ():
+        if user.op in (*DATA_MOVEMENT, "_to_copy", "to", "_to_dim_order_copy"):
+            rows.append(_rows_looked_up(graph, user))
+        elif user.op == "embedding" and (table := static(graph.operand(user).shape)):
+            rows.append(table[0])
+        elif "assert" not in user.op and user.op != "sym_size":
+            rows.append(None)
+    return None if None in rows else min(filter(None, rows), default=None)
 
 
 def _fits(call: Call, model: Call, dynamic: Mirror | None = None) -> bool:
@@ -86,16 +112,20 @@ def _fits(call: Call, model: Call, dynamic: Mirror | None = None) -> bool:
     return len(call) == len(model) and all(map(fits, range(len(call)), call, model))
 
 
-def _like(real: Any, drawn: Any, seed: int) -> Any:
+def _like(real: Any, seeded: Any, seed: int, is_resized: bool) -> Any:
     """Seeded values in the range of real ones, outside which a model need not work."""
     if not isinstance(real, torch.Tensor) or not real.numel():
-        return real
+        return seeded if is_resized else real
+    if is_resized and seeded.shape != real.shape:
+        real = torch.empty_like(seeded).copy_(
+            real.flatten()[torch.arange(seeded.numel()) % real.numel()].reshape(seeded.shape)
+        )
     if real.dtype in (torch.int8, torch.int16):
-        return drawn if drawn.shape == real.shape else real
+        return seeded if seeded.shape == real.shape else real
     if not real.is_floating_point() or not (real.abs() < MASK).all():
         return real
     low, high = real.min(), real.max()
     if low == high:
-        return drawn if drawn.shape == real.shape else real
+        return seeded if seeded.shape == real.shape else real
     noise = torch.randn(real.shape, generator=torch.Generator().manual_seed(seed))
     return torch.empty_like(real).copy_((noise * real.std() + real.mean()).clamp(low, high))

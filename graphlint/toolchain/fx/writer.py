@@ -285,6 +285,9 @@ class _Writer:
             self.restrided.add(new)
 
     def evaluate(self, node: fx.Node) -> Any:
+        if node.op == "call_module":
+            # An observer or a fake quantizer, whose result is like its operand.
+            return self.value_of(node.all_input_nodes[0])
         if target_name(node.target) == "tosa.CONST_SHAPE.default":
             return node.args[0]
         args, kwargs = fx.map_arg((node.args, node.kwargs), self.value_of)
@@ -292,9 +295,6 @@ class _Writer:
             return node.target(*args, **kwargs)
 
     def value_of(self, node: fx.Node) -> Any:
-        if node.op == "call_module" and "val" not in node.meta:
-            # An observer or a fake quantizer, whose result is like its operand.
-            return self.value_of(node.all_input_nodes[0])
         if node.op != "get_attr" or node.name in self.added:
             # `convert_pt2e` records no value for the Q/DQ nodes that it adds.
             return node.meta["val"] if "val" in node.meta else self.evaluate(node)

@@ -13,6 +13,7 @@ from ...errors import Declined
 from ...ir.mirror import Mirror
 from ..fx.inputs import Call, Inputs
 from ..fx.rebuilding import adapted
+from .coverage import covering
 from .following import Comparison
 from .programs import FxProgram, Trace
 
@@ -21,7 +22,7 @@ def require_alike(
     earlier: Mirror, later: Mirror, inputs: Inputs, state: Mapping[str, Any] | None = None
 ) -> FxProgram:
     """Gives the later program as it has run. Raises Differs, or Declined where that cannot be told."""
-    program, calls = FxProgram(later, state or {}), inputs.calls(earlier)
+    program, calls = FxProgram(later, state or {}), covering(earlier, inputs).calls
     old, new = earlier.user_inputs, later.user_inputs
     if len(old) != len(new) or any(_sizes(a.shape) != _sizes(b.shape) for a, b in zip(old, new)):
         raise Declined("a pass has changed the program's inputs")

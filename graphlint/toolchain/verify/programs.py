@@ -60,6 +60,8 @@ class ChainRunner(Runner):
     def __init__(self, mirror: Mirror, on_delegate: OnDelegate | None = None) -> None:
         super().__init__(mirror)
         self.on_delegate = on_delegate or Sources()
+        #: The branches and loop bodies that have run.
+        self.branches: set[fx.GraphModule] = set()
 
     def outputs(self, call: Call) -> list[Any]:
         return self.call(dict(zip((node.name for node in self.mirror.user_inputs), call)))
@@ -91,6 +93,8 @@ class ChainRunner(Runner):
 
     def _branch(self, module: fx.GraphModule, *inputs: Any) -> Any:
         runner = ChainRunner(mirror_of(module), self.on_delegate)
+        runner.branches = self.branches
+        self.branches.add(module)
         runner.values |= dict(
             zip((n.name for n in module.graph.nodes if n.op == "placeholder"), inputs)
         )
