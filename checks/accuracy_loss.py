@@ -3,12 +3,14 @@
 When quantization runs under the guard or in `graphlint lower --calibrate`, both models run on the
 calibration calls, and so does the `.pte`. `graphlint accuracy` does the same from files. It is a
 warning below 12 dB of signal to noise, or where state loses more than 3 dB from the first hundred
-calls to the last, and an error below `min-sqnr` where that is set. The finding names the tensors
+calls to the last, and an error below `min-sqnr`. Where that is not set, a file below 6 dB is mostly
+noise, and an error too. Indices and sorted outputs are judged by the scores that they come from.
+The finding names the tensors
 and weights that cause most of the error, measured by rounding only them.
 
 With `min-sqnr` and `--fix`, or with unsafe fixes and a goal of 20 dB, the fix quantizes again: with
 ranges that clip nothing if those measure better, and with int16 for as few tensors as reach the
-goal. It prints the quantizer settings that do the same.
+goal, or else come closest to it. It prints the quantizer settings that do the same.
 """
 
 from __future__ import annotations
@@ -17,11 +19,21 @@ from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
-from graphlint.rules.accuracy import GOOD_SQNR, POOR_SQNR, Culprit, Requantizer, measured
+from graphlint.rules.accuracy import (
+    GOOD_SQNR,
+    NOISE_SQNR,
+    POOR_SQNR,
+    Culprit,
+    Requantizer,
+    measured,
+)
 from graphlint.rules.services import ShippedQuality
 
 _SHOWN = 4
 _STRETCH, _DRIFT_DB = 100, 3.0
+_UNSAFE = "lower with --unsafe-fixes, which gives int16 to the tensors that need it"
+_ADVICE = """try --quantize 16x8, or calibration data that is more like the real inputs
+to ship it as it is, set --min-sqnr to a figure that it reaches"""
 
 
 @rule("accuracy-loss", ("export",), events=[Event.QUANTIZED, Event.COMPARED, Event.SHIPPED])
@@ -30,24 +42,33 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
     quality = shipped.quality if shipped else study and study.quality
     if not quality:
         return
-    least, can_fix = context.settings.min_sqnr, context.ask(Requantizer) is not None
-    is_error = least is not None and quality.sqnr < least
+    least, model = context.settings.min_sqnr, context.ask(Requantizer)
+    # What a repair has left is a finding of its own, so that the repair is told too.
+    is_best_found = model.recipe.is_best_found if model else context.settings.fix
+    can_fix = model is not None and not is_best_found
+    is_missed = least is not None and quality.sqnr < least
+    # A script may only be trying a quantizer out, so noise is an error once it is to be shipped.
+    is_noise = least is None and quality.sqnr < NOISE_SQNR and context.event is not Event.QUANTIZED
+    is_error = is_missed or is_noise
     is_long = quality.stretch and quality.stretch[1] - quality.stretch[0] + 1 == _STRETCH
     first, last = quality.drift if quality.drift and is_long else (0, 0)
     if not is_error and quality.sqnr >= POOR_SQNR and first - last <= _DRIFT_DB:
         return
-    goal = least if least and is_error else max(GOOD_SQNR, round(first - _DRIFT_DB))
+    goal = least if least and is_missed else max(GOOD_SQNR, round(first - _DRIFT_DB))
     culprits = study.culprits()[:_SHOWN] if study else []
     spread = "no tensor stands out; the error is spread over many"
     notes = {"causes": "\n".join(map(_told, culprits)) or spread} if study else {}
-    if not can_fix:
+    if is_noise:
+        notes["help"] = _ADVICE if context.settings.unsafe_fixes else f"{_UNSAFE}\n{_ADVICE}"
+    elif not model and not context.settings.fix:
         notes["help"] = (
             "`graphlint lower FLOAT.pt2 --calibrate DATA --fix --min-sqnr DB` gives these tensors int16"
         )
     where = " in calls {} to {}".format(*quality.stretch) if quality.stretch else ""
     yield Fault(
-        f"output {quality.output}{' of the .pte' * quality.shipped} is at {quality}{where} against the float model"
-        + (f", below the {least:g} dB asked for" if is_error else "")
+        f"{quality.subject}{' of the .pte' * quality.shipped} is at {quality}{where} against the float model"
+        + (f", below the {least:g} dB asked for" if is_missed else "")
+        + ", which is mostly noise" * is_noise
         + (f", from {first:.1f} dB at the start" if first - last > _DRIFT_DB else ""),
         [culprit.node for culprit in culprits],
         "error" if is_error else "warning",
@@ -55,8 +76,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
         fix=f"quantize again to reach {goal:g} dB, with int16 for the fewest tensors"
         if can_fix
         else None,
-        unsafe=not is_error,
+        unsafe=not is_missed,
         plan=goal,
+        topic="left" if is_best_found else "",
     )
 
 

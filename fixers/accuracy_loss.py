@@ -28,7 +28,8 @@ def fix(editor: Editor, faults: Sequence[Fault[float]], context: Context) -> Non
     study = measured(editor.mirror, context)
     assert study
     aim = goal + _NOISE_DB
-    recipe, study = _clipped_or_not(model, model.recipe, study, aim)
+    start = study.sqnr
+    best = recipe, study = _clipped_or_not(model, model.recipe, study, aim)
     for _ in range(_ROUNDS):
         sites = _fewest(study, goal + _MARGIN_DB, context) if study.sqnr < aim else []
         wide = {node.name for site in sites for node in operators_around(study.mirror, site)}
@@ -36,11 +37,13 @@ def fix(editor: Editor, faults: Sequence[Fault[float]], context: Context) -> Non
             break
         recipe = replace(recipe, wide=recipe.wide | wide)
         recipe, study = _clipped_or_not(model, recipe, model.quantized(recipe), aim)
-    if study.sqnr < goal:
+        is_better = study.sqnr > best[1].sqnr + _NOISE_DB * (study.sqnr < goal)
+        best = (recipe, study) if is_better else best
+    if best[1].sqnr < min(goal, start + _MARGIN_DB):
         raise Declined(
             f"{goal:g} dB is out of reach: int16 for {len(recipe.wide)} operators gives {study.quality}"
         )
-    editor.quantize_again(recipe)
+    editor.quantize_again(replace(best[0], is_best_found=best[1].sqnr < goal))
 
 
 def _clipped_or_not(

@@ -126,6 +126,8 @@ class Recipe:
     wide: frozenset[str] = frozenset()
     #: The histogram's search cuts off values that calibration saw, most of all in small tensors.
     unclipped: bool = False
+    #: Whether the search for accuracy has ended here, short of its goal.
+    is_best_found: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from .context import Context
 
 #: Below this, a quantized model is seldom the same model.
 POOR_SQNR = 12.0
+#: Below this, a quarter or more of an output's power is noise.
+NOISE_SQNR = 6.0
 #: The goal of an unsafe fix where the user has set none.
 GOOD_SQNR = 20.0
 

@@ -54,6 +54,8 @@ class ShippedQuality:
     """How the `.pte` agrees with the float model."""
 
     quality: Quality
+    #: How the quantized module did, on the same calls.
+    unlowered: Quality | None = None
 
 
 class Repartitioning:

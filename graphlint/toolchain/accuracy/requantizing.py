@@ -156,6 +156,8 @@ class Calibration:
             raise Declined(f"the error does not fall: {notes['measured']}")
         if recipe.wide != self.recipe.wide or recipe.unclipped != self.recipe.unclipped:
             notes["cycles"] = self._cost(before.mirror, after.mirror)
+        if recipe.is_best_found and not self.recipe.is_best_found:
+            notes["goal"] = "out of reach; this is the best that was found"
         self.recipe = recipe
         return Proof(
             after.mirror, notes | ({"settings": lines} if (lines := _settings(recipe)) else {})
