@@ -13,6 +13,13 @@ SEVERITIES = ("error", "warning")
 VERDICTS = ("differs", "unknown", "agrees")
 #: The programs of a lowering after the float one. A link has the name of its later program.
 LINKS = ("rewritten", "quantized", "edge", "tosa", "pte", "tflite")
+#: Where a chain can start, from the earliest on, with the links that then say nothing of the file.
+_STARTS = {
+    "float model": (),
+    "prepared model": ("rewritten",),
+    "given program": ("rewritten", "quantized"),
+    "given edge program": ("rewritten", "quantized"),
+}
 
 
 @dataclass
@@ -158,18 +165,22 @@ class Results:
     remarks: list[str] = field(default_factory=list)
     accuracy: Quality | None = None
     scores: Scores | None = None
+    #: For `lower`: whether it wrote its output.
+    written: bool | None = None
     #: After a lowering: the needs of the method that takes the most SRAM.
     memory: Memory | None = None
 
     _drawings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     _links: dict[str, Link] = field(default_factory=dict, repr=False, compare=False)
+    _start: str = field(default="float model", repr=False, compare=False)
     #: The lowerings that have begun and have given no `.pte` yet, or None outside a lowering.
     _unfinished: int | None = field(default=None, repr=False, compare=False)
 
     @property
     def links(self) -> dict[str, Link]:
         """Each link of the chain, the worst of all methods and lowerings. Empty outside one."""
-        links = dict(self._links)
+        earlier = _STARTS[self._start]
+        links = {n: k for n, k in self._links.items() if n not in earlier or k.outcome != "agrees"}
         is_open = self._unfinished or (self._unfinished == 0 and "pte" not in links)
         if is_open and links.get("pte", Link("agrees")).outcome == "agrees":
             links["pte"] = Link("unknown", "no .pte was written")
@@ -179,6 +190,15 @@ class Results:
     def verdict(self) -> str | None:
         """The worst link's outcome: "agrees", "differs" or "unknown". None where nothing was run."""
         return worst(link.outcome for link in self.links.values())
+
+    @property
+    def start(self) -> str | None:
+        """The program that the chain starts at: the latest of all lowerings'."""
+        is_from_given = self._start == "float model" and "rewritten" not in self._links
+        return ("given program" if is_from_given else self._start) if self.links else None
+
+    def start_at(self, start: str) -> None:
+        self._start = max(self._start, start, key=list(_STARTS).index)
 
     def note_link(self, name: str, link: Link) -> None:
         known = self._links.get(name, link), link

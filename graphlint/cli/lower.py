@@ -77,7 +77,9 @@ def lower(
         )  # fmt: skip
     if baseline:
         baseline.apply(report, settings)
-    if program is None or report.errors:
+    report.written = program is not None and not report.errors
+    if program is None or not report.written:
+        report.remarks += [f"{output} is still the old file."] * output.exists()
         finish(report, settings, output_format, status=1)
     if suffix == ".bpte":
         program = building.with_test_cases(program, inputs or calibrate)

@@ -17,6 +17,8 @@ def document(reports: Sequence[Results]) -> dict[str, Any]:
         {
             "path": report.path,
             "verdict": report.verdict,
+            "start": report.start,
+            "written": report.written,
             "links": {name: asdict(link) for name, link in report.links.items()},
             "stages": report.stages,
             "unchecked": report.unchecked,

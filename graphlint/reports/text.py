@@ -111,15 +111,26 @@ def summary(reports: Sequence[Results]) -> Iterator[str]:
 
 def verdicts(reports: Sequence[Results]) -> Iterator[str]:
     if not any(report.verdict for report in reports):
-        yield "No verdict: nothing was run. A lowering gives one, as with --target."
+        is_stopped = any(report.written is False for report in reports)
+        hint = "Nothing was written." if is_stopped else "A lowering gives one, as with --target."
+        yield f"No verdict: nothing was run. {hint}"
         return
     if len(reports) == 1:
-        yield f"{_chain(reports[0])} Verdict: {reports[0].verdict}"
+        yield _verdict(reports[0])
         return
     for report in reports:
-        told = f"{_chain(report)} Verdict: {report.verdict}" if report.verdict else "No verdict."
+        told = _verdict(report) if report.verdict else "No verdict."
         yield f"{printable(report.path)}: {told}"
     yield f"Verdict: {worst(report.verdict for report in reports)}"
+
+
+def _verdict(report: Results) -> str:
+    """An agreeing chain says nothing of accuracy or of other errors, so the line has those too."""
+    quality, left = report.accuracy, len(report.errors)
+    accuracy = f" Accuracy: {quality.sqnr:.1f} dB{'' if quality.shipped else ' before lowering'}." if quality else ""  # fmt: skip
+    errors = f", but with {counted(left, 'error')}" * bool(left and report.verdict == "agrees")
+    unwritten = ". Nothing was written." * (report.written is False)
+    return f"{_chain(report)}{accuracy} Verdict: {report.verdict}{errors}{unwritten}"
 
 
 def _chain(report: Results) -> str:
@@ -127,8 +138,7 @@ def _chain(report: Results) -> str:
         outcome = {"agrees": "ok", "unknown": f"not verified ({printable(link.reason)})"}
         return f"{_PROGRAMS.get(name, name)} {outcome.get(link.outcome, 'wrong')}"
 
-    start = "float model" if "rewritten" in report.links else "given program"
-    return f"From the {start}: {', '.join(starmap(told, report.links.items()))}."
+    return f"From the {report.start}: {', '.join(starmap(told, report.links.items()))}."
 
 
 def _on_offer(left: Sequence[Finding]) -> str:

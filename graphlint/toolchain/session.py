@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..analysis.surroundings import Surroundings
 from ..analysis.tally import Tally
@@ -30,6 +30,9 @@ from .fx.inputs import Inputs
 from .fx.reader import mirror_of
 from .interface import Layouts, interface_of
 from .passes import PassWatcher
+
+if TYPE_CHECKING:
+    from .verify.joins import Handed
 
 
 class Session:
@@ -60,8 +63,8 @@ class Session:
         #: The programs on their way to Ethos-U, which may explain a later crash.
         self.exports: list[Mirror] = []
         self.inputs = Inputs(settings.verify)
-        #: The models that were quantized under the guard, each with its float original.
-        self.references: list[Study] = []
+        #: The models that were quantized under the guard, with their accuracy where it is measured.
+        self.references: list[tuple[Handed, Study | None]] = []
         self.layouts: dict[str, Layouts] = {}
         #: Each method as the user exported it.
         self.sources: dict[str, Mirror] = {}

@@ -15,45 +15,13 @@ from ...analysis.tally import Tally
 from ...errors import Declined
 from ...formats.interface_record import Interface, Port
 from ...ir.choice import Choice, paired_scores
-from ...ir.difference import difference
 from ...ir.mirror import Mirror
 from ...runtime.method import Method
 from ...runtime.program import Program
 from ...runtime.values import Tensor
-from ..fx.execution import Runner, as_array, as_input, seeded_inputs, share_state
-from ..fx.reader import mirror_of
+from ..fx.execution import Runner, as_array, as_input, share_state
 from .choices import Choosing, makes_choices
 from .study import Call, Result, Study
-
-
-def study_of(exported: Mirror, studies: Sequence[Study]) -> Study | None:
-    """That of the quantized module which was exported. Wrapped in more layers, it is another model."""
-
-    def scales(graph: Mirror) -> set[Any]:
-        return {list(node.args.values())[1] for node in graph.nodes if node.op == "quantize"}
-
-    def is_it(study: Study) -> bool:
-        quantized = mirror_of(study.mirror.origin, "export")
-        sides = [[node.dtype for node in graph.user_inputs] for graph in (quantized, exported)]
-        if sides[0] != sides[1] or scales(quantized).isdisjoint(scales(exported)):
-            return False
-        if _operators(quantized) == _operators(exported):
-            return scales(quantized) == scales(exported)
-        inputs, runners = seeded_inputs(exported, "normal"), (Runner(exported), Runner(quantized))
-        runners[1].start_from(runners[0].state)
-        try:
-            wanted = runners[0].call(inputs)
-            got = runners[1].call(dict(zip(map(str, quantized.user_inputs), inputs.values())))
-        except (RuntimeError, IndexError):
-            return False
-        pairs = zip(map(as_array, wanted), map(as_array, got))
-        return len(wanted) == len(got) and not any(difference(*pair) for pair in pairs)
-
-    return next(filter(is_it, studies[::-1]), None)
-
-
-def _operators(graph: Mirror) -> list[str]:
-    return sorted(node.op for node in graph.nodes if node.inputs and "assert" not in node.op)
 
 
 def calls_in_order(studies: Mapping[str, Study]) -> list[tuple[str, int, Any]]:

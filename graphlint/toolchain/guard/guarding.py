@@ -19,6 +19,7 @@ from ...rules.failures import Unexplained
 from ..haste import hurried
 from ..patching import Attachment, Hook, bound, intercepted, locate, raised_by_toolchain, unhooked
 from ..session import Session
+from ..verify.links import LoweringLinks
 from . import crashes
 from .emitting_hooks import EmittingHooks
 from .partition_hooks import PartitionHooks
@@ -32,8 +33,7 @@ _MODES = "torchao.quantization.pt2e.export_utils"
 _QUANTIZE = "torchao.quantization.pt2e.quantize_pt2e"
 
 
-def _attachments(session: Session) -> list[Attachment]:
-    programs = ProgramHooks(session)
+def _attachments(session: Session, programs: ProgramHooks) -> list[Attachment]:
     partitions = PartitionHooks(session, programs)
     emitting = EmittingHooks(session, programs.links)
     lowered = "executorch.exir.lowered_backend_module"
@@ -100,9 +100,10 @@ def guarding(session: Session) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(_ACTIVE.release)
         stack.enter_context(hurried())
-        dispatch = _Dispatch(session)
+        programs = ProgramHooks(session)
+        dispatch = _Dispatch(session, programs.links)
         session.report._unfinished = 0
-        for attachment in _attachments(session):
+        for attachment in _attachments(session, programs):
             if function := locate(attachment.path, attachment.for_type):
                 stack.enter_context(intercepted(function, partial(dispatch, attachment)))
             elif attachment.covers:
@@ -113,11 +114,17 @@ def guarding(session: Session) -> Iterator[None]:
         session.stop_at_errors()
 
 
+def _edge_programs(value: Any) -> dict[str, Any]:
+    if isinstance(value, ExportedProgram):
+        return {"forward": value} if value.dialect == "EDGE" else {}
+    return getattr(value, "_edge_programs", {})
+
+
 class _Dispatch:
     """Hooks serve the thread that opened the guard, and turn the toolchain's exceptions into findings."""
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    def __init__(self, session: Session, links: LoweringLinks) -> None:
+        self.session, self.links = session, links
         self.thread = threading.get_ident()
         self.inside_entry = False
         self.retreat = Retreat(session)
@@ -147,7 +154,11 @@ class _Dispatch:
     def enter(self, hook: Hook, /, *args: Any, **kwargs: Any) -> Any:
         self.inside_entry, self.session.watcher.failed = True, None
         try:
-            return hook(*args, **kwargs)
+            if args and (given := _edge_programs(args[0])):
+                self.links.taking_back(given)
+            if made := _edge_programs(result := hook(*args, **kwargs)):
+                self.links.handing_out(made)
+            return result
         except (LintError, GraphlintError):
             raise
         except Exception as error:

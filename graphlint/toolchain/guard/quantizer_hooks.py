@@ -26,6 +26,7 @@ from ..fx.rebuilding import rebuilt
 from ..patching import raised_by_toolchain
 from ..session import Session
 from ..shared_calibration import Member, SharedCalibration
+from ..verify.joins import Handed
 from ..verify.links import NO_FLOAT_MODEL, require_measured_goal
 from ..verify.quantizer_links import QuantizerLinks
 
@@ -155,10 +156,10 @@ class QuantizerHooks:
             mirror = session.examine(mirror, context, prover).mirror
             if record and not session.settings.fix:
                 record.links.converted(mirror)
-            if calibration:
-                session.note_accuracy(study := calibration.study(mirror))
-                session.references.append(study)
+            if study := calibration.study(mirror) if calibration else None:
+                session.note_accuracy(study)
             if record:
+                session.references.append((Handed(mirror.origin, "export"), study))
                 record.links.fixed(mirror)
             require_measured_goal(session, session.report.unchecked.get("accuracy", NO_FLOAT_MODEL))
         session.stop_at_errors()

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import cycle, groupby, islice
+from itertools import chain, cycle, groupby, islice
 from pathlib import Path
 from typing import Any
 
 from torch.export import ExportedProgram
 
 from ...analysis.quantization import is_quantized
+from ...analysis.state import mutated_buffers
 from ...backend import for_delegate
 from ...errors import Declined, GraphlintError
 from ...ethosu.isa import NotModelled
+from ...findings import Finding, Quality
 from ...formats.pte_file import PteFile
 from ...ir.mirror import Mirror
 from ...rules import Event
@@ -23,7 +25,7 @@ from ...rules.failures import Mismatch, Unverified
 from ...rules.services import ShippedQuality
 from ...runtime.host import Host
 from ...runtime.program import Program
-from ..accuracy.shipping import Shipping, calls_in_order, study_of
+from ..accuracy.shipping import Shipping, calls_in_order
 from ..accuracy.study import Study
 from ..fx.inputs import Call
 from ..fx.programs import delegates_in
@@ -34,12 +36,15 @@ from ..passes import delegation_of
 from ..session import Session
 from . import interfaces
 from .chain import Link, settle, tell_unverified
+from .coverage import covering
 from .delegates import Lowered
+from .joins import Handed
 from .opened import Opened
 from .programs import Differs, Sources
 from .shipped import Shipped, require_alike_in_order
 
 NO_FLOAT_MODEL = "it needs the float model and its calibration"
+ANOTHER_MODEL = "what was lowered is not a model that was quantized here, as conversion left it"
 
 
 def require_measured_goal(session: Session, reason: str) -> None:
@@ -60,6 +65,7 @@ class LoweringLinks:
         #: The buffers that are one tensor in several methods, and each method's float original.
         self.shared: list[str] = []
         self._studies: dict[str, Study] = {}
+        self._handed: list[tuple[dict[str, Handed], Any]] = []
 
     def given(self, programs: Mapping[str, Any]) -> None:
         """The user's own programs, before any fix."""
@@ -68,10 +74,51 @@ class LoweringLinks:
             for name, program in programs.items()
             if isinstance(program, ExportedProgram)
         }
-        found = {name: study_of(graph, self.session.references) for name, graph in graphs.items()}
-        self._studies = {name: study for name, study in found.items() if study}
+        found = {name: self._converted_as(graph) for name, graph in graphs.items()}
+        self._studies = {
+            name: study for name, studies in found.items() for study in studies if study
+        }
+        others = [graphs[name] for name, studies in found.items() if not studies]
+        if graphs and (len(others) == len(graphs) or any(map(is_quantized, others))):
+            self._start_anew("given program")
         sources = {name: study.original.source_buffers for name, study in self._studies.items()}
         self.shared = shared_buffers(graphs, sources)
+
+    def _converted_as(self, graph: Mirror) -> list[Study | None]:
+        """The study of the model that was quantized here, if this is that model."""
+        if not (references := self.session.references[::-1]):
+            return []
+        own = Handed(graph.origin, "export")
+        same = (study for handed, study in references if handed.is_same(own))
+        alike = (study for handed, study in references if handed.is_alike(own, self.session.inputs))
+        return list(islice(chain(same, alike), 1))
+
+    def _start_anew(self, start: str) -> None:
+        """Nothing that was found of earlier programs holds for this one."""
+        report, self._studies = self.session.report, {}
+        report.start_at(start)
+        if self.session.references:
+            report.accuracy = None
+            report.unchecked["accuracy"] = ANOTHER_MODEL
+
+    def handing_out(self, programs: Mapping[str, Any]) -> None:
+        """Edge programs that the script gets, and may change before its next call."""
+        session = self.session
+        known = self._studies, self.shared, dict(session.layouts), dict(session.sources)
+        self._handed.append(({n: Handed(p, "edge") for n, p in programs.items()}, known))
+
+    def taking_back(self, programs: Mapping[str, Any]) -> None:
+        session, own = self.session, {n: Handed(p, "edge") for n, p in programs.items()}
+        earlier = [entry for entry in self._handed[::-1] if entry[0].keys() >= own.keys()]
+        same = (k for given, k in earlier if all(given[n].is_same(own[n]) for n in own))
+        alike = (k for given, k in earlier[:1] if all(given[n].is_alike(own[n], session.inputs) for n in own))  # fmt: skip
+        if known := next(chain(same, alike), None):
+            self._studies, self.shared, layouts, sources = known
+            session.layouts |= layouts
+            session.sources |= sources
+        elif self._handed or session.references:
+            self._start_anew("given edge program")
+            require_measured_goal(session, ANOTHER_MODEL)
 
     def exported(self, programs: Mapping[str, Any]) -> None:
         self._exported = {
@@ -80,7 +127,8 @@ class LoweringLinks:
             if isinstance(program, ExportedProgram)
         }
         if any(map(is_quantized, self._exported.values())):
-            require_measured_goal(self.session, NO_FLOAT_MODEL)
+            reason = ANOTHER_MODEL if self.session.references else NO_FLOAT_MODEL
+            require_measured_goal(self.session, reason)
 
     def converted(self, programs: Mapping[str, Any]) -> None:
         """The first edge programs that are seen after `exported`."""
@@ -123,7 +171,9 @@ class LoweringLinks:
             for edge, method in zip(edges.values(), methods.values()):
 
                 def require_alike(shipped: Shipped) -> None:
-                    shipped.require_alike(self.session.inputs.calls(shipped.edge))
+                    coverage = covering(shipped.edge, self.session.inputs)
+                    shipped.require_alike(coverage.calls)
+                    coverage.require_whole()
 
                 settle(self.session, Link("pte", "runtime", edge, require_alike), method)
             if self.shared and report.verdict != "differs":
@@ -143,25 +193,33 @@ class LoweringLinks:
     def _measure(self, edges: Mapping[str, Mirror], load: Callable[[], Program]) -> None:
         session, studies = self.session, {n: s for n, s in self._studies.items() if n in edges}
         if not studies:
-            if session.references:
-                reason = "what was lowered is not a model that was quantized here"
-                session.report.unchecked["the .pte's accuracy"] = reason
             return
         ports = session.interfaces({name: edge.origin for name, edge in edges.items()})
         try:
             tally = Shipping(studies, edges, self.shared, ports, load, session.progress).tally()
         except (Declined, GraphlintError, NotModelled) as limit:
             session.report.unchecked["the .pte's accuracy"] = str(limit)
-            return
-        if quality := tally.quality:
-            study, session.report.accuracy = studies[quality.method], replace(quality, shipped=True)
+            before = (s.quality and replace(s.quality, method=n) for n, s in studies.items())
+            quality = min(filter(None, before), key=lambda q: q.sqnr, default=None)
+        else:
             session.note_timeline(tally)
-            services = Measurer(lambda _: study), ShippedQuality(session.report.accuracy)
-            graph = replace(study.mirror, name=quality.method)
-            session.examine(graph, session.context(*services, event=Event.SHIPPED), again=True)
+            quality = tally.quality and replace(tally.quality, shipped=True)
+        if not quality:
+            return
+        study, session.report.accuracy = studies[quality.method], quality
+        # On its own, a method that shares state is measured on the float model's.
+        unlowered = study.quality if quality.shipped and not self.shared else None
+        services = Measurer(lambda _: study), ShippedQuality(quality, unlowered)
+        _quote_the_file(session.report.findings, quality)
+        graph = replace(study.mirror, name=quality.method)
+        session.examine(graph, session.context(*services, event=Event.SHIPPED), again=True)
 
-    def _same_as(self, earlier: Mirror) -> Callable[[Mirror], Any]:
-        return lambda later: interfaces.require_alike(earlier, later, self.session.inputs)
+    def _same_as(self, earlier: Mirror) -> Callable[[Mirror], None]:
+        def require_alike(later: Mirror) -> None:
+            interfaces.require_alike(earlier, later, self.session.inputs)
+            covering(earlier, self.session.inputs).require_whole()
+
+        return require_alike
 
     def lowering_of(self, module: Any, method: str) -> Lowered | None:
         """Vela's bytes may have been changed since, so a delegate is known by its source."""
@@ -199,7 +257,10 @@ class _Delegation:
     def sources(self, result: Any) -> Sources:
         if self.ran is None or self.ran[0] is not result:
             later = _method(result, self.earlier.name)
-            self.ran = result, self.links._same_as(self.earlier)(later).sources
+            self.ran = (
+                result,
+                interfaces.require_alike(self.earlier, later, self.links.session.inputs).sources,
+            )
         return self.ran[1]
 
     def _runnable(self, result: Any) -> list[Any]:
@@ -239,6 +300,9 @@ class _Delegation:
                     raise Declined("a delegate was compiled outside the guard")
                 # No call may have taken the branch that a delegate is in.
                 given = calls.get(module) or self.links.session.inputs.calls(lowered.source)
+                # A delegate has no state, so the many calls that wrap the method's show it nothing new.
+                usual = len(self.links.session.inputs.calls(self.earlier))
+                given = given[:usual] if mutated_buffers(self.earlier) else given
                 self.wrong = lowered, given
                 lowered.require_alike(given)
             except Declined as reason:
@@ -249,6 +313,16 @@ class _Delegation:
     def narrowed(self, mismatch: Mismatch) -> Link[Lowered]:
         assert self.wrong
         return self.wrong[0].narrowed(mismatch, self.wrong[1])
+
+
+def _quote_the_file(findings: Sequence[Finding], quality: Quality) -> None:
+    """Fixes were measured in torch. What counts is the file."""
+    measured = [f for f in findings if f.fixed and " before, " in f.notes.get("measured", "")]
+    for finding in measured if quality.shipped else ():
+        before = finding.notes["measured"].partition(" before, ")[0]
+        finding.notes["measured"] = (
+            f"{before} before, in torch; {quality} in the .pte, with all fixes"
+        )
 
 
 def _method(result: Any, name: str) -> Mirror:

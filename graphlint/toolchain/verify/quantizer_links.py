@@ -12,6 +12,8 @@ from ..fx.reader import mirror_of
 from ..session import Session
 from . import interfaces
 from .chain import Link, settle
+from .coverage import covering
+from .joins import Handed
 from .programs import Differs
 from .quantizing import require_quantization_of, without_observers
 
@@ -31,6 +33,9 @@ class QuantizerLinks:
 
     def converting(self, module: Any) -> None:
         self.annotated = without_observers(module)
+        ends = (Handed(graph, "export") for graph in (self.rewritten, self.annotated))
+        if not self.is_trained and not Handed.is_same(*ends):
+            self.session.report.start_at("prepared model")
 
     def converted(self, quantized: Mirror) -> Mirror:
         """The quantized graph to go on with, which is another if a rewrite had to be left out."""
@@ -40,6 +45,7 @@ class QuantizerLinks:
 
         def require_alike(rewritten: Any) -> None:
             interfaces.require_alike(model, mirror_of(rewritten, "export"), inputs)
+            covering(model, inputs).require_whole()
 
         redo = calibration.rewritten if calibration.calls and not self.is_trained else None
         link = Link("rewritten", "export", model, require_alike, redo)
