@@ -26,7 +26,7 @@ _LINKS = {
         "in TOSA", "the edge program, operator by operator",
         (
             "lost-activation", "lost-transpose", "scale-changes-in-move", "resize-factor-ignored",
-            "delegate-io-mismatch", "unused-delegate-input", "dim-order",
+            "delegate-io-mismatch", "unused-delegate-input", "dim-order", "coarse-table",
         ),
     ),
     "pte": (
@@ -35,6 +35,7 @@ _LINKS = {
             "miscompiled-delegate", "command-stream-hazard", "delegate-io-mismatch", "dim-order",
             "unused-delegate-input", "duplicate-output-slot", "pass-through-output",
             "initial-state-lost", "missing-write-back", "unshared-state", "overwritten-value",
+            "state-reset-on-load",
         ),
     ),
     "tflite": ("on the NPU", "TFLite Micro's interpreter, on the same inputs", ()),

@@ -146,6 +146,10 @@ class Edit:
     #: The backend pass without which the delegate is to be lowered again.
     without_pass: str | None = None
     requantization: Recipe | None = None
+    #: Whether a TOSA graph is to be held to its source program, and not to its own earlier bits.
+    corrects_results: bool = False
+    #: Whether shared state is to get its first contents at the first call, and not at each load.
+    starts_state_once: bool = False
     #: Memory is to be planned with one state for all methods, or with each branch on its own.
     shares_state: bool = False
     separates_branches: bool = False
@@ -155,7 +159,7 @@ class Edit:
     @property
     def is_deferred(self) -> bool:
         """Whether only the toolchain can carry the edit out, so that the nodes do not show it."""
-        replans = self.shares_state or self.separates_branches
+        replans = self.shares_state or self.separates_branches or self.starts_state_once
         return bool(self.without_pass or self.requantization or replans)
 
 

@@ -158,6 +158,12 @@ class Editor:
     def lower_without(self, backend_pass: str) -> None:
         self._outside = replace(self._outside, without_pass=backend_pass)
 
+    def correct_results(self) -> None:
+        self._outside = replace(self._outside, corrects_results=True)
+
+    def start_state_once(self) -> None:
+        self._outside = replace(self._outside, starts_state_once=True)
+
     def share_state(self) -> None:
         self._outside = replace(self._outside, shares_state=True)
 
@@ -316,6 +322,8 @@ def _together(first: Edit, second: Edit) -> Edit:
         stale_tags=first.stale_tags or second.stale_tags,
         without_pass=first.without_pass or second.without_pass,
         requantization=first.requantization or second.requantization,
+        corrects_results=first.corrects_results or second.corrects_results,
+        starts_state_once=first.starts_state_once or second.starts_state_once,
         shares_state=first.shares_state or second.shares_state,
         separates_branches=first.separates_branches or second.separates_branches,
         vela_options=first.vela_options if second.vela_options is None else second.vela_options,

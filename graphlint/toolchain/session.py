@@ -65,6 +65,8 @@ class Session:
         self.inputs = Inputs(settings.verify)
         #: The models that were quantized under the guard, with their accuracy where it is measured.
         self.references: list[tuple[Handed, Study | None]] = []
+        #: Those of the methods that are being lowered.
+        self.studies: dict[str, Study] = {}
         self.layouts: dict[str, Layouts] = {}
         #: Each method as the user exported it.
         self.sources: dict[str, Mirror] = {}

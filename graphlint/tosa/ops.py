@@ -112,11 +112,11 @@ def picked_by(editor: Editor, value: Node, one_hot: Array) -> Node:
     return convert(editor, product, "int8")
 
 
-def convert(editor: Editor, value: Node, dtype: str, input_zp: int = 0) -> Node:
-    """A rescale by exactly one."""
+def convert(editor: Editor, value: Node, dtype: str, input_zp: int = 0, shift: int = 0) -> Node:
+    """A rescale by exactly `2**shift`."""
     return operator(
         editor, "RESCALE", [value], dims(value), dtype,
-        multiplier=constant([1 << 30], "int32"), shift=constant([30], "int8"),
+        multiplier=constant([1 << 30], "int32"), shift=constant([30 - shift], "int8"),
         input_zp=constant([input_zp], value.dtype), output_zp=constant([0], dtype),
         scale32=True, rounding_mode=SINGLE_ROUND, per_channel=False,
         input_unsigned=False, output_unsigned=False,

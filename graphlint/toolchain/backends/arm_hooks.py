@@ -20,8 +20,10 @@ from ...formats.tosa_writer import tosa_bytes
 from ...ir.mirror import Mirror, Node
 from ...rules import Event
 from ...rules.services import Passes
+from ...rules.tables import Tables
 from ...vela.oracle import Oracle
 from ...vela.verdict import judge
+from ..accuracy.tables import TableCosts
 from ..fx.programs import backup, with_own_weights
 from ..fx.reader import LINEAGE, mirror_of, source_of
 from ..haste import collect_after, retracing
@@ -29,6 +31,8 @@ from ..patching import Attachment, raised_by_toolchain
 from ..session import Session
 from ..verify import chain
 from ..verify.delegates import Lowered
+from ..verify.following import usable
+from ..verify.programs import Unusable
 from .arm_specs import ARM, artifact_folder, as_text, vela_flags
 
 Original = Callable[..., Any]
@@ -98,16 +102,23 @@ class ArmHooks:
         result, mirror = lower(edge_program)
         collect_after(len(mirror.nodes))
         stock = tosa_bytes(mirror)
-        services = Passes(partial(replay, before)), session.surroundings.get(name)
+        tables = Tables(TableCosts(self.measured_on(name, before)).coarse)
+        services = Passes(partial(replay, before)), session.surroundings.get(name), tables
         context = session.context(
             *services, for_npu=self.oracle is not None, oracle=self.oracle, before=before
         )
         if most := self.max_scratch:
             budget = min(most, session.settings.scratch_budget or most)
             context = replace(context, settings=replace(context.settings, scratch_budget=budget))
-        lowered = Lowered(before, mirror, lambda p: lower(p)[1], session.worker, self.oracle)
+        lowered = Lowered(
+            before, mirror, lambda p: lower(p)[1], session.worker, self.oracle, tables
+        )
 
         def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
+            if edited.edit and edited.edit.corrects_results:
+                # The link to the source holds it, and later fixes are held to it.
+                lowered.tosa = replace(edited, edit=replace(edited.edit, corrects_results=False))
+                return Proof(lowered.tosa)
             if not edited.edit or not edited.edit.without_pass:
                 return session.prove_tosa(old, edited, unsafe)
             link = lowered.link(session.inputs.calls(before))
@@ -123,6 +134,8 @@ class ArmHooks:
             and (wrong := judge(outcome.mirror, self.oracle).wrong)
         ):
             session.report.note_link("pte", Link("differs", wrong))
+        for coarse in (coarse for coarse in tables.coarse(lowered.tosa) if coarse.is_wrong):
+            session.report.note_link("tosa", Link("differs", str(coarse)))
         session.stop_at_errors()
         if self.oracle:
             note_prices(session.report, outcome, self.oracle)
@@ -132,6 +145,22 @@ class ArmHooks:
             result.processed_bytes = tosa_bytes(outcome.mirror)
             _update_dumps(artifact_folder(compile_spec), stock, result.processed_bytes)
         return result
+
+    def measured_on(self, name: str, delegate: Mirror) -> list[tuple[Mirror, Callable[[], Any]]]:
+        """The whole method on calibration's calls if those are known, and last the delegate alone."""
+        session = self.session
+        study = session.studies.get(name)
+
+        def calls(graph: Mirror) -> Any:
+            if study and graph is study.mirror:
+                return study.original.calls
+            try:
+                return usable(graph, session.inputs.calls(graph))
+            except Unusable:
+                return []
+
+        whole = study.mirror if study else session.sources.get(name)
+        return [(graph, partial(calls, graph)) for graph in (whole, delegate) if graph]
 
     def mirror(self, tosa: bytes, name: str) -> Mirror:
         """The flatbuffer is what Vela gets. Its tensors have the fx nodes' names, and so their lines."""

@@ -24,10 +24,12 @@ from ...ir.mirror import Mirror, Node
 from ...ir.shelf import Shelf
 from ...native.worker import Worker
 from ...rules.failures import Mismatch
+from ...rules.tables import Tables
 from ...tosa import reference
 from ...tosa.ops import NUMPY_TYPES, Array, dims
 from ...tosa.windows import returning
 from ...vela.oracle import Oracle
+from ..accuracy.tables import as_tabled, tables_for
 from ..fx.inputs import Call
 from ..fx.programs import backup, with_own_weights
 from ..fx.reader import mirror_of
@@ -50,6 +52,7 @@ class Lowered:
     lower: Callable[[Any], Mirror]
     worker: Worker
     oracle: Oracle | None = None
+    tables: Tables | None = None
     _results: dict[bytes, list[Array]] = field(default_factory=dict)
 
     def link(self, calls: Sequence[Call], source: Mirror | None = None) -> Link[Lowered]:
@@ -75,12 +78,19 @@ class Lowered:
         if mutated(self.source):
             raise Declined("a delegate keeps state of its own")
         try:
-            Comparison(self.source, self.traces, is_tosa=True).require_alike(calls)
+            self.require_fine_tables()
+            tables = as_tabled(list(tables_for(self.source, self.tosa)))
+            Comparison(self.source, self.traces, is_tosa=True, tables=tables).require_alike(calls)
         except Differs as differs:
             if self.source.nested:
                 raise Declined("a delegate has branches or loops of its own") from differs
             differs.mismatch = replace(differs.mismatch, graph=self.source)
             raise
+
+    def require_fine_tables(self) -> None:
+        for coarse in self.tables.coarse(self.tosa) if self.tables else ():
+            if coarse.is_wrong:
+                raise Differs(str(coarse), coarse.operator)
 
     def traces(self, calls: Sequence[Call], floats: bool) -> Iterator[Trace]:
         tosa, types = self.tosa, _NARROW + _FLOATS * floats

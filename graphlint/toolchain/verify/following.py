@@ -20,9 +20,9 @@ from ...analysis.state import constants
 from ...errors import Declined
 from ...ir.difference import difference
 from ...ir.mirror import Mirror, Node, Ref
-from ...ir.operators import DATA_MOVEMENT, ELEMENTWISE, is_in_place
+from ...ir.operators import DATA_MOVEMENT, is_in_place
 from ...native.jobs import release_memory
-from ..fx.execution import as_array, storage_of
+from ..fx.execution import Override, as_array, storage_of
 from ..fx.inputs import MASK, Call
 from .borders import Borders
 from .matching import Wanted
@@ -47,9 +47,6 @@ _OUTLIERS = 0.005
 _TELLING = 8
 #: A tolerance beyond this share of an output's range would pass a wrong result.
 _BLIND = 0.25
-#: TOSA's int16 table interpolates between every 128th input.
-_TABLE_STEPS = 128
-_NEEDS_NO_TABLE = {"add", "sub", "rsub", "mul", "abs", "neg", "relu", "hardtanh", "clamp", "where", "maximum", "minimum"}  # fmt: skip
 _RANDOM = "rand", "dropout", "bernoulli", "normal", "uniform", "multinomial", "empty", "rrelu"
 
 
@@ -64,6 +61,8 @@ class Comparison:
     is_tosa: bool = False
     state: Mapping[str, Any] = field(default_factory=dict)
     on_delegate: Callable[[], OnDelegate | None] = lambda: None
+    #: Computes the operators that the later program has as int16 tables, which are judged apart.
+    tables: Override | None = None
 
     def require_alike(self, calls: Sequence[Call]) -> None:
         """Raises Differs, or Declined where that cannot be told."""
@@ -122,6 +121,7 @@ class Follower(ChainRunner):
     def __init__(self, comparison: Comparison, floats: bool) -> None:
         super().__init__(comparison.earlier, comparison.on_delegate())
         self.start_from(comparison.state)
+        self.override = comparison.tables
         self.comparison, self.floats = comparison, floats
         self.fixed = constants(self.mirror)
         self.random = torch.Generator().manual_seed(0)
@@ -220,12 +220,6 @@ class Follower(ChainRunner):
         """For a quantize node with one fixed scale, these are its operand's."""
         if node.op == "quantize" and grid_of(node):
             return self.noisy.get(n.args[0], [])
-        if self._reads_a_wide_table(node):
-            grid, source = grid_of(self.mirror.operand(node)), n.args[0]
-            assert grid
-            offsets = (k * _TABLE_STEPS * grid.scale for k in (-1, -0.5, 0.5, 1))
-            runs = self.noisy.get(source, [self.env[source]] * NOISY_RUNS)
-            self.noisy = self.noisy | {source: [run + by for run, by in zip(runs, offsets)]}
         if self.noisy.keys().isdisjoint(n.all_input_nodes) or node.op == "delegate":
             return []
         if node.op == "dequantize" and (grid := grid_of(node)):
@@ -250,12 +244,6 @@ class Follower(ChainRunner):
                 return []
         shapes = {str([getattr(leaf, "shape", 0) for leaf in tree_leaves(run)]) for run in runs}
         return runs if len(shapes) == 1 else []
-
-    def _reads_a_wide_table(self, node: Node) -> bool:
-        if not self.comparison.is_tosa or node.op not in ELEMENTWISE - _NEEDS_NO_TABLE:
-            return False
-        grid = grid_of(self.mirror.operand(node)) if node.inputs else None
-        return grid is not None and grid.dtype == "int16"
 
     def _meet_quantized(self, n: fx.Node, node: Node, value: Any, runs: list[Any]) -> list[Any]:
         own, grid = value.numpy(), grid_of(node)

@@ -62,9 +62,8 @@ class LoweringLinks:
         self.lowerings: list[Lowered] = []
         self._by_blob: dict[bytes, Lowered] = {}
         self._exported: dict[str, Mirror] = {}
-        #: The buffers that are one tensor in several methods, and each method's float original.
+        #: The buffers that are one tensor in several methods.
         self.shared: list[str] = []
-        self._studies: dict[str, Study] = {}
         self._handed: list[tuple[dict[str, Handed], Any]] = []
 
     def given(self, programs: Mapping[str, Any]) -> None:
@@ -75,13 +74,15 @@ class LoweringLinks:
             if isinstance(program, ExportedProgram)
         }
         found = {name: self._converted_as(graph) for name, graph in graphs.items()}
-        self._studies = {
+        self.session.studies = {
             name: study for name, studies in found.items() for study in studies if study
         }
         others = [graphs[name] for name, studies in found.items() if not studies]
         if graphs and (len(others) == len(graphs) or any(map(is_quantized, others))):
             self._start_anew("given program")
-        sources = {name: study.original.source_buffers for name, study in self._studies.items()}
+        sources = {
+            name: study.original.source_buffers for name, study in self.session.studies.items()
+        }
         self.shared = shared_buffers(graphs, sources)
 
     def _converted_as(self, graph: Mirror) -> list[Study | None]:
@@ -95,7 +96,7 @@ class LoweringLinks:
 
     def _start_anew(self, start: str) -> None:
         """Nothing that was found of earlier programs holds for this one."""
-        report, self._studies = self.session.report, {}
+        report, self.session.studies = self.session.report, {}
         report.start_at(start)
         if self.session.references:
             report.accuracy = None
@@ -104,7 +105,7 @@ class LoweringLinks:
     def handing_out(self, programs: Mapping[str, Any]) -> None:
         """Edge programs that the script gets, and may change before its next call."""
         session = self.session
-        known = self._studies, self.shared, dict(session.layouts), dict(session.sources)
+        known = self.session.studies, self.shared, dict(session.layouts), dict(session.sources)
         self._handed.append(({n: Handed(p, "edge") for n, p in programs.items()}, known))
 
     def taking_back(self, programs: Mapping[str, Any]) -> None:
@@ -113,7 +114,7 @@ class LoweringLinks:
         same = (k for given, k in earlier if all(given[n].is_same(own[n]) for n in own))
         alike = (k for given, k in earlier[:1] if all(given[n].is_alike(own[n], session.inputs) for n in own))  # fmt: skip
         if known := next(chain(same, alike), None):
-            self._studies, self.shared, layouts, sources = known
+            self.session.studies, self.shared, layouts, sources = known
             session.layouts |= layouts
             session.sources |= sources
         elif self._handed or session.references:
@@ -184,14 +185,17 @@ class LoweringLinks:
 
     def _require_alike_in_order(self, methods: Mapping[str, Shipped]) -> None:
         """Methods take turns as in calibration, with inputs that suit the programs as they are now."""
-        order = [name for name, *_ in calls_in_order(self._studies) if name in methods]
+        order = [name for name, *_ in calls_in_order(self.session.studies) if name in methods]
         turns = [name for name, run in groupby(order) for _ in islice(run, 2)][: 4 * len(methods)]
         turns += [name for name in methods if name not in turns] * 2
         calls = {name: cycle(self.session.inputs.calls(m.edge)) for name, m in methods.items()}
         require_alike_in_order(methods, [(n, next(calls[n])) for n in turns], self.shared)
 
     def _measure(self, edges: Mapping[str, Mirror], load: Callable[[], Program]) -> None:
-        session, studies = self.session, {n: s for n, s in self._studies.items() if n in edges}
+        session, studies = (
+            self.session,
+            {n: s for n, s in self.session.studies.items() if n in edges},
+        )
         if not studies:
             return
         ports = session.interfaces({name: edge.origin for name, edge in edges.items()})
