@@ -43,7 +43,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
     if not quality:
         return
     least, model = context.settings.min_sqnr, context.ask(Requantizer)
-    # What a repair has left is a finding of its own, so that the repair is told too.
+    # What an unsafe repair has left is a finding of its own, so that the repair is told too.
     is_best_found = model.recipe.is_best_found if model else context.settings.fix
     can_fix = model is not None and not is_best_found
     is_missed = least is not None and quality.sqnr < least
@@ -64,6 +64,8 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
         notes["help"] = (
             "`graphlint lower FLOAT.pt2 --calibrate DATA --fix --min-sqnr DB` gives these tensors int16"
         )
+    if model and is_best_found:
+        notes["not fixed"] = f"{goal:g} dB is out of reach"
     where = " in calls {} to {}".format(*quality.stretch) if quality.stretch else ""
     yield Fault(
         f"{quality.subject}{' of the .pte' * quality.shipped} is at {quality}{where} against the float model"
@@ -78,7 +80,8 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
         else None,
         unsafe=not is_missed,
         plan=goal,
-        topic="left" if is_best_found else "",
+        topic="left" if is_best_found and not is_missed else "",
+        is_of_whole=True,
     )
 
 

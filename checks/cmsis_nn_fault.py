@@ -31,7 +31,7 @@ _FEW_CHANNELS = 16
 _LANES = 16
 
 
-@rule("cmsis-nn-fault", ("runtime",), events=[Event.EMITTING])
+@rule("cmsis-nn-fault", ("edge", "runtime"), events=[Event.EMITTING])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     if context.lowering and context.event is not Event.EMITTING:
         return

@@ -13,6 +13,7 @@ from graphlint.reports.report import Report
 from graphlint.settings import Settings
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "examples"))
+FRAMES = torch.randn(6, 1, 8, generator=torch.Generator().manual_seed(3))
 
 
 def behind_a_ring(step, **parts):
@@ -49,3 +50,20 @@ def lowered(model, calls, target=U85, **settings):
 def instructions(pte, method="forward"):
     (graph,) = (graph for graph in read_pte(pte) if graph.name == method)
     return [node for node in graph.nodes if node.marks.kernel or node.op == "delegate"]
+
+
+def cached(m, x, at):
+    rows = m.rows.index_put((at,), m.project(x))
+    m.rows.copy_(rows)
+    return m.out(rows).sum(0)
+
+
+def decoder():
+    parts = {"project": nn.Linear(8, 8, bias=False), "out": nn.Linear(8, 4)}
+    return Model(cached, rows=torch.zeros(8, 8), **parts).eval().requires_grad_(False)
+
+
+def turns(loudness=1):
+    at = torch.arange(8, dtype=torch.int32)
+    tokens = [("decode", [FRAMES[n], at[4 + n : 5 + n]]) for n in range(2)]
+    return [("prefill", [FRAMES[2:, 0] * loudness, at[:4]]), *tokens]

@@ -144,8 +144,6 @@ def tensor_text(tensor: dict[str, Any]) -> str:
     if tensor.get("shape") is None:
         return str(tensor.get("value", "not a tensor"))
     parts = [f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"]
-    parts += [f"named {tensor['source_name']}"] if tensor["source_name"] else []
-    parts += [f"the model's axes in the order {tensor['layout']}"] if tensor["layout"] else []
     parts += ["dynamic"] * tensor["dynamic"]
     parts += [f"dim order {tensor['dim_order']}"] if tensor["dim_order"] else []
     parts += (
@@ -153,6 +151,8 @@ def tensor_text(tensor: dict[str, Any]) -> str:
         if tensor["scale"]
         else []
     )
+    parts += [f"the model's axes in the order {tensor['layout']}"] if tensor["layout"] else []
+    parts += [f"named {tensor['source_name']}"] if tensor["source_name"] else []
     return "  ".join(parts)
 
 

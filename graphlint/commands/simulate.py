@@ -56,7 +56,7 @@ class Simulator:
             with naming(self._name):
                 file = PteFile(bytes(reading.unbundled(self._data)), self._folder)
                 program = Program(file, Host(_torch_kernel))
-            self._load, self._names = program.method, list(program.plans)
+            self._load, self._names = program.with_partners, list(program.plans)
         if "forward" in self._names:
             self._method("forward")
 

@@ -114,6 +114,7 @@ def _told(result: Repair, left: Sequence[Hit], mirror: Mirror, context: Context)
         if all(hit.fault.only_if_fixed for hit in hits):
             continue
         findings.append(finding := _finding(hits, mirror, None, context))
+        finding.notes |= result.notes.get(place, {}) if hits[0].fault.is_of_whole else {}
         if place in result.refusals:
             _refuse(finding, result.refusals[place])
     return findings

@@ -31,6 +31,8 @@ class Hit:
     @property
     def place(self) -> Any:
         """Hits in one place are one finding."""
+        if self.fault.is_of_whole:
+            return self.rule, self.fault.kind or self.fault.topic, "whole"
         line = self.source and self.source.file and (self.source.file, self.source.line)
         return self.rule, self.fault.kind or self.fault.topic, line or self.fault.message
 

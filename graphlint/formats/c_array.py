@@ -40,11 +40,11 @@ def read_arrays(path: Path) -> dict[str, bytes]:
     found: dict[str, bytes] = {}
     for name, text, width, is_closed in _programs(path.read_bytes()):
         if not is_closed:
-            raise GraphlintError(f"the array {name} is cut off")
+            raise GraphlintError(f"the array is cut off ({name})")
         try:
             program = _decoded(text, width)
         except ValueError:
-            raise GraphlintError(f"the array {name} holds something else than numbers") from None
+            raise GraphlintError(f"the array holds something else than bytes ({name})") from None
         found[f"{name} #{len(found) + 1}" if name in found else name] = program
     return found
 

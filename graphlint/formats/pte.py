@@ -18,6 +18,7 @@ from . import interface_record, limits
 from .flat import Table
 from .io_scales import with_scales
 from .pte_file import (
+    COPY_INDEX,
     DELEGATE,
     DTYPES,
     INT_LIST,
@@ -32,6 +33,7 @@ from .pte_file import (
     scalar,
 )
 from .pte_liveness import Step, overwritten
+from .pte_state import has_prologue, reset_by_loading, shared_offset, shared_size
 
 #: The most instructions whose paths are followed.
 _MAX_FOLLOWED = 2000
@@ -53,13 +55,16 @@ class _MethodReader:
         limits.require(len(self.values), 10 * limits.MAX_NODES, "the number of values")
         self.operators = [(op.text(0), op.text(1)) for op in plan.tables(6)]
         self.delegates = list(map(file.delegate, plan.tables(7)))
+        self.has_prologue = has_prologue(plan)
         self.nodes: list[Node] = []
         self.current: dict[int, str] = {}
+        #: The nodes of values that are read before any instruction has written them.
+        self.stored: dict[int, str] = {}
         self.steps: list[Step] = []
 
     def mirror(self) -> Mirror:
         inputs = [self.write(index, "input") for index in self.plan.numbers(3, "i")]
-        for chain in self.plan.tables(5):
+        for chain in self.plan.tables(5)[self.has_prologue :]:
             traces = chain.tables(3)
             for at, instruction in enumerate(chain.tables(2)):
                 source = _source(traces[at]) if at < len(traces) else None
@@ -69,6 +74,13 @@ class _MethodReader:
         arena = sum(self.plan.numbers(8, "q")[1:])
         size, lost = len(self.file.buffer.data), self.overwritten()
         plan = MethodPlan(arena, size, kernels, self.delegates, self.file.external, lost)
+        # A prologue's marks are stored too, but the method's own instructions never touch them.
+        reset = [i for i in reset_by_loading(self.plan, self.file.plans) if i in self.stored]
+        plan = replace(
+            plan,
+            shares_state=bool(shared_size(self.plan)),
+            reset_by_loading=[self.stored[i] for i in reset],
+        )
         specs = plain_specs(inputs), plain_specs(outputs)
         name = self.plan.text(0)
         return Mirror("runtime", "runtime", self.nodes, outputs, *specs, name, plan=plan)
@@ -109,6 +121,9 @@ class _MethodReader:
             # A kernel's arguments end with its out arguments, and then its result once more.
             *read, result = call.numbers(1, "i")
             written = self.members(result)
+            if name == COPY_INDEX:
+                read, written = [*read[1:], result], read[:1]
+                result = written[0]
             while read and (read[-1] == result or read[-1] in written):
                 read.pop()
             marks = Marks(kernel=f"{name}.{overload}".rstrip("."))
@@ -189,7 +204,12 @@ class _MethodReader:
         if value is None:
             return None
         if kind == TENSOR:
-            return Ref(self.write(index, "stored").name)
+            is_started = self.has_prologue and shared_offset(self.values[index]) is not None
+            is_blank = self.is_blank(index) and value.has(6) and not is_started
+            name = (extra.text(1) or None) if (extra := value.table(9)) else None
+            marks = Marks(keeps_initial=not is_blank, name=name)
+            self.stored[index] = self.write(index, "stored", marks=marks).name
+            return Ref(self.stored[index])
         if kind in SCALARS:
             return scalar(kind, value)
         if kind in (INT_LIST, *TENSOR_LISTS) and not in_list:

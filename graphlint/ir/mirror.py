@@ -179,6 +179,10 @@ class MethodPlan:
 
     #: Whether the file says that it was compiled for an NPU, whatever runs there.
     for_npu: bool = False
+    #: Whether its state lies in an arena that all methods must be given.
+    shares_state: bool = False
+    #: The nodes of state that another method has too, and that loading this one writes.
+    reset_by_loading: Sequence[str] = ()
 
     @property
     def stored(self) -> int:

@@ -49,6 +49,8 @@ class Event(str, Enum):
     #: The lowered program has been run, and agrees with its source.
     AGREED = "agreed"
     EMITTING = "emitting"
+    #: After that, when it is settled which state is shared, and which is stored.
+    STORING = "storing"
     #: The `.pte` has been measured against the float model.
     SHIPPED = "shipped"
     #: With no graph: the figures of a finished lowering.

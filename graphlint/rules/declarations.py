@@ -54,6 +54,8 @@ class Fault(Generic[Plan]):
     evidence: Mirror | None = None
     #: A mere chance, which is told only if the fixer makes something of it.
     only_if_fixed: bool = False
+    #: Whether it is the whole graph's, and the same fault wherever a fix leaves its causes.
+    is_of_whole: bool = False
     #: The pass at fault, where the rule knows it.
     introduced_by: str | None = None
 

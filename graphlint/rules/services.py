@@ -25,6 +25,8 @@ class Methods:
     share_state: bool = False
     #: The buffers that are one tensor in the source, where that is known.
     shared: Collection[str] = ()
+    #: Whether that one state gets its first contents at the first call, and not at each load.
+    starts_once: bool = False
 
 
 @dataclass(frozen=True)

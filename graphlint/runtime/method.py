@@ -14,6 +14,7 @@ from ..ethosu.operations import PERSISTENT
 from ..formats import pte_file
 from ..formats.flat import Table
 from ..formats.pte_file import PteFile
+from ..formats.pte_state import has_prologue
 from ..formats.pte_writer import Operator
 from ..ir.choice import SELECTIONS, Choice
 from .host import Host, OnNpu
@@ -44,6 +45,7 @@ class Method:
             [self._instruction(table, known, unread) for table in chain.tables(2)]
             for chain in plan.tables(5)
         ]
+        self._prologue = [self.chains.pop(0)] if has_prologue(plan) else []
         #: What the selections among its CPU operators picked in the latest call.
         self.choices: list[Choice] = []
 
@@ -122,15 +124,26 @@ class Method:
     ) -> list[Array]:
         """`step` stands in for the method's own, to watch it."""
         self.bind(inputs)
-        budget, self.choices = MAX_INSTRUCTIONS, []
-        for chain in self.chains:
+        self.start_state()
+        self.choices = []
+        self._follow(self.chains, step or Method.step)
+        return [np.array(self.values.argument(index), order="C") for index in self.outputs]
+
+    def start_state(self) -> None:
+        """Runs the instructions that give shared state its first contents, where it has those."""
+        self._follow(self._prologue, Method.step)
+
+    def _follow(
+        self, chains: Sequence[Sequence[Instruction]], step: Callable[..., int | None]
+    ) -> None:
+        budget = MAX_INSTRUCTIONS
+        for chain in chains:
             at = 0
             while at < len(chain):
-                jump = (step or Method.step)(self, chain[at])
+                jump = step(self, chain[at])
                 at, budget = at + 1 if jump is None else jump, budget - 1
                 if not budget:
                     raise GraphlintError(f"it runs more than {MAX_INSTRUCTIONS:,} instructions")
-        return [np.array(self.values.argument(index), order="C") for index in self.outputs]
 
     def bind(self, inputs: Sequence[Any]) -> None:
         slots = [self.values[index] for index in self.inputs]

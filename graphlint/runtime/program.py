@@ -3,42 +3,45 @@
 from __future__ import annotations
 
 from ..ethosu.memory import Array
-from ..formats.flat import Table
-from ..formats.pte_file import TENSOR, PteFile
+from ..formats.pte_file import PteFile
+from ..formats.pte_state import SHARED_ARENA, shared_size
 from .host import Host
 from .method import Method
 from .values import blank
 
-#: With `share_mutable_buffers`, ExecuTorch plans all methods' state in the arena of this number.
-_SHARED_ARENA = 2
+#: A byte that makes large numbers in every type. No device promises that its RAM starts as zeros.
+DIRTY_RAM = 0x7F
 
 
 class Program:
-    def __init__(self, file: PteFile, host: Host) -> None:
-        self.file, self.host = file, host
+    """`ram` is the byte that planned memory holds before anything is written to it."""
+
+    def __init__(self, file: PteFile, host: Host, ram: int = 0) -> None:
+        self.file, self.host, self.ram = file, host, ram
         self.plans = {plan.text(0): plan for plan in file.plans}
         self._methods: dict[str, Method] = {}
         self._shared: dict[int, Array] = {}
 
     def method(self, name: str) -> Method:
-        """A method is loaded once, and keeps its state."""
+        """A method is loaded on first use, as in ExecuTorch's `Module`, and keeps its state."""
         if name not in self._methods:
             plan = self.plans[name]
-            arenas = [blank(size * bool(i)) for i, size in enumerate(plan.numbers(8, "q"))]
-            if len(arenas) == _SHARED_ARENA + 1 and not _has_inputs_in(plan, _SHARED_ARENA):
-                own = arenas[_SHARED_ARENA]
-                arenas[_SHARED_ARENA] = self._shared.setdefault(len(own), own)
-            # Loading writes a method's first contents, over what the others have kept.
-            shared = (arena for arena in self._shared.values() if any(arena is a for a in arenas))
-            state = [arena.copy() for arena in shared if self._methods]
+            arenas = [self._arena(size * bool(i)) for i, size in enumerate(plan.numbers(8, "q"))]
+            if (size := shared_size(plan)) is not None:
+                arenas[SHARED_ARENA] = self._shared.setdefault(size, arenas[SHARED_ARENA])
             self._methods[name] = Method(plan, self.file, arenas, self.host)
-            for earlier in state:
-                arenas[_SHARED_ARENA][:] = earlier
         return self._methods[name]
 
+    def with_partners(self, name: str) -> Method:
+        """Loads all methods that share its state too, as firmware does at start-up."""
+        size = shared_size(self.plans[name])
+        for other in (n for n, plan in self.plans.items() if size and shared_size(plan) == size):
+            self.method(other)
+        (method := self.method(name)).start_state()
+        return method
 
-def _has_inputs_in(plan: Table, arena: int) -> bool:
-    """A planner of the user's own may use that number for ordinary tensors."""
-    values = [plan.tables(2)[index] for index in plan.numbers(3, "i")]
-    places = (value.required(1).table(6) for value in values if value.number(0, "B") == TENSOR)
-    return any(place and place.number(0, "I") == arena for place in places)
+    def _arena(self, size: int) -> Array:
+        arena = blank(size)
+        if self.ram:
+            arena.fill(self.ram)
+        return arena

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ..errors import GraphlintError
+from ..errors import GraphlintError, ToolFailed
 
 #: Gets the original function, then the call's arguments.
 Hook = Callable[..., Any]
@@ -115,8 +115,10 @@ class Attachment:
 
 def raised_by_toolchain(error: BaseException) -> bool:
     """Whether graphlint's code, where it was last in charge, had called the toolchain."""
-    while error.__cause__ and not isinstance(error, GraphlintError):
+    while error.__cause__ and not isinstance(error, GraphlintError | ToolFailed):
         error = error.__cause__
+    if isinstance(error, ToolFailed):
+        return True
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     modules = [frame.f_globals.get("__name__", "") for frame in frames]
     modules = [name for name in modules if name not in _PASSING_ON]

@@ -15,6 +15,8 @@ from programs import (
 import graphlint
 from graphlint.testing import assert_rule
 
+STORING = ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["b_a"])])
+
 
 def accumulate(m, x):
     m.a.copy_(m.a + x)
@@ -44,11 +46,10 @@ def test_initial_state_lost(function, right, tmp_path):
     assert [finding.severity for finding in in_the_file] == ["warning"]
 
 
-def test_state_that_starts_at_zero_or_is_stored_is_quiet():
-    config = ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["b_a"])])
+def test_state_that_is_stored_is_quiet():
     with graphlint.guard() as report:
-        assert run(stateful(accumulate)) == [1, 3, 6, 10]
-        assert run(stateful(accumulate, 100.0), config)[0] == 101
+        assert run(stateful(accumulate), STORING) == [1, 3, 6, 10]
+        assert run(stateful(accumulate, 100.0), STORING)[0] == 101
     assert not report.findings
 
 
@@ -56,6 +57,6 @@ def test_the_harness():
     results = assert_rule(
         "initial-state-lost",
         fires=lambda: run(stateful(accumulate, 100.0)),
-        quiet=lambda: run(stateful(accumulate)),
+        quiet=lambda: run(stateful(accumulate), STORING),
     )
     assert results == [101, 103, 106, 110]

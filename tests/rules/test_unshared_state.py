@@ -29,7 +29,8 @@ def test_the_fix_shares_the_state():
 
 
 def test_the_verdict_differs_whichever_rules_run():
-    with pytest.raises(graphlint.LintError) as raised, graphlint.guard(select=["result-mismatch"]):
+    guard = graphlint.guard(fix=True, ignore=["unshared-state"])
+    with pytest.raises(graphlint.LintError) as raised, guard:
         lowering()
     assert "called in turn" in raised.value.report.errors[0].message
 

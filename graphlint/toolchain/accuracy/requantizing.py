@@ -126,6 +126,14 @@ class Calibration:
                 for c in calls
             ]
 
+    def use_running_statistics(self) -> None:
+        """Measure against the trained module's batch norms as in evaluation, from now on."""
+        graph = self.trained.graph if self.trained else fx.Graph()
+        for node in graph.find_nodes(op="call_function", target=torch.ops.aten.batch_norm.default):
+            node.update_arg(5, node.args[3] is None)
+            self._studies.clear()
+            vars(self).pop("original", None)
+
     def rewritten(self) -> fx.GraphModule:
         """The graph that the quantizer annotates, whose nodes have the converted graph's names."""
         from torchao.quantization.pt2e import utils
@@ -157,7 +165,7 @@ class Calibration:
         if recipe.wide != self.recipe.wide or recipe.unclipped != self.recipe.unclipped:
             notes["cycles"] = self._cost(before.mirror, after.mirror)
         if recipe.is_best_found and not self.recipe.is_best_found:
-            notes["goal"] = "out of reach; this is the best that was found"
+            notes["goal"] = "out of reach; the best that was found is kept"
         self.recipe = recipe
         return Proof(
             after.mirror, notes | ({"settings": lines} if (lines := _settings(recipe)) else {})

@@ -72,7 +72,8 @@ class ArmHooks:
 
     def to_tosa(self, original: Original, edge_program: Any, compile_spec: Any) -> Any:
         session = self.session
-        name = session.methods.get(tuple(mirror_of(edge_program).by_name), "forward")
+        outline = tuple(node.describe() for node in mirror_of(edge_program).nodes)
+        name = session.methods.get(outline, "forward")
         session.stage = "tosa"
         session.progress("running Arm's passes")
         for node in edge_program.graph.nodes:

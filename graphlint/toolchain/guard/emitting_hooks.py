@@ -20,6 +20,7 @@ from ...formats.pte import read_pte
 from ...ir.mirror import Mirror, Node
 from ...rules import Event
 from ...rules.services import Magnitudes, Methods
+from ..first_call import start_state_once
 from ..fx import proof
 from ..fx.programs import backup, snapshot, with_programs
 from ..fx.reader import mirror_of
@@ -40,7 +41,8 @@ class EmittingHooks:
             self.session,
             bound(original, (manager, *args), kwargs).arguments.get("config"),
         )
-        programs, config = self.examine_edge(manager, config)
+        programs, config, starts_once = self.examine_edge(manager, config)
+        original = _starting_state_once(original) if starts_once else original
         manager = self.with_record(manager, programs)
         session.stage = "runtime"
         session.progress("planning memory and writing the program")
@@ -81,8 +83,8 @@ class EmittingHooks:
         manager._named_data_store = store
         return manager
 
-    def examine_edge(self, manager: Any, config: Any) -> tuple[dict[str, Any], Any]:
-        """The programs and the configuration to go on with."""
+    def examine_edge(self, manager: Any, config: Any) -> tuple[dict[str, Any], Any, bool]:
+        """The programs and the configuration to go on with, and whether state is to start once."""
         from executorch.exir import ExecutorchBackendConfig
 
         session, given = self.session, manager._edge_programs.items()
@@ -92,6 +94,9 @@ class EmittingHooks:
         methods = Methods(graphs, is_shared, self.links.shared)
 
         def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
+            if edited.edit and edited.edit.starts_state_once:
+                methods.starts_once = True
+                return Proof(replace(old))
             if not edited.edit or not edited.edit.shares_state:
                 return proof.prove(old, edited, unsafe)
             if not getattr(planner, "alloc_mutable_buffers", False):
@@ -105,11 +110,17 @@ class EmittingHooks:
             magnitudes = Magnitudes(partial(largest_value, graph, session.inputs))
             context = session.context(methods, session.core, magnitudes, event=Event.EMITTING)
             programs[graph.name] = session.examine(graph, context, prover, again=True).mirror.origin
+        if methods.share_state:
+            methods.graphs = [_with_initialized(mirror_of(p, "edge", n), config) for n, p in programs.items()]  # fmt: skip
+            for graph in methods.graphs:
+                session.examine(
+                    graph, session.context(methods, event=Event.STORING), prover, again=True
+                )
         if methods.share_state != is_shared:
             planner = copy.deepcopy(planner)
             planner.share_mutable_buffers = True
             config = replace(config or ExecutorchBackendConfig(), memory_planning_pass=planner)
-        return programs, config
+        return programs, config, methods.starts_once
 
     def note_needs(self, methods: list[Mirror]) -> None:
         report, plans = self.session.report, {m.name: m.plan for m in methods if m.plan}
@@ -117,6 +128,12 @@ class EmittingHooks:
             footprint(plan) for name, plan in plans.items() if name in self.session.npu_methods
         ]
         report.memory = max(needs, key=lambda memory: memory.sram, default=None)
+        if len(sharing := [name for name, plan in plans.items() if plan.shares_state]) > 1:
+            remark = (
+                f"{' and '.join(sharing)} share their state. The firmware must give them the same "
+                "second arena, as Module does with share_memory_arenas."
+            )
+            report.remarks += [remark] * (remark not in report.remarks)
         for plan in plans.values():
             for backend in all_backends():
                 report.unchecked |= backend.stand_ins(plan.kernels)
@@ -128,6 +145,20 @@ def _methods(manager: Any) -> list[Mirror]:
     external = {name: len(data) for name, data in (manager._tensor_data or {}).items()}
     methods = read_pte(manager.buffer)
     return [replace(m, plan=m.plan and replace(m.plan, external=external)) for m in methods]
+
+
+def _starting_state_once(original: Original) -> Original:
+    def emit(emit_program: Original, *args: Any, **kwargs: Any) -> Any:
+        start_state_once(emitted := emit_program(*args, **kwargs))
+        return emitted
+
+    def to_executorch(*args: Any) -> Any:
+        emitter = locate("executorch.exir.emit._emit_program:emit_program")
+        assert emitter
+        with intercepted(emitter, emit):
+            return original(*args)
+
+    return to_executorch
 
 
 @contextlib.contextmanager

@@ -16,8 +16,9 @@ from ...engine.drawing import draw_partitions
 from ...engine.prove import Proof
 from ...errors import Declined
 from ...ir.mirror import Mirror
-from ...rules import Event, all_rules
+from ...rules import Event, Phase, all_fixers, all_rules
 from ...rules.services import Methods, Repartitioning
+from ...settings import Settings
 from ..fx import proof
 from ..fx.programs import changes_only_tags, partition_mirror, retag, with_programs
 from ..fx.reader import mirror_graph, mirror_of
@@ -188,8 +189,7 @@ class PartitionHooks:
             raise _PartitionAgain(name, reshaped[-1])
         session.stop_at_errors()
         if session.settings.sram_budget is not None or session.settings.flash_budget is not None:
-            settings = session.settings
-            integer_io = settings.fix and settings.unsafe_fixes and settings.runs("float-io")
+            integer_io = _will_convert_ends(session.settings)
             session.surroundings[name] = surroundings(partition_mirror(result, name), integer_io)
         session.stage = "delegate"
 
@@ -222,9 +222,18 @@ class PartitionHooks:
                 raise
             made = original(*args, **kwargs)
         mirror = mirror_of(made[0], "delegate", name)
-        session.methods[tuple(mirror.by_name)] = name
+        session.methods[tuple(node.describe() for node in mirror.nodes)] = name
         session.examine(mirror, session.context(), costs=False)
         return made
+
+
+def _will_convert_ends(settings: Settings) -> bool:
+    """Whether a fix will change the calling convention once the delegates are made."""
+    fixers = (
+        name for name, fixer in all_fixers().items() if fixer.order == Phase.CALLING_CONVENTION
+    )
+    late = (name for name in fixers if Event.DELEGATED in all_rules()[name].revised_at)
+    return settings.fix and settings.unsafe_fixes and any(map(settings.runs, late))
 
 
 def _is_early_cost(finding: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +17,7 @@ from ...engine.prove import Proof
 from ...errors import first_line
 from ...ir.mirror import Mirror
 from ...rules import Event
-from ...rules.accuracy import Measurer
+from ...rules.accuracy import NOISE_SQNR, Measurer
 from ...rules.services import CalibratedOn, IdleOverrides, SeparateCopies
 from ..accuracy.requantizing import Calibration
 from ..fx import proof
@@ -77,7 +78,9 @@ class QuantizerHooks:
         member = Member(prepared, calibration.source_buffers, written, outline)
         self.shared.members.append(member)
         record = _Prepared(before, support, calibration, links, member)
-        recorder = _Recorder(calibration, partial(self.calibrating, record))
+        recorder = _Recorder(
+            calibration, partial(self.calibrating, record), partial(self.require_fit_data, record)
+        )
         record.hooks = (
             prepared.register_forward_pre_hook(recorder, with_kwargs=True),
             prepared.register_forward_hook(recorder, with_kwargs=True),
@@ -194,6 +197,9 @@ class QuantizerHooks:
             return None
         self.session.progress("comparing the quantized model with the float one")
         try:
+            # Small batches' own statistics can make a good model look like noise.
+            if calibration.study(mirror).sqnr < NOISE_SQNR + 1:
+                calibration.use_running_statistics()
             return calibration if calibration.study(mirror).quality else None
         except Exception as error:
             if not raised_by_toolchain(error):
@@ -208,6 +214,8 @@ class _Recorder:
 
     calibration: Calibration | None
     before_first_call: Callable[[], None] = lambda: None
+    #: The observers are about to raise.
+    at_nan: Callable[[], None] = lambda: None
 
     def __call__(self, module: Any, args: Any, kwargs: Any, *result: Any) -> None:
         if self.calibration and result:
@@ -216,6 +224,8 @@ class _Recorder:
             if not self.calibration.calls:
                 self.before_first_call()
             self.calibration.record(module, args, kwargs)
+            if any(math.isnan(high) for _, high in self.calibration.ranges.values()):
+                self.at_nan()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Recorder, (None,)

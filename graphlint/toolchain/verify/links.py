@@ -24,7 +24,7 @@ from ...rules.accuracy import Measurer
 from ...rules.failures import Mismatch, Unverified
 from ...rules.services import ShippedQuality
 from ...runtime.host import Host
-from ...runtime.program import Program
+from ...runtime.program import DIRTY_RAM, Program
 from ..accuracy.shipping import Shipping, calls_in_order
 from ..accuracy.study import Study
 from ..fx.inputs import Call
@@ -181,7 +181,7 @@ class LoweringLinks:
                 link = Link("pte", "runtime", edge, self._require_alike_in_order)
                 settle(self.session, link, methods)
             if report.links["pte"].outcome != "differs":
-                self._measure(edges, lambda: Program(file, host))
+                self._measure(edges, lambda: Program(file, host, DIRTY_RAM))
 
     def _require_alike_in_order(self, methods: Mapping[str, Shipped]) -> None:
         """Methods take turns as in calibration, with inputs that suit the programs as they are now."""
@@ -338,4 +338,4 @@ def _delegates(mirror: Mirror) -> list[Any]:
 
 
 def _handles(mirror: Mirror) -> list[Any]:
-    return [(node.target, node.marks.handle) for node in mirror.nodes]
+    return [(node.target, node.type, node.marks.handle) for node in mirror.nodes]

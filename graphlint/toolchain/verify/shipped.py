@@ -20,7 +20,7 @@ from ...ir.difference import difference
 from ...ir.mirror import Mirror, Node
 from ...runtime.host import Host, OnNpu
 from ...runtime.method import Instruction, Method
-from ...runtime.program import Program
+from ...runtime.program import DIRTY_RAM, Program
 from ...runtime.values import Tensor
 from ...vela.verdict import Verdict, judge_blob, typed_like
 from ..fx.execution import as_array, as_input, share_state
@@ -79,7 +79,7 @@ class Shipped:
         results = [spec for spec in self.edge.output_specs if not spec.is_mutation]
         specs = [spec for spec in self.edge.input_specs if spec.role == "user"]
         try:
-            method = (program or Program(self.file, self.host)).method(self.edge.name)
+            method = (program or Program(self.file, self.host, DIRTY_RAM)).method(self.edge.name)
             for call in calls:
                 given = iter(call)
                 inputs = [
@@ -159,7 +159,7 @@ def require_alike_in_order(
 ) -> None:
     """One loaded program, against edge programs that share what the source shares."""
     first = next(iter(methods.values()))
-    program = Program(first.file, first.host)
+    program = Program(first.file, first.host, DIRTY_RAM)
     followers = {name: Follower(own.comparison(), floats=True) for name, own in methods.items()}
     share_state(list(followers.values()), shared)
     for name, call in calls:
