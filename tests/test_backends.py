@@ -30,7 +30,8 @@ def network():
 @pytest.mark.parametrize("target", ["portable", "xnnpack", "cortex-m"])
 def test_a_quantized_network_is_run_and_agrees(target):
     pte, report = lowered(model := network(), X, target)
-    assert (report.verdict, report.findings, report.accuracy.shipped) == ("agrees", [], True)
+    told = ("unknown", ["unverified"]) if target == "cortex-m" else ("agrees", [])
+    assert (report.verdict, [f.rule for f in report.findings]) == told and report.accuracy.shipped
     assert ("CMSIS-NN" in report.unchecked) == (target == "cortex-m")
     graphlint.testing.assert_matches(pte, model, X[0], min_sqnr=30)
 
@@ -81,7 +82,7 @@ def test_cortex_m_as_the_cpu_beside_an_npu():
     program = quantized(lambda m, x: x.sigmoid(), (1, 8))
     with graphlint.guard() as report:
         lower(program).transform([ReplaceQuantNodesPass()]).to_executorch()
-    assert report.verdict == "agrees" and "CMSIS-NN" in report.unchecked
+    assert report.verdict == "unknown" and "CMSIS-NN" in report.unchecked
 
 
 def test_every_command_takes_the_target(cli):

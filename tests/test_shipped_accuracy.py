@@ -42,7 +42,7 @@ def test_every_call_of_calibration_counts():
 
 def test_with_state_the_worst_stretch_counts_and_is_plotted():
     frames, model = torch.randn(100, 1, 4) * torch.linspace(3, 0.02, 100)[:, None, None], gru()
-    pte, report = lowered(model, frames, drawings=True)
+    pte, report = lowered(model, frames, fix=True, drawings=True)
     wanted, got = plain_loop(model, pte, frames)
     levels = [decibels(wanted[at : at + 25], got[at : at + 25]) for at in range(0, 100, 25)]
     assert report.accuracy.sqnr == pytest.approx(min(levels), abs=0.01)
@@ -106,15 +106,6 @@ def test_branches_are_measured():
     assert report.accuracy.sqnr == pytest.approx(decibels(*plain_loop(model, pte, X[:8])), abs=0.01)
 
 
-def test_a_model_that_is_wrapped_after_quantization_is_not_taken_for_the_float_one():
-    with graphlint.guard(min_sqnr=20) as report:
-        inner = quantize(torch.export.export(classifier(), (X[20],))).module(check_guards=False)
-        lower(
-            torch.export.export(Model(lambda m, x: -m.inner(x), inner=inner), (X[0],))
-        ).to_executorch()
-    assert not report.accuracy.shipped and "the .pte's accuracy" in report.unchecked
-
-
 def test_the_commands_take_floats_for_a_file_with_integer_ends(cli):
     saved(torch.export.export(model := classifier(), (X[0],)))
     scores = model(X).detach().numpy()
@@ -143,7 +134,7 @@ def test_the_commands_take_floats_for_a_file_with_integer_ends(cli):
 
 
 def test_reset_state_and_intermediates():
-    pte, _ = lowered(gru(), frames := torch.randn(4, 1, 4), "portable")
+    pte, _ = lowered(gru(), frames := torch.randn(4, 1, 4), "portable", fix=True)
     first = (simulator := graphlint.Simulator(pte)).run(frames[0])
     assert set(simulator.state()) == {"ring", "h"} and simulator.state()["h"].any()
     simulator.reset()

@@ -100,3 +100,46 @@ def test_a_cut_off_file_is_named(cli):
     for command in ("check", "simulate", "inspect"):
         result = cli(command, "m.tflite")
         assert result.exit_code == 2 and "m.tflite: " in result.stderr
+
+
+def through_vela(graph, output, path):
+    graph.graph.outputs, builder = [output], tflite_models.flatbuffers.Builder(0)
+    builder.Finish(graph.model.Pack(builder), file_identifier=b"TFL3")
+    path.write_bytes(tflite_files.compiled(bytes(builder.Output()), COMPILERS["u55"]))
+    return [finding.rule for finding in graphlint.check(path).findings]
+
+
+@pytest.mark.parametrize("name", ["TANH", "ABS"])
+def test_floats_that_vela_leaves_on_the_cpu(name, tmp_path):
+    def floats(graph, x):
+        return graph.operator(name, [x], graph.tensor([1, 4, 4, 3], "float32"))
+
+    graph = tflite_models.Graph(0, "int8")
+    graph.graph.inputs = [graph.tensor([1, 4, 4, 3], "float32")]
+    assert through_vela(graph, floats(graph, 0), tmp_path / "m_vela.tflite") == [
+        "nothing-delegated"
+    ]
+    graph = tflite_models.Graph(0, "int8")
+    x = graph.layer("logistic", graph.input([1, 4, 4, 3]))
+    x = graph.operator("DEQUANTIZE", [x], graph.tensor([1, 4, 4, 3], "float32"))
+    assert "cpu-fallback" in through_vela(graph, floats(graph, x), tmp_path / "m_vela.tflite")
+
+
+@pytest.mark.parametrize("steps, layers", [(1, 1), (3, 2)])
+def test_the_state_of_an_lstm_is_no_input(steps, layers, tmp_path):
+    graph = tflite_models.Graph(0, "int8")
+    x = graph.input([1, steps, 8])
+    for _ in range(layers):
+        weights, biases = zip(*(graph.weights(x, [8, 8], 0, False) for _ in range(8)))
+        state = graph.tensor([1, 8], "int8", 1 / 128), graph.tensor([1, 8], "int16", 2**-12)
+        for index in state:
+            graph.graph.tensors[index].isVariable = True
+        operands = x, *weights, -1, -1, -1, *biases[:4], -1, -1, *state, -1, -1, -1, -1
+        x = graph.operator(
+            "UNIDIRECTIONAL_SEQUENCE_LSTM", operands, graph.tensor([1, steps, 8], "int8", 1 / 128),
+            "UnidirectionalSequenceLSTM", fusedActivationFunction=4, cellClip=10.0,
+        )  # fmt: skip
+        inner = [graph.tensor([0], "int8", 1 / 128) for _ in range(5)]
+        graph.graph.operators[-1].intermediates = inner
+    assert through_vela(graph, x, path := tmp_path / "m_vela.tflite") == []
+    assert graphlint.Simulator(path).state()
