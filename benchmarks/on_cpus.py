@@ -11,6 +11,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
-from random_models import RandomModel
+from random_models import RandomModel, storing_state
 from seeded import Outcome, main
 from torch import nn
 from torch._higher_order_ops.scan import scan
@@ -61,9 +62,7 @@ def generated(seed: int, kind: str) -> tuple[nn.Module, torch.Tensor]:
         return Recurrent(widths[0], seed % 5 == 0), torch.randn(rows % 9 + 2, 2, widths[0])
     if kind == "dynamic" or (kind == "float16" and seed < 24):
         between = nn.ReLU, nn.GELU, nn.Sigmoid, nn.Identity
-        pairs = (
-            (nn.Linear(a, b), between[random.integers(4)]()) for a, b in zip(widths, widths[1:])
-        )
+        pairs = ((nn.Linear(a, b), between[random.integers(4)]()) for a, b in pairwise(widths))
         model, x = (
             nn.Sequential(*(layer for pair in pairs for layer in pair)),
             torch.randn(rows, widths[0]),
@@ -89,12 +88,14 @@ def lowered(seed: int, kind: str, target: str):
             program.module(check_guards=False), xnnpack.XNNPACKQuantizer().set_global(config)
         )
         prepared(x)
-        program = torch.export.export(convert_pt2e(prepared), (x,))
+        model = convert_pt2e(prepared)
+        program = torch.export.export(model, (x,))
     edge = to_edge_transform_and_lower(
         program, partitioner=[XnnpackPartitioner()] * (target == "xnnpack"),
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
     )  # fmt: skip
-    return edge.to_executorch().buffer, x, torch.utils._pytree.tree_leaves(model(x))
+    pte = edge.to_executorch(storing_state()).buffer
+    return pte, x, torch.utils._pytree.tree_leaves(model(x))
 
 
 def is_right(pte: bytes, x: torch.Tensor, wanted: list[torch.Tensor], least: float) -> bool:

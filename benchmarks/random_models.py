@@ -209,7 +209,7 @@ class _Run:
         return ", ".join(sorted({f.rule for f in self.report.findings if is_wanted(f)}))
 
 
-def _storing_state():
+def storing_state():
     """Without this, every model with state is wrong on a device."""
     from executorch.exir import ExecutorchBackendConfig
     from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
@@ -229,7 +229,7 @@ def _lowered(program: Any, target: str, calls: list[Any], **options: Any) -> _Ru
             edge = lowering.lower(program, target)
             module = copy.deepcopy(edge.exported_program()).module()
             run.on_reference = [lowering.run_module(module, call, sources) for call in calls]
-            simulator = graphlint.Simulator(edge.to_executorch(_storing_state()).buffer)
+            simulator = graphlint.Simulator(edge.to_executorch(storing_state()).buffer)
         results = (simulator.run(*(value.numpy() for value in call)) for call in calls)
         run.shipped = [list(map(torch.from_numpy, r[-len(run.on_reference[0]) :])) for r in results]
     except Exception as error:
