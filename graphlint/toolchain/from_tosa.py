@@ -77,7 +77,7 @@ def as_program(mirror: Mirror, session: Session) -> bytes:
     )
     interface = to_edge(torch.export.export(_Interface(mirror), inputs)).exported_program()
     backend, specs = partitioner.delegation_spec
-    specs = without_paths(specs, session.settings.vela_config)
+    specs = without_paths(specs)
     lowered = LoweredBackendModule(
         interface, backend, getattr(blob, "processed_bytes", blob), specs
     )

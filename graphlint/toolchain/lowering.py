@@ -50,7 +50,7 @@ def lower(
         )
         for program in edge._edge_programs.values():
             for module in delegates_in(program):
-                module._compile_specs = without_paths(module.compile_specs, settings.vela_config)
+                module._compile_specs = without_paths(module.compile_specs)
         edge._config_methods = scale_methods(session.interfaces(edge._edge_programs)) or None
         config = ExecutorchBackendConfig(emit_mutable_buffer_names=True)
         return bytes(edge.to_executorch(config).buffer)

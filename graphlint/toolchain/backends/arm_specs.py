@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterable
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-from ...vela.config_file import public_name, usable_config
+from ...vela.config_file import public_name
 
 ARM = "executorch.backends.arm"
 
@@ -44,9 +45,14 @@ def configured(quantizer: Any, quantization: str | None) -> Any:
     return quantizer
 
 
-def without_paths(compile_specs: Iterable[Any], config: str | None) -> list[Any]:
+def without_paths(compile_specs: Iterable[Any]) -> list[Any]:
     """The specs ship in the `.pte`, whose bytes must not depend on the folder that it is built in."""
-    if not config or not Path(config).is_absolute():
-        return list(compile_specs)
-    path, name = str(usable_config(config)).encode(), public_name(config).encode()
-    return [type(spec)(spec.key, bytes(spec.value).replace(path, name)) for spec in compile_specs]
+
+    def public(flag: re.Match[bytes]) -> bytes:
+        path = os.fsdecode(flag[2])
+        return flag[1] + os.fsencode(public_name(path)) if os.path.isabs(path) else flag[0]
+
+    return [
+        type(spec)(spec.key, re.sub(rb"(--config[= ])(\S+)", public, bytes(spec.value)))
+        for spec in compile_specs
+    ]
