@@ -11,15 +11,13 @@ import click
 from .. import atomic
 from ..commands import building, methods
 from ..commands.baseline import Baseline
-from ..commands.outputs import require_free
+from ..commands.outputs import require_free, require_suffix
 from ..errors import GraphlintError
 from ..formats import c_array
 from ..reports.plain import in_bytes
 from ..reports.report import Report
 from . import options
 from .console import finish, working
-
-_OTHER_FORMATS = (".tosa", ".tflite", ".pt2", ".ptd", ".pt", ".pth", ".npy", ".npz")
 
 
 @click.command()
@@ -61,10 +59,8 @@ def lower(
     output = output or model.with_suffix(".pte")
     given_files = [path for _, path in map(methods.named, (*models, *calibrate, *inputs))]
     require_free(output, given_files, settings)
-    if (suffix := output.suffix.lower()) in _OTHER_FORMATS:
-        raise GraphlintError(
-            f"{output}: `lower` writes a .pte, a .bpte or C source, not a {suffix}"
-        )
+    own = ".pte", ".bpte", ".bin", *c_array.SUFFIXES
+    require_suffix(output, own, "`lower` writes a .pte, a .bpte or C source")
     if given["quantize"] and not calibrate:
         raise GraphlintError("--quantize needs inputs to calibrate on; give them with --calibrate")
     baseline = Baseline(settings.baseline) if settings.baseline else None
@@ -81,7 +77,7 @@ def lower(
     if program is None or not report.written:
         report.remarks += [f"{output} is still the old file."] * output.exists()
         finish(report, settings, output_format, status=1)
-    if suffix == ".bpte":
+    if (suffix := output.suffix.lower()) == ".bpte":
         program = building.with_test_cases(program, inputs or calibrate)
     atomic.write(
         output, c_array.as_source(program, output) if suffix in c_array.SUFFIXES else program

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from ..errors import GraphlintError
 from ..formats import c_array
 from ..settings import Settings
+
+_BINARY = (
+    ".pt2",
+    ".pte",
+    ".bpte",
+    ".ptd",
+    ".tosa",
+    ".tflite",
+    ".npy",
+    ".npz",
+    ".pt",
+    ".pth",
+    ".bin",
+)
 
 
 def require_free(
@@ -23,11 +37,24 @@ def require_free(
             raise GraphlintError(
                 f"{output}: this command reads that file, so the output must be another file"
             )
-    if output.suffix.lower() in c_array.SUFFIXES and not c_array.may_replace(output):
+    if _is_text(output.resolve()) and not c_array.may_replace(output):
         raise GraphlintError(
-            f"{output}: this source was not written by graphlint, and is left as it is; "
+            f"{output}: this text was not written by graphlint, and is left as it is; "
             "delete it, or name another output"
         )
+
+
+def _is_text(path: Path) -> bool:
+    """As git tells. Under a model's name, it is a Git LFS pointer or a broken file."""
+    with path.open("rb") as file:
+        is_binary = b"\0" in file.read(8000) or path.suffix.lower() in _BINARY
+    return not is_binary or path.suffix.lower() in c_array.SUFFIXES
+
+
+def require_suffix(output: Path, own: Collection[str], writes: str) -> None:
+    """A file must not get the name of another format."""
+    if (suffix := output.suffix.lower()) in {*_BINARY, *c_array.SUFFIXES} - set(own):
+        raise GraphlintError(f"{output}: {writes}, not a {suffix}")
 
 
 def require_own_script(path: Path) -> None:
