@@ -3,7 +3,7 @@
   description: Check exported and compiled models. Needs no torch, and loads nothing.
   entry: graphlint check --no-lower
   language: python
-  files: (?i)(\.(pt2|b?pte|tosa|etrecord|h|hpp|c|cc|cpp)|etrecord\.bin|_vela\.tflite)$
+  files: (?i)(\.(pt2|b?pte|tosa|etrecord|h|hh|hpp|hxx|c|cc|cpp|cxx)|etrecord\.bin|_vela\.tflite)$
   require_serial: true
 - id: graphlint-lower
   name: graphlint (lowering)

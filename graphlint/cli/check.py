@@ -13,7 +13,7 @@ import click
 from ..commands import tasks
 from ..commands.baseline import Baseline
 from ..commands.config import matches
-from ..commands.outputs import require_free
+from ..commands.outputs import require_free, require_suffix
 from ..errors import GraphlintError
 from ..formats import c_array
 from ..formats.reading import is_model
@@ -79,6 +79,8 @@ def check(
         raise click.UsageError("-o takes one model")
     if output:
         require_free(output, (), work[0].settings)
+        own = work[0].path.suffix.lower(), ".pt2", ".tosa"
+        require_suffix(output, own, "`check --fix` writes the model in the format that it has")
     baselines = _baselines(work, update_baseline, prune_baseline)
 
     for problem in unreadable:
@@ -131,7 +133,7 @@ def _models(
     for named in paths:
         for path in _search(named, given, unreadable) if named.is_dir() else [named]:
             try:
-                if (path is not named or _is_source(path)) and not is_model(path):
+                if (path is not named or _is_source(path)) and not is_model(path, path is named):
                     continue
             except GraphlintError as error:
                 unreadable.append(error)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from ..errors import GraphlintError
 
-SUFFIXES = (".h", ".hpp", ".c", ".cc", ".cpp")
-#: The first array has to start this near the top, so that other sources are passed over quickly.
+SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".c", ".cc", ".cpp", ".cxx")
+#: In a folder, the first array has to start this near the top, so that other sources are passed over quickly.
 HEAD_BYTES = 2**16
 IDENTIFIERS = (b"ET12", b"BP08", b"TFL3")
 
@@ -26,19 +28,24 @@ _INITIALIZER = re.compile(
 )
 _NAME = re.compile(rb"(\w+)\s*\[[^;]*\Z")
 _CAST = re.compile(rb"\([a-z_0-9]+\)")
+#: A number in a cast or a macro, such as `std::byte{7}` or `UINT8_C(7)`.
+_WRAPPED = re.compile(rb"([{,]\s*)[A-Za-z_][\w:]*(?:<[\w: ]+>)?[({]\s*(-?\d\w*)\s*[)}]")
+_MACRO = re.compile(rb"#[ \t]*define[ \t]+(\w+)[ \t]+([\d\"][^\n]{32,})")
+_INCLUDED = re.compile(rb'\{\s*#[ \t]*include[ \t]*"([^"\n]+)"')
 _SECTION = '__attribute__((section("network_model_sec"), aligned(16))) unsigned char'
 _WRITTEN = re.compile(rb"|%s \w+\[\] = \{[\s0-9a-fx,]*\};" % re.escape(_SECTION.encode()))
 
 
-def holds_program(path: Path) -> bool:
+def holds_program(path: Path, anywhere: bool) -> bool:
     with path.open("rb") as file:
-        return any(_programs(file.read(HEAD_BYTES)))
+        found = any(_programs(file.read(HEAD_BYTES), path.parent))
+    return found or (anywhere and any(_programs(path.read_bytes(), path.parent)))
 
 
 def read_arrays(path: Path) -> dict[str, bytes]:
     """Each program by its array's name. Every branch of an `#if` counts."""
     found: dict[str, bytes] = {}
-    for name, text, width, is_closed in _programs(path.read_bytes()):
+    for name, text, width, is_closed in _programs(path.read_bytes(), path.parent):
         if not is_closed:
             raise GraphlintError(f"the array is cut off ({name})")
         try:
@@ -49,15 +56,27 @@ def read_arrays(path: Path) -> dict[str, bytes]:
     return found
 
 
-def _programs(source: bytes) -> Iterator[tuple[str, bytes, int, bool]]:
+def _programs(source: bytes, folder: Path) -> Iterator[tuple[str, bytes, int, bool]]:
     """For each initializer that starts as a program: its name, text, word size, and whether it ends."""
-    code = _TOKENS.sub(_plain_token, source.replace(b"\\\r\n", b"").replace(b"\\\n", b""))
+    code = _INCLUDED.sub(partial(_included, folder), _plain(source))
+    code = _MACRO.sub(rb"\1[] = {\2};", _WRAPPED.sub(rb"\1\2", code))
     for match in _INITIALIZER.finditer(code):
         for text in _branches(match[1] or match[3] or b""):
             if width := _word_size(text):
                 name = _NAME.search(code[max(match.start() - 400, 0) : match.start()])
                 is_closed = bool((match[2] or match[4] or b"").strip())
                 yield name[1].decode() if name else "array", text, width, is_closed
+
+
+def _plain(source: bytes) -> bytes:
+    """C is ASCII, so without its zero bytes UTF-16 reads the same."""
+    joined = source.replace(b"\0", b"").replace(b"\\\r\n", b"").replace(b"\\\n", b"")
+    return _TOKENS.sub(_plain_token, joined)
+
+
+def _included(folder: Path, match: re.Match[bytes]) -> bytes:
+    path = folder / os.fsdecode(match[1])
+    return b"{" + _plain(path.read_bytes()) if os.path.isfile(path) else match[0]
 
 
 def _plain_token(token: re.Match[bytes]) -> bytes:

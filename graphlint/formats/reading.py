@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,9 @@ def compiled_programs(path: Path) -> dict[str, Any]:
     if head[4:8] in c_array.IDENTIFIERS:
         return {"": mapped(path)}
     is_binary = head[4:8] == b"TOSA" or head.startswith(b"PK")
-    return c_array.read_arrays(path) if not is_binary and c_array.holds_program(path) else {}
+    is_source = path.suffix.lower() in c_array.SUFFIXES
+    holds_program = not is_binary and c_array.holds_program(path, anywhere=is_source)
+    return c_array.read_arrays(path) if holds_program else {}
 
 
 def compiled_bytes(path: Path) -> Any:
@@ -59,12 +62,12 @@ def unbundled(data: Any) -> Any:
     return Buffer(data).root.raw(2)
 
 
-def is_model(path: Path) -> bool:
-    """Whether a file that was found in a folder is one to check."""
+def is_model(path: Path, is_named: bool) -> bool:
+    """Whether a source, or a file that was found in a folder, is one to check."""
     name = path.name.lower()
     if name.endswith(c_array.SUFFIXES):
         with naming(path):
-            return path.is_file() and c_array.holds_program(path)
+            return path.is_file() and c_array.holds_program(path, anywhere=is_named)
     return name.endswith(_SUFFIXES)
 
 
@@ -87,7 +90,10 @@ def compiled(data: Any, folder: Path | None) -> Artifact:
 
 
 def _read(path: Path) -> Artifact:
-    models = {name: compiled(d, path.parent) for name, d in compiled_programs(path).items()}
+    programs, models = compiled_programs(path), {}
+    for name, data in programs.items():
+        with naming(f"the array {name}") if len(programs) > 1 else nullcontext():
+            models[name] = compiled(data, path.parent)
     if len(models) > 1:
         methods = [_named_after(name, m) for name, model in models.items() for m in model.mirrors]
         return Artifact(next(iter(models.values())).kind, methods)

@@ -29,4 +29,5 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
     except _DAMAGE as error:
         if isinstance(error, OSError) and (error.filename or error.errno == errno.ENOMEM):
             raise GraphlintError(f"{path}: {(error.strerror or '').lower()}") from error
-        raise GraphlintError(f"{path}: the file is damaged ({first_line(error)})") from error
+        cause = "it ends too early" if isinstance(error, struct.error) else first_line(error)
+        raise GraphlintError(f"{path}: the file is damaged ({cause})") from error
