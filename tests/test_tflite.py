@@ -143,3 +143,17 @@ def test_the_state_of_an_lstm_is_no_input(steps, layers, tmp_path):
         graph.graph.operators[-1].intermediates = inner
     assert through_vela(graph, x, path := tmp_path / "m_vela.tflite") == []
     assert graphlint.Simulator(path).state()
+
+
+@pytest.mark.parametrize("pattern", ["{}", "serving_default_{}:0"])
+def test_inputs_are_bound_by_their_tensors_names(cli, pattern):
+    graph = tflite_models.Graph(0, "int8")
+    inputs = [graph.input([1, 4]) for _ in range(2)]
+    for index, name in zip(inputs, ("left", "right")):
+        graph.graph.tensors[index].name = pattern.format(name)
+    output = graph.operator("SUB", inputs, graph.activation([1, 4], 8), "Sub")
+    through_vela(graph, output, Path("m_vela.tflite"))
+    np.savez("in.npz", right=np.zeros((1, 4)), left=np.ones((1, 4)))
+    np.save("gold.npy", np.ones((1, 4)))
+    given = "--inputs", "in.npz", "--expect", "gold.npy", "--tolerance", 0.1
+    assert cli("simulate", "m_vela.tflite", *given).exit_code == 0

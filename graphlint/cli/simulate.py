@@ -51,7 +51,10 @@ def simulate(
             raise GraphlintError(
                 f"{output}: `simulate` writes an .npz, an .npy, or raw bytes as a .bin"
             )
-    count, calls = simulated(Simulator(model), method, inputs, expect)
+    remarks: list[str] = []
+    count, calls = simulated(Simulator(model), method, inputs, expect, remarks)
+    for remark in remarks:
+        click.echo(printable(remark), err=True)
     kept, compared, wrong = [], 0, 0
     for number, (case, outputs) in enumerate(calls, 1):
         problems = list(differences(case.expected, outputs, tolerance)) if case.expected else []

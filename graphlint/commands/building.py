@@ -7,6 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import GraphlintError
 from ..findings import Finding
 from ..formats import reading
@@ -55,7 +57,7 @@ def with_test_cases(program: bytes, sources: Sequence[Path]) -> bytes:
     A runner takes one case after loading, so with state each method has only its first call.
     """
     from ..formats.bundle import Case, bundled
-    from .simulate import Simulator
+    from .simulate import Simulator, with_constants
 
     simulator, cases = Simulator(program), []
     for graph in reading.compiled(program, None).mirrors:
@@ -64,6 +66,7 @@ def with_test_cases(program: bytes, sources: Sequence[Path]) -> bytes:
         has_state = bool(simulator.state(graph.name))
         for call in islice(_calls(graph, own), 1 if has_state else _CASES) if graph.nodes else ():
             simulator.reset()
+            call = list(with_constants(simulator, graph.name, call))
             outputs = zip(simulator.run(*call, method=graph.name), graph.outputs)
             expected = [
                 _as_stored(v, graph[end.name] if isinstance(end, Ref) else None)
@@ -76,8 +79,9 @@ def with_test_cases(program: bytes, sources: Sequence[Path]) -> bytes:
 def _calls(graph: Mirror, paths: Sequence[Path]) -> Iterable[list[Any]]:
     from .samples import Samples, seeded_calls
 
-    nodes = graph.user_inputs
-    return Samples(paths, nodes).as_compiled() if paths else seeded_calls(nodes, _CASES)
+    if paths:
+        return Samples.for_method(paths, graph.user_inputs).as_compiled()
+    return seeded_calls([node for node in graph.user_inputs if node.shape is not None], _CASES)
 
 
 def _as_stored(value: Any, node: Node | None) -> Any:
@@ -85,5 +89,10 @@ def _as_stored(value: Any, node: Node | None) -> Any:
     from ..formats.bundle import Ordered
 
     if node is None or node.shape is None:
-        return value.item()
+        if not isinstance(number := np.asarray(value).item(), int | float):
+            raise GraphlintError(
+                f"a .bpte's test cases cannot hold the argument {number!r}; "
+                "export the model without it, or write a .pte"
+            )
+        return number
     return Ordered(value, node.dim_order or tuple(range(value.ndim)))

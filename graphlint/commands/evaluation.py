@@ -20,7 +20,7 @@ from ..formats.interface_record import Port, recorded
 from ..ir.choice import Choice, Outputs, paired_scores
 from ..ir.mirror import Mirror
 from ..native.worker import Worker, cores
-from .simulate import Simulator, interface_of, run_as_model
+from .simulate import Simulator, interface_of, run_as_model, with_constants
 
 Call = Sequence[Any]
 #: Makes the calls in order, and gives each with its outputs.
@@ -41,6 +41,7 @@ def _run(call: Call) -> Outputs | GraphlintError:
     try:
         simulator, method = _LOADED[0]
         inputs, outputs = recorded(method)
+        call = with_constants(simulator, method.name, call)
         pairs = zip(inputs, call, method.user_inputs)
         inputs = [_fitting(port, np.shape(value), node.shape) for port, value, node in pairs]
         got = run_as_model(simulator, method.name, (inputs, outputs), call)

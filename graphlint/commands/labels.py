@@ -10,7 +10,8 @@ import numpy as np
 from ..errors import GraphlintError
 from ..formats.refusal import naming
 from ..text_files import read_text
-from .samples import ARRAY_SUFFIXES, LABEL_NAMES, named_arrays
+from .binding import is_label
+from .samples import ARRAY_SUFFIXES, named_arrays
 
 
 def labels_in(path: Path) -> list[int]:
@@ -19,7 +20,7 @@ def labels_in(path: Path) -> list[int]:
     with naming(path):
         if stored is None:
             return _classes(_from_text(read_text(path)))
-        keys = [key for key in stored if key.lower() in LABEL_NAMES] or list(stored)
+        keys = list(filter(is_label, stored)) or list(stored)
         if len(keys) != 1:
             raise GraphlintError(
                 f"holds {len(stored)} arrays; save the labels alone, or under the name `labels`"
@@ -45,7 +46,13 @@ def _classes(values: Any) -> list[int]:
     has_rows = values.ndim > 1 and values.shape[-1] > 1
     if has_rows and np.isin(values, (0, 1)).all() and (values.sum(-1) == 1).all():
         values = values.argmax(-1)
+    elif has_rows and values.size > values.shape[-1] and _is_numbered(values):
+        raise GraphlintError("its first column counts the rows; save the classes alone")
     values = values.astype(float).ravel()
     if odd := values[~(np.isfinite(values) & (values >= 0) & (values == values.round()))].tolist():
         raise GraphlintError(f"'{odd[0]:g}' is not the number of a class")
     return list(map(int, values))
+
+
+def _is_numbered(table: Any) -> bool:
+    return table.ndim == 2 and len(table) > 2 and bool((np.diff(table[:, 0]) == 1).all())

@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,11 +22,11 @@ from ..formats.interface_record import Port
 from ..formats.refusal import naming
 from ..ir.mirror import Node
 from ..ir.sizes import static
+from .binding import by_name, by_position, is_named
 
 _NUMPY, _TORCH = (".npy", ".npz"), (".pt", ".pth")
 ARRAY_SUFFIXES = _NUMPY + _TORCH
-#: What a data set calls its labels, which lie beside the inputs in one file.
-LABEL_NAMES = ("y", "label", "labels", "target", "targets")
+_FRACTION = r"\d+(?:\.\d+)?"
 
 
 class _Group(NamedTuple):
@@ -48,7 +50,13 @@ class Samples:
     paths: Sequence[Path]
     wanted: Sequence[Node]
     #: Expected outputs are compared as they are stored, NaN included.
-    converts: bool = True
+    are_outputs: bool = False
+
+    @classmethod
+    def for_method(cls, paths: Sequence[Path], inputs: Sequence[Node]) -> Samples:
+        """A compiled method's inputs that are no tensors have fixed values, so data may leave them out."""
+        whole, tensors = cls(paths, inputs), [node for node in inputs if node.shape is not None]
+        return whole if len(tensors) == len(inputs) or whole.fit() else cls(paths, tensors)
 
     def __iter__(self) -> Iterator[list[Any]]:
         return (call for call, _ in self.with_layouts())
@@ -58,7 +66,7 @@ class Samples:
         for file, arrays, count, shapes, is_raw in self._groups():
             with naming(file):
                 for call in zip(*(s.pieces(shape, count) for s, shape in zip(arrays, shapes))):
-                    yield list(map(_typed, call, self.wanted) if self.converts else call), is_raw
+                    yield list(call if self.are_outputs else map(_typed, call, self.wanted)), is_raw
 
     def __len__(self) -> int:
         return sum(group.calls for group in self._groups())
@@ -79,22 +87,51 @@ class Samples:
         for call, is_raw in self.with_layouts():
             yield [Port.of(node, is_raw).to_file(value) for node, value in zip(self.wanted, call)]
 
+    def doubts(self) -> Iterator[str]:
+        """Where arrays that have names are bound by position, and could be swapped unnoticed."""
+        file = next(files_in(self.paths), None)
+        arrays = arrays_in(file, self.wanted, self.are_outputs) if file else {}
+        keys, is_ambiguous = (
+            list(arrays)[: len(self.wanted)],
+            len({n.type for n in self.wanted}) < len(self.wanted),
+        )
+        if is_ambiguous and any(map(is_named, keys)) and not by_name(arrays, _names(self.wanted)):
+            yield (
+                f"{file}: the model has no {'outputs' if self.are_outputs else 'inputs'} by the names "
+                f"{', '.join(keys)}, so they are taken in this order."
+            )
+
     def _groups(self) -> Iterator[_Group]:
-        size = len(self.wanted)
         for file in files_in(self.paths):
-            arrays = arrays_in(file, [node.marks.name or node.name for node in self.wanted])
-            for at in range(0, len(arrays) or 1, size or 1):
-                own = arrays[at : at + size]
-                if group := self._fitted(file, own, False) or self._fitted(file, own, True):
-                    yield group
-                    continue
-                given = ", ".join(str(list(array.shape)) for array in arrays[:8]) or "nothing"
-                types = ", ".join(f"{n.dtype}{list(source_shape(n))}" for n in self.wanted)
-                hint = "; put them all in one .npz" * (0 < len(own) < size)
-                verb = "takes" if self.converts else "gives"
+            named = arrays_in(file, self.wanted, self.are_outputs)
+            arrays, size = list(named.values()), len(self.wanted)
+            groups = self._calls(file, arrays) or self._calls(file, _without_labels(arrays, size))
+            if not groups:
+                raise GraphlintError(f"{file}: {self._misfit(arrays)}")
+            kinds = {re.sub(r"\d+", "", key) for key in named if is_named(key)}
+            if len(kinds) > size and all(group.calls > 1 for group in groups):
                 raise GraphlintError(
-                    f"{file}: holds {given}, and the model {verb} {types or 'nothing'}{hint}"
+                    f"{file}: holds the stacks {', '.join(list(named)[:8])}; save only those to "
+                    f"use, or name them {', '.join(_names(self.wanted))}"
                 )
+            yield from groups
+
+    def _calls(self, file: Path, arrays: Sequence[Stored]) -> list[_Group]:
+        """Empty unless all of the arrays fit."""
+        size = len(self.wanted)
+        calls = [arrays[at : at + size] for at in range(0, len(arrays), size or 1)]
+        groups = [self._fitted(file, own, False) or self._fitted(file, own, True) for own in calls]
+        return list(filter(None, groups)) if all(groups) else []
+
+    def _misfit(self, arrays: Sequence[Stored]) -> str:
+        given = ", ".join(str(list(array.shape)) for array in arrays[:8]) or "nothing"
+        types = ", ".join(
+            f"{'float32' if node.marks.grid else node.dtype}{list(source_shape(node))}"
+            for node in self.wanted
+        )
+        hint = "; put them all in one .npz" * (0 < len(arrays) < len(self.wanted))
+        verb = "gives" if self.are_outputs else "takes"
+        return f"holds {given}, and the model {verb} {types or 'nothing'}{hint}"
 
     def _fitted(self, file: Path, arrays: Sequence[Stored], is_raw: bool) -> _Group | None:
         pairs = list(zip(arrays, self.wanted))
@@ -139,13 +176,18 @@ def files_in(paths: Sequence[Path]) -> Iterator[Path]:
         files = [f for f in inside if f.suffix.lower() in ARRAY_SUFFIXES and f.name[0] != "."]
         if named.is_dir() and not files:
             raise GraphlintError(f"{named}: holds no {', '.join(ARRAY_SUFFIXES)} file")
-        yield from sorted(files, key=lambda file: _by_number(file.name)) or [named]
+        yield from _by_number(files) or [named]
 
 
-def _by_number(name: str) -> tuple[list[Any], str]:
-    """A key that puts `frame2` before `frame10`."""
-    parts = re.split(r"(\d+)", name.lower())
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
+def _by_number(files: Sequence[Path]) -> list[Path]:
+    """`frame2` comes before `frame10`, and `1.25` before `1.5`, unless there are both `1.1` and `1.10`."""
+
+    def key(file: Path, number: str) -> tuple[Any, ...]:
+        parts = re.split(f"({number})", file.name.lower())
+        return tuple(Decimal(part) if at % 2 else part for at, part in enumerate(parts))
+
+    are_fractions = len({key(file, _FRACTION) for file in files}) == len(files)
+    return sorted(sorted(files), key=partial(key, number=_FRACTION if are_fractions else r"\d+"))
 
 
 def named_arrays(file: Path) -> dict[str, Stored]:
@@ -157,27 +199,24 @@ def named_arrays(file: Path) -> dict[str, Stored]:
     return tensors_in(file)
 
 
-def arrays_in(file: Path, names: Sequence[str]) -> list[Stored]:
-    """Those with these `names` if the file has them all, and else its own in their order."""
-    stored = named_arrays(file)
-    # torch.export writes a parameter's name in lower case.
-    names, lowered = [name.lower() for name in names], {key.lower(): key for key in stored}
-    if names and lowered.keys() >= set(names):
-        return [stored[name if name in stored else lowered[name]] for name in names]
-    keys = [key for key in stored if key.lower() not in set(LABEL_NAMES) - set(names)]
-    keys = keys if len(keys) >= len(names) else list(stored)
+def arrays_in(file: Path, wanted: Sequence[Node], are_outputs: bool) -> dict[str, Stored]:
+    """By the nodes' names if the file has them all, and else in its own order."""
+    stored, names = named_arrays(file), _names(wanted)
     with naming(file):
-        _require_in_place(keys, names)
-    return [stored[key] for key in keys]
+        keys = by_name(stored, names) or by_position(stored, names, are_outputs)
+    return {key: stored[key] for key in keys}
 
 
-def _require_in_place(keys: Sequence[str], names: Sequence[str]) -> None:
-    """Arrays are about to be bound by position, which must not contradict a name."""
-    for at, key in enumerate(keys if len(keys) >= len(names) else ()):
-        if key.lower() in names and names[at % len(names)] != key.lower():
-            raise GraphlintError(
-                f"its arrays are named {', '.join(keys[:8])}, and the model's {', '.join(names)}"
-            )
+def _names(nodes: Sequence[Node]) -> list[str]:
+    return [node.marks.name or node.name for node in nodes]
+
+
+def _without_labels(arrays: Sequence[Stored], inputs: int) -> list[Stored]:
+    """Of pairs of inputs and classes, as a torch data set gives them."""
+    labels = arrays[inputs :: inputs + 1]
+    if len(arrays) % (inputs + 1) or any(a.dtype.kind == "f" or len(a.shape) > 1 for a in labels):
+        return []
+    return [array for at, array in enumerate(arrays) if at % (inputs + 1) < inputs]
 
 
 def _split(sizes: Sequence[int], shape: Sequence[Any], is_bound: bool) -> tuple[int, Sequence[int]]:
@@ -203,11 +242,15 @@ def _split(sizes: Sequence[int], shape: Sequence[Any], is_bound: bool) -> tuple[
 def _typed(array: Any, node: Node) -> Any:
     is_float = array.dtype.kind == "f"
     if is_float and np.isnan(array).any():
-        raise GraphlintError(f"holds NaN for the input {node.marks.name or node.name}")
+        raise GraphlintError(f"holds NaN for the input `{node.marks.name or node.name}`")
     if node.dtype in (None, "bfloat16") or (is_float and node.marks.grid):
         return array
     if is_float and not node.is_float:
         raise GraphlintError(f"holds floats, where the model takes {node.type}")
+    if node.marks.grid and (array.dtype.name, node.dtype) == ("uint8", "int8"):
+        raise GraphlintError(
+            "holds uint8 values, and the model takes floats, or int8 values that are quantized"
+        )
     typed = array.astype(node.dtype, copy=False)
     if not node.is_float and (typed != array).any():
         raise GraphlintError(f"holds values beyond the range of {node.type}, which the model takes")

@@ -28,6 +28,7 @@ from ..runtime.kernels import Kernel
 from ..runtime.method import Method
 from ..runtime.program import Program
 from ..runtime.tflite import TfliteMethod
+from ..runtime.values import Tensor
 
 
 class Simulator:
@@ -61,10 +62,13 @@ class Simulator:
             self._method("forward")
 
     def run(self, *inputs: Any, method: str = "forward") -> list[Array]:
-        """The outputs of one call. Inputs are arrays of the method's own types and shapes."""
+        """The outputs of one call. Inputs are arrays of the method's own types and shapes.
+
+        Arguments that the export has fixed, such as `mask=None`, may be left out.
+        """
         loaded = self._method(method)
         with self._inside(method):
-            return loaded.run(inputs)
+            return loaded.run(with_constants(self, method, inputs))
 
     def state(self, method: str = "forward") -> dict[str, Array]:
         """The buffers that a method keeps between calls. They are views, so writes take effect."""
@@ -118,9 +122,19 @@ def run_as_model(
     dequantizes: bool = True,
 ) -> list[Array]:  # fmt: skip
     """One call with inputs and outputs as the source model has them."""
+    call = with_constants(simulator, method, call)
     inputs = [port.to_file(np.asarray(value)) for port, value in zip(interface[0], call)]
     outputs = simulator.run(*inputs, *call[len(inputs) :], method=method)
     return [port.to_model(value, dequantizes) for port, value in zip(interface[1], outputs)]
+
+
+def with_constants(simulator: Simulator, method: str, inputs: Sequence[Any]) -> Sequence[Any]:
+    """If `inputs` are only a call's tensors: those among the values that the file has for the rest."""
+    loaded, given = simulator._method(method), iter(inputs)
+    slots = [loaded.values[at] for at in loaded.inputs] if isinstance(loaded, Method) else []
+    if sum(isinstance(slot, Tensor) for slot in slots) != len(inputs):
+        return inputs
+    return [next(given) if isinstance(slot, Tensor) else slot for slot in slots]
 
 
 def bundled_cases(simulator: Simulator) -> list[Case]:

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import GraphlintError
 from ..formats.arrays import as_npy, as_npz
 from ..formats.bundle import Case
-from ..formats.interface_record import recorded
+from ..formats.interface_record import Port, recorded
 from ..formats.refusal import naming
 from ..ir.mirror import Mirror, Node, Ref
 from .samples import Samples, arrays_in, files_in
@@ -23,21 +23,29 @@ OUTPUT_SUFFIXES = (".npz", ".npy", ".bin", "")
 
 
 def simulated(
-    simulator: Simulator, method: str, inputs: Sequence[Path], expect: Path | None
+    simulator: Simulator,
+    method: str,
+    inputs: Sequence[Path],
+    expect: Path | None,
+    remarks: list[str],
 ) -> tuple[int, Iterator[tuple[Case, list[Any]]]]:
     """The number of calls, and each call with its outputs as it is made."""
     bundled = [] if inputs else bundled_cases(simulator)
     graph = interface_of(simulator, next((case.method for case in bundled), method))
-    samples = Samples(inputs, graph.user_inputs)
+    samples = Samples.for_method(inputs, graph.user_inputs)
+    remarks += samples.doubts()
     count = len(samples) or len(bundled) or 1
     given = ((Case(method, call, []), is_raw) for call, is_raw in samples.with_layouts())
     cases = given if inputs else ((case, True) for case in bundled or [Case(method, [], [])])
-    expected = _expected(expect, graph, count) if expect else repeat([])
+    expected = _expected(expect, graph, count, remarks) if expect else repeat([])
 
     def outputs(case: Case, is_raw: bool) -> list[Any]:
         if not inputs:
-            return simulator.run(*case.inputs, method=case.method)
-        slots = zip(graph.user_inputs, case.inputs)
+            results = simulator.run(*case.inputs, method=case.method)
+            pairs = zip(recorded(graph)[1], case.expected if expect else ())
+            in_floats = any(port.grid and value.dtype.kind == "f" for port, value in pairs)
+            return list(map(Port.to_model, recorded(graph)[1], results)) if in_floats else results
+        slots = zip(samples.wanted, case.inputs)
         in_floats = any(node.marks.grid and value.dtype.kind == "f" for node, value in slots)
         return run_as_model(simulator, method, recorded(graph, is_raw), case.inputs, in_floats)
 
@@ -46,19 +54,20 @@ def simulated(
         for _, own in groupby(zip(cases, expected), lambda pair: pair[0][0].method):
             simulator.reset()
             for (case, is_raw), wanted in own:
-                yield case._replace(expected=wanted or case.expected), outputs(case, is_raw)
+                case = case._replace(expected=wanted or case.expected)
+                yield case, outputs(case, is_raw)
 
     return count, made()
 
 
-def _expected(path: Path, graph: Mirror, count: int) -> Iterable[list[Any]]:
+def _expected(path: Path, graph: Mirror, count: int, remarks: list[str]) -> Iterable[list[Any]]:
     """The outputs of one call are those of the last. Their types are compared, not converted."""
     ends = [graph[end.name] if isinstance(end, Ref) else Node("", "") for end in graph.outputs]
-    samples = Samples([path], ends, converts=False)
+    samples = Samples([path], ends, are_outputs=True)
+    remarks += samples.doubts()
     if count == 1 and not samples.fit():
         # Other shapes are a difference like any other.
-        names = [end.marks.name or end.name for end in ends]
-        arrays = [array for file in files_in([path]) for array in arrays_in(file, names)]
+        arrays = [a for file in files_in([path]) for a in arrays_in(file, ends, True).values()]
         with naming(path):
             if not arrays:
                 raise GraphlintError("holds no array to compare with")

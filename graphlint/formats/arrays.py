@@ -47,7 +47,15 @@ class Stored:
 
 
 def stored_arrays(path: Path) -> dict[str, Stored]:
-    """An `.npz`'s arrays by name, in the order in which they were saved, or an `.npy`'s one."""
+    """An `.npz`'s arrays of numbers, by name and in the order in which they were saved, or an `.npy`'s one."""
+    arrays = _all_arrays(path)
+    numbers = {name: array for name, array in arrays.items() if array}
+    if arrays and not numbers:
+        raise GraphlintError(f"{path}: holds something else than arrays of numbers")
+    return numbers
+
+
+def _all_arrays(path: Path) -> dict[str, Stored | None]:
     with naming(path), path.open("rb") as file:
         head = file.read(6)
         if head == npy.MAGIC_PREFIX:
@@ -65,13 +73,13 @@ def stored_arrays(path: Path) -> dict[str, Stored]:
         }
 
 
-def _stored(opener: Opener, size: int) -> Stored:
+def _stored(opener: Opener, size: int) -> Stored | None:
     with opener() as file:
         is_first = npy.read_magic(file) == (1, 0)
         header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
         shape, is_transposed, dtype = header(file)
         if dtype.kind not in "biuf":
-            raise GraphlintError("holds something else than arrays of numbers")
+            return None
         stored = Stored(shape[:: -1 if is_transposed else 1], dtype, opener, file.tell())
     left = size - stored.start - math.prod(shape) * dtype.itemsize
     if left < 0:

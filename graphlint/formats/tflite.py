@@ -141,7 +141,8 @@ def read_tflite(data: Any) -> Mirror:
     def write(index: int, op: str, name: str, marks: Marks = Marks(), **fields: Any) -> Node:  # noqa: B008
         tensor, made[index] = graph.tensors[index], Ref(name)
         node = Node(name, op, op, shape=tensor.shape, dtype=tensor.dtype, marks=marks, **fields)
-        nodes.append(node.marked(grid=tensor.grid))
+        is_end = index in graph.inputs or index in graph.outputs
+        nodes.append(node.marked(grid=tensor.grid, name=tensor.name if is_end else None))
         return nodes[-1]
 
     def read(index: int) -> Ref | None:

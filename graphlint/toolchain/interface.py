@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ..analysis.quantization import grid_of
 from ..formats.interface_record import Interface, Port
@@ -60,13 +60,22 @@ def interface_of(graph: Mirror, layouts: Layouts, source: Mirror | None = None) 
 
 
 def _result_names(graph: Mirror, count: int) -> Sequence[str | None]:
-    """The keys of a dictionary that the model returns, or the fields of a named tuple."""
+    """The keys of dictionaries that the model returns, and the fields of named tuples, joined by `_`."""
     layout = graph.origin.call_spec.out_spec
     if layout is None or layout.num_leaves != count:
         return [None] * count
-    keys = getattr(layout.context, "_fields", layout.context)
+    return [None if all(map(str.isdigit, path)) else "_".join(path) for path in _paths(layout)]
+
+
+def _paths(layout: Any) -> Iterator[tuple[str, ...]]:
+    if layout.is_leaf():
+        yield ()
+        return
+    keys, children = getattr(layout.context, "_fields", layout.context), layout.children()
     are_names = isinstance(keys, list | tuple) and all(isinstance(key, str) for key in keys)
-    return keys if are_names and len(keys) == count else [None] * count
+    keys = keys if are_names and len(keys) == len(children) else map(str, range(len(children)))
+    for key, child in zip(keys, children):
+        yield from ((key, *path) for path in _paths(child))
 
 
 def scale_methods(interfaces: Mapping[str, Interface]) -> dict[str, float]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cache
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -42,17 +42,35 @@ def with_constants(call: Sequence[Any], program: Any) -> list[Any]:
 
 
 def tensors_in(path: Path) -> dict[str, Stored]:
+    """By their paths through dictionaries and lists, such as `0_left`. Text is passed over."""
     try:
         loaded = torch.load(path, weights_only=True, map_location="cpu")
+    except pickle.UnpicklingError as error:
+        raise GraphlintError(
+            f"{path}: holds other objects than tensors, or is damaged; save arrays with np.savez"
+        ) from error
     except Exception as error:
         raise GraphlintError(f"{path}: cannot be read ({first_line(error)})") from error
     try:
-        leaves = torch.utils._pytree.tree_leaves(loaded)
-        arrays = [Stored.of(as_array(torch.as_tensor(leaf))) for leaf in leaves]
+        return {
+            "_".join(keys): Stored.of(as_array(torch.as_tensor(leaf)))
+            for keys, leaf in _leaves(loaded, ())
+            if not isinstance(leaf, str | None)
+        }
     except (TypeError, ValueError, RuntimeError) as error:
         raise GraphlintError(f"{path}: holds something else than arrays of numbers") from error
-    is_flat = isinstance(loaded, Mapping) and len(loaded) == len(arrays)
-    return dict(zip(map(str, loaded) if is_flat else (f"arr_{n}" for n in count()), arrays))
+
+
+def _leaves(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, list | tuple) and not (
+        value and all(type(v) in (int, float) for v in value)
+    ):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield from _leaves(inner, (*keys, str(key)))
+    else:
+        yield keys, value
 
 
 def arrays_of(values: Any) -> list[Any]:
