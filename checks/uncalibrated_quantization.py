@@ -1,7 +1,8 @@
 """The model was converted without a calibration run, or after one on zeros or on inf.
 
 An observer that has seen no data gives scale 1 and zero point 0, so every activation is rounded to
-a whole number. torch warns once, and the model mostly returns zeros.
+a whole number. torch warns once, and the model mostly returns zeros. It is a warning if only one of
+several inputs was always zero.
 
 Run the prepared model on representative inputs between `prepare_pt2e` and `convert_pt2e`.
 """
@@ -45,7 +46,16 @@ def _unfit_data(graph: Mirror, context: Context) -> Iterator[Fault]:
     advice = {"help": "calibrate on inputs like those that the device will get"}
     if len(ranges) == len(graph.user_inputs) and set(ranges.values()) == {(0, 0)}:
         yield Fault("calibration gave the model only zeros", graph.user_inputs, "error", advice)
-    for name, (_, high) in ranges.items():
+        return
+    for name, (low, high) in ranges.items():
+        if low == high == 0:
+            yield Fault(
+                f"calibration gave the input {name} only zeros, so any other value will be lost",
+                [node for node in graph.user_inputs if node.name == name],
+                "warning",
+                advice,
+                kind=name,
+            )
         if not math.isfinite(high) and high != -math.inf:
             yield Fault(
                 f"calibration gave the input {name} {high}", graph.user_inputs, "error", advice

@@ -51,9 +51,16 @@ def stereo(cli):
     assert cli("lower", "model.pt2", "--target", "portable").exit_code == 0
 
 
-@pytest.mark.parametrize("pattern", ["{}.npy", "take2_Frame{}.NPY"])
+@pytest.mark.parametrize("pattern", ["{}.npy", "take2_Frame{}.NPY", "take.1.{}.npy"])
 def test_a_folder_is_read_in_the_order_of_its_numbers(pattern, tmp_path):
     files = [tmp_path / pattern.format(number) for number in range(24)]
+    for file in files:
+        file.touch()
+    assert list(files_in([tmp_path])) == files
+
+
+def test_time_stamps_are_numbers_too(tmp_path):
+    files = [tmp_path / f"{1700000000 + quarter / 4}.npy" for quarter in range(9)]
     for file in files:
         file.touch()
     assert list(files_in([tmp_path])) == files
@@ -68,6 +75,62 @@ def test_arrays_are_bound_by_name_everywhere(cli, stereo, data):
     assert "right, lfet" in cli("simulate", "model.pte", "--inputs", "typo.npz").stderr
 
 
+class Nested(nn.Module):
+    def forward(self, batch, mask=None, gain=2):
+        gap = batch["left"] - gain * batch["right"]
+        return {"gap": gap, "aux": {"sum": batch["left"] + batch["right"]}}
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda a, b: np.savez("d.npz", right=b, left=a, files=["a.wav", "b.wav"]),
+        lambda a, b: np.savez("d.npz", right_0=b[0], left_0=a[0], right_1=b[1], left_1=a[1]),
+        lambda a, b: torch.save([{"right": y, "left": x, "label": 3} for x, y in zip(a, b)], "d.pt"),
+        lambda a, b: torch.save({"batch": {"right": list(b), "left": list(a)}}, "d.pt"),
+        lambda a, b: torch.save([(x, y, 3) for x, y in zip(a, b)], "d.pt"),
+    ],
+)  # fmt: skip
+def test_dictionaries_and_fixed_arguments(cli, save):
+    left, right = torch.randn(2, 2, 1, 4)
+    saved(torch.export.export(Nested(), ({"left": left[0], "right": right[0]}, None, 2)))
+    save(left, right)
+    np.savez("gold.npz", sum=left + right, gap=left - 2 * right)
+    given = "--inputs", *Path().glob("d.*")
+    assert cli("lower", "model.pt2", "--target", "portable").exit_code == 0
+    result = cli("simulate", "model.pte", *given, "--expect", "gold.npz")
+    assert (result.exit_code, result.stdout.count("match"), result.stderr) == (0, 2, "")
+
+
+def test_a_fixed_argument_needs_no_data(cli):
+    np.save("x.npy", X[:, 0, 0, :1])
+    for gain, status in ((2, 0), (None, 2)):
+        model = Model(lambda m, x, gain: x * (gain or 1))
+        saved(torch.export.export(model, (torch.ones(1, 8), gain)))
+        result = cli("lower", "model.pt2", "--target", "portable", "--inputs", "x.npy", "-o", "m.bpte")  # fmt: skip
+        assert result.exit_code == status
+        assert not status or "cannot hold the argument None" in result.stderr
+        assert status or cli("simulate", "m.bpte").exit_code == 0
+        assert status or cli("accuracy", "model.pt2", "m.bpte", "--inputs", "x.npy").exit_code == 0
+
+
+def test_names_that_the_model_lacks_are_told(cli, stereo):
+    np.savez("other.npz", b=np.ones((1, 4)), a=np.ones((1, 4)))
+    assert "b, a, so they are taken in this order" in cli("simulate", "model.pte", "--inputs", "other.npz").stderr  # fmt: skip
+
+
+def test_a_data_sets_targets_are_what_is_expected(cli):
+    saved(torch.export.export(Model(lambda m, x: x.relu()), (torch.ones(1, 4),)))
+    cli("lower", "model.pt2", "--target", "portable")
+    ones = np.ones((3, 1, 4), "f4")
+    for arrays, status in (
+        ({"x": ones, "y": 99 * ones}, 1), ({"x_test": -ones, "y_test": 0 * ones}, 0),
+        ({"noisy": ones, "clean": ones}, 2),
+    ):  # fmt: skip
+        np.savez("d.npz", **arrays)
+        assert cli("simulate", "model.pte", "--inputs", "d.npz", "--expect", "d.npz").exit_code == status  # fmt: skip
+
+
 def test_every_command_takes_the_models_own_layout(cli, built):
     given = "--inputs", built / "x.npy"
     told = cli("accuracy", built / "cnn.pt2", built / "cnn.bpte", *given, "--output-format", "json")
@@ -75,6 +138,8 @@ def test_every_command_takes_the_models_own_layout(cli, built):
     expect = "--expect", built / "y.npy", "--tolerance", 0.2
     assert cli("simulate", built / "cnn.bpte", *given, *expect).exit_code == 0
     assert cli("simulate", built / "cnn.bpte").exit_code == 0
+    np.save("y4.npy", np.load(built / "y.npy")[:4])
+    assert cli("simulate", built / "cnn.bpte", "--expect", "y4.npy", *expect[2:]).exit_code == 0
     assert "in the order [0, 2, 3, 1]" in cli("inspect", built / "cnn.bpte").stdout
 
 
@@ -132,6 +197,16 @@ def test_calibration_data_that_cannot_serve(cli, data, cause):
     assert result.exit_code == 2 and "x.npy: holds" in result.stderr and cause in result.stderr
 
 
+def test_calibration_data_is_judged_input_by_input(cli, stereo):
+    np.savez("half.npz", left=X[:, 0, 0, :1, :4], right=np.zeros((6, 1, 4)))
+    words = "lower", "model.pt2", "--target", U85, "--calibrate"
+    assert "only zeros for the input `right`" in cli(*words, "half.npz").stderr
+    saved(torch.export.export(Stereo(), (torch.zeros(1, 4), torch.zeros(1, 4))))
+    assert "gave the input right only zeros" in cli(*words, "half.npz").stdout
+    np.savez("pixels.npz", *np.full((2, 1, 4), 200, "u1"))
+    assert "uint8 values up to 200" in cli(*words, "pixels.npz").stderr
+
+
 @pytest.mark.parametrize(
     "save",
     [
@@ -169,6 +244,11 @@ def test_data_that_would_be_misread_is_named(cli, built):
 
     np.save("nan.npy", X[0] * np.nan), np.savez("nan.npz", X[0], X[0] * np.nan)
     assert "NaN" in refusal("nan.npy") and "NaN" in refusal("nan.npz")
+    np.save("dark.npy", np.ones(X[0].shape, "u1"))
+    assert "holds uint8" in refusal("dark.npy")
+    Path("l.csv").write_text("0,2\n1,0\n2,1\n")
+    with pytest.raises(graphlint.GraphlintError, match="first column"):
+        labels_in(Path("l.csv"))
     np.savez("empty.npz"), np.save("one.npy", X[0])
     assert "empty.npz: holds no" in refusal("one.npy", "--expect", "empty.npz")
     assert "empty.npz: holds no" in refusal(built / "x.npy", "--expect", "empty.npz")
@@ -185,6 +265,7 @@ def test_data_that_would_be_misread_is_named(cli, built):
 def test_no_command_overwrites_what_it_reads_or_did_not_write(cli, stereo):
     Path("main.c").write_text("int main(void) { return 0; }\n")
     Path("graphlint.toml").write_text("")
+    Path("Makefile").write_text("all:\n"), Path("link.pte").symlink_to("main.c")
     Path("alias.npz").hardlink_to("gold.npz")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     simulate, lower = "simulate model.pte --inputs in.npz", "lower model.pt2 --target portable"
@@ -192,6 +273,7 @@ def test_no_command_overwrites_what_it_reads_or_did_not_write(cli, stereo):
         f"{simulate} --expect gold.npz -o gold.npz", f"{simulate} --expect gold.npz -o alias.npz",
         "simulate model.pte --inputs . -o in.npz", f"{lower} --calibrate in.pt -o in.pt",
         f"{lower} -o main.c", f"{lower} -o graphlint.toml", "check model.pt2 --fix -o main.c",
+        f"{lower} -o link.pte", f"{simulate} -o Makefile", "check model.pt2 --fix -o fixed.pte",
     ):  # fmt: skip
         assert cli(*command.split()).exit_code == 2, command
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
@@ -235,6 +317,12 @@ SOURCES = {
     "hex string": lambda a, b: "const char m[] =\n" + quoted(b, lambda n: f"\\x{n:02x}") + ";",
     "mixed string": lambda a, b: "char m[] = {" + quoted(b, lambda n: chr(n) if chr(n) in "ET/*{};abc" else f"\\{n:03o}") + "};",
     "words": lambda a, b: f"const uint32_t m[] = {{ /* x */ {listed(b, 4)} }};",
+    "late": lambda a, b: f"char image[] = {{{listed(bytes(30_000))}}};\nchar m[] = {{{listed(b)}}};",
+    "macro": lambda a, b: f"#define MODEL \\\n {listed(b)}\nchar m[] = {{MODEL}};",
+    "casts": lambda a, b: "char m[] = {" + ", ".join(f"static_cast<char>({n:#x})" for n in b) + "};",
+    "std::byte": lambda a, b: "std::byte m[] = {" + ", ".join(f"std::byte{{{n}}}" for n in b) + "};",
+    "UTF-16": lambda a, b: f"char m[] = {{{listed(b)}}};".encode("utf-16-le").decode(),
+    "included": lambda a, b: Path("m.inc").write_text(listed(b)) and 'char m[] = {\n#include "m.inc"\n};',
     "long words": lambda a, b: f"const uint64_t m[] = {{{listed(b, 8)}}};",
 }  # fmt: skip
 
@@ -262,5 +350,9 @@ def test_a_vela_configuration_gives_the_same_bytes_in_any_folder(cli, built, nam
         (folder / name).write_text(text, encoding)
         words = "lower", built / "cnn.pt2", "--calibrate", built / "x.npy", "--target", U85
         assert cli(*words, "--vela-config", folder / name, "-o", folder / "m.pte").exit_code == 0
+    flags = "--vela-flags", f"--config={Path('one/plain.ini').resolve()}"
+    Path("one/plain.ini").write_text(text)
+    assert cli(*words, *flags, "-o", "flags.pte").exit_code == 0
+    assert b"--config=/" not in Path("flags.pte").read_bytes()
     pte = Path("one/m.pte").read_bytes()
     assert pte == Path("and another/m.pte").read_bytes() and b"--config=/" not in pte

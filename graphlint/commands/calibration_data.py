@@ -47,6 +47,7 @@ class _Reader:
         self.nodes = graph.user_inputs
         self.examples = {name: as_array(v) for name, v in (saved_inputs(graph) or {}).items()}
         self.peaks: dict[str, float] = {}
+        self.masks: set[str] = set()
 
     def calls(self, path: Path) -> Iterator[list[Any]]:
         for file in files_in([path]):
@@ -61,30 +62,36 @@ class _Reader:
         example = self.examples.get(name, np.zeros(0))
         if np.isinf(value).any() and not _is_mask(value) and np.isfinite(example).all():
             raise GraphlintError(
-                f"{file}: holds inf for the input {name}, which no scale can cover"
+                f"{file}: holds inf for the input `{name}`, which no scale can cover"
             )
         peak, usual = _peak(value), _peak(example)
+        self.masks |= {name} if np.isinf(value).any() else set()
         self.peaks[name] = max(peak, self.peaks.get(name, 0))
-        if stored.kind in "iu" and peak > _FAR_INTEGERS * usual > 0:
+        if stored.kind in "iu" and peak > _FAR_INTEGERS * (usual or 1):
             raise GraphlintError(
-                f"{file}: holds {stored} values up to {peak:g}, and the model's input {name} is a float "
+                f"{file}: holds {stored} values up to {peak:g}, and the model's input `{name}` is a float "
                 f"whose saved example lies within {usual:.3g}; preprocess the data as the model "
                 "expects, and save it as floats"
             )
 
     def doubts(self, path: Path) -> Iterator[str]:
         """A saved example may be a dummy, so floats that are unlike it stop nothing."""
-        if self.peaks and len(self.peaks) == len(self.nodes) and not any(self.peaks.values()):
-            raise GraphlintError(
-                f"{path}: holds only zeros, which tell nothing of the inputs' range"
-            )
+        yield from Samples([path], self.nodes).doubts()
         for name, peak in self.peaks.items():
             usual = _peak(self.examples.get(name, np.zeros(0)))
+            # Zeros in the example too may be a mask, or a state that is passed in.
+            if not peak and name not in self.masks and (usual or self._has_only_zeros()):
+                raise GraphlintError(
+                    f"{path}: holds only zeros for the input `{name}`, which tell nothing of its range"
+                )
             if peak and usual and max(peak / usual, usual / peak) > _FAR_FLOATS:
                 yield (
                     f"The calibration data for {name} reaches {peak:.3g}, and the model's saved "
                     f"example {usual:.3g}. Is it preprocessed as the model expects?"
                 )
+
+    def _has_only_zeros(self) -> bool:
+        return len(self.peaks) == len(self.nodes) and not any(self.peaks.values())
 
 
 def _peak(value: Any) -> float:

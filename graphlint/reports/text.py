@@ -113,7 +113,8 @@ def verdicts(reports: Sequence[Results]) -> Iterator[str]:
     if not any(report.verdict for report in reports):
         is_stopped = any(report.written is False for report in reports)
         hint = "Nothing was written." if is_stopped else "A lowering gives one, as with --target."
-        yield f"No verdict: nothing was run. {hint}"
+        is_measured = any(report.accuracy for report in reports)
+        yield f"No verdict: {'only the accuracy was measured' if is_measured else 'nothing was run'}. {hint}"
         return
     if len(reports) == 1:
         yield _verdict(reports[0])
