@@ -14,6 +14,7 @@ from ...errors import Declined
 from ...ir.mirror import Mirror
 from ..fx.execution import size_choices
 from ..fx.inputs import Call, Inputs, drawn
+from .counters import calls_to_wrap
 from .programs import ChainRunner, Unusable, run_earlier
 
 #: The further calls may compute this many values together.
@@ -93,7 +94,8 @@ class _Explorer:
         return True
 
     def wrap_state(self, known: list[Call]) -> None:
-        calls, period = self.coverage.calls, _counted_to(self.graph)
+        calls = self.coverage.calls
+        period = calls_to_wrap(self.graph, self.first, self._state(), len(calls))
         most = min(_MOST_CALLS, _MOST_VALUES // _values(self.graph))
         while self.runs and self.first and len(calls) < max(self.filled, period) + _BEYOND:
             if max(len(calls), period) >= most:
@@ -119,29 +121,6 @@ class _Explorer:
                 self.runner.start_from(state)
         if missed := len(branches - taken):
             self.coverage.gap = f"no input at hand takes {missed} of its {len(branches)} branches"
-
-
-def _counted_to(graph: Mirror) -> int:
-    """The largest number that a counter in the state is compared with, or divided by."""
-    counting = {n.name for n in mutated_buffers(graph).values() if n.dtype in ("int32", "int64")}
-    numbers = [0]
-    for node in graph.nodes:
-        if counting.isdisjoint(node.inputs) or node.dtype not in ("int32", "int64", "bool"):
-            continue
-        counting.add(node.name)
-        if node.op.rstrip("_") in (
-            "remainder",
-            "fmod",
-            "eq",
-            "ne",
-            "ge",
-            "gt",
-            "le",
-            "lt",
-            "clamp",
-        ):
-            numbers += [value for value in node.args.values() if type(value) is int]
-    return max(numbers)
 
 
 def _variations(graph: Mirror, known: list[Call], first: Call) -> Iterator[Call]:
