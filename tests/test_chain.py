@@ -35,7 +35,16 @@ def edited(module):
     return module
 
 
+def rescaled(module):
+    (last,) = module.graph.output_node().all_input_nodes
+    for node in (last, last.args[0]):
+        node.update_arg(1, node.args[1] * 1.002)
+    module.recompile()
+    return module
+
+
 CHANGES = {
+    "another scale": lambda a, b: rescaled(a),
     "negated": lambda a, b: Model(lambda m, x: -m.inner(x), inner=a),
     "another": lambda a, b: b,
     "edited in place": lambda a, b: edited(a),
@@ -66,6 +75,33 @@ def test_each_of_two_models_keeps_its_own_float_model(decomposes):
         "agrees",
         True,
     )
+
+
+def test_a_dynamic_batch_may_be_exported_for_one_size():
+    model = Model(lambda m, x: m.fc(x.relu().view(x.size(0), -1)), fc=nn.Linear(8, 4))
+    sizes = (({0: torch.export.Dim("batch", max=64)},),)
+    quantizer = EthosUQuantizer(EthosUCompileSpec(U85)).set_global(get_symmetric_quantization_config())  # fmt: skip
+    with graphlint.guard(min_sqnr=20) as report:
+        program = torch.export.export(model, (X,), dynamic_shapes=sizes)
+        (prepared := prepare_pt2e(program.module(check_guards=False), quantizer))(X)
+        lower(torch.export.export(convert_pt2e(prepared), (X[:1],))).to_executorch()
+    assert (report.start, report.accuracy.shipped) == ("float model", True)
+
+
+@pytest.mark.parametrize("rows, order", [(8, "ab"), (8, "ba"), (1, "ba")])
+def test_twin_methods_are_each_judged_on_their_own_data(rows, order):
+    """Below 8, int16 gets the observer's smallest scale, so both become the same program."""
+    torch.manual_seed(0)
+    model = Model(lambda m, x: m.fc(x.log() / 4), fc=nn.Linear(16, 16))
+    data = {"b": 10 ** (3 * torch.rand(4, 1, 8, 16) - 2.2), "a": torch.rand(4, 1, rows, 16) * 5 + 2}
+    with graphlint.guard(fix=True, select=["coarse-table"]):
+        programs = {
+            name: quantize(torch.export.export(model, (own[0],)), U85, zip(own), bits=16)
+            for name, own in data.items()
+        }
+        pte = lower({name: programs[name] for name in order}).to_executorch().buffer
+    (got,) = graphlint.Simulator(pte).run(x := data["b"][0], method="b")
+    assert (model(x) - torch.tensor(got)).norm() < model(x).norm() / 100
 
 
 def test_weights_that_change_after_preparing_move_the_start():
@@ -152,6 +188,33 @@ def test_a_ring_buffer_that_breaks_when_it_wraps(length):
             return super().call_operator(op, args, kwargs, meta)
 
     caught("result-mismatch", through(program, Sticking()))
+    with graphlint.guard(fix=True) as report:
+        through(program)()
+    assert report.verdict == "agrees"
+
+
+COUNTERS = {
+    "a size in a buffer": (lambda m: m.at.add_(1) % m.size, "remainder", "minimum"),
+    "a mask": (lambda m: m.at.add_(1) & 31, "bitwise_and", 1023),
+    "a phase": (lambda m: m.phase.add_(0.03125) % 1, "remainder", 9),
+    "a hop": (lambda m: m.at.add_(160) % 4800, "remainder", 9600),
+    "a countdown": (lambda m: m.left.sub_(1) > 0, "gt", -99),
+}
+
+
+@pytest.mark.parametrize("counter", COUNTERS)
+def test_a_counter_runs_until_it_turns(counter):
+    count, name, other = COUNTERS[counter]
+    state = {"at": [0], "size": [30], "left": [30], "phase": [0.0]}
+    program = export(lambda m, x: x * count(m), (1, 2), **{k: torch.tensor(v) for k, v in state.items()})  # fmt: skip
+
+    class Breaking(ExportPass):
+        def call_operator(self, op, args, kwargs, meta):
+            if f"aten.{name}." in str(op):
+                op, args = (ops.edge.aten.minimum.default, args) if other == "minimum" else (op, (args[0], other))  # fmt: skip
+            return super().call_operator(op, args, kwargs, meta)
+
+    caught("result-mismatch", through(program, Breaking()))
     with graphlint.guard(fix=True) as report:
         through(program)()
     assert report.verdict == "agrees"

@@ -51,8 +51,8 @@ class Session:
         self.worker.jobs = cores(settings.jobs)
         #: The stage that the toolchain is working towards, for a crash to be filed under.
         self.stage = "export"
-        #: Which method each partition's nodes belong to.
-        self.methods: dict[Any, str] = {}
+        #: Each partitioned module's method, by the module's `id`.
+        self.methods: dict[int, str] = {}
         #: Why the partitioner left a node out, by the node's name.
         self.rejections: dict[str, str] = {}
 

@@ -25,7 +25,7 @@ from ...vela.oracle import Oracle
 from ...vela.verdict import judge
 from ..accuracy.tables import TableCosts
 from ..fx.programs import backup, with_own_weights
-from ..fx.reader import LINEAGE, mirror_of, source_of
+from ..fx.reader import LINEAGE, METHOD, mirror_of, source_of
 from ..haste import collect_after, retracing
 from ..patching import Attachment, raised_by_toolchain
 from ..session import Session
@@ -72,8 +72,8 @@ class ArmHooks:
 
     def to_tosa(self, original: Original, edge_program: Any, compile_spec: Any) -> Any:
         session = self.session
-        outline = tuple(node.describe() for node in mirror_of(edge_program).nodes)
-        name = session.methods.get(outline, "forward")
+        named = (node.meta[METHOD] for node in edge_program.graph.nodes if METHOD in node.meta)
+        name = next(named, "forward")
         session.stage = "tosa"
         session.progress("running Arm's passes")
         for node in edge_program.graph.nodes:

@@ -31,6 +31,8 @@ from ...ir.source import Source, locate
 
 #: The key in a node's metadata for `Marks.lineage`.
 LINEAGE = "graphlint_lineage"
+#: On a delegate's nodes: the method that it was cut from.
+METHOD = "graphlint_method"
 
 
 def mirror_of(

@@ -21,7 +21,7 @@ from ...rules.services import Methods, Repartitioning
 from ...settings import Settings
 from ..fx import proof
 from ..fx.programs import changes_only_tags, partition_mirror, retag, with_programs
-from ..fx.reader import mirror_graph, mirror_of
+from ..fx.reader import METHOD, mirror_graph, mirror_of
 from ..passes import delegation_of
 from ..patching import bound
 from ..session import Session
@@ -222,7 +222,8 @@ class PartitionHooks:
                 raise
             made = original(*args, **kwargs)
         mirror = mirror_of(made[0], "delegate", name)
-        session.methods[tuple(node.describe() for node in mirror.nodes)] = name
+        for node in made[0].graph.nodes:
+            node.meta[METHOD] = name
         session.examine(mirror, session.context(), costs=False)
         return made
 

@@ -24,7 +24,7 @@ def require_alike(
     """Gives the later program as it has run. Raises Differs, or Declined where that cannot be told."""
     program, calls = FxProgram(later, state or {}), covering(earlier, inputs).calls
     old, new = earlier.user_inputs, later.user_inputs
-    if len(old) != len(new) or any(_sizes(a.shape) != _sizes(b.shape) for a, b in zip(old, new)):
+    if len(old) != len(new) or not all(_takes(b.shape, a.shape) for a, b in zip(old, new)):
         raise Declined("a pass has changed the program's inputs")
     grids = [
         output_grid(earlier, a) if a.is_float != b.is_float else None for a, b in zip(old, new)
@@ -54,9 +54,11 @@ def require_alike(
     return program
 
 
-def _sizes(shape: Any) -> Any:
-    """Symbols get new names when a program is traced again."""
-    return shape and [size if isinstance(size, int) else None for size in shape]
+def _takes(new: Any, old: Any) -> bool:
+    """Symbols get new names when a program is traced again, so any symbol takes any size."""
+    if new is None or old is None:
+        return new is old
+    return len(new) == len(old) and all(a == b or not isinstance(a, int) for a, b in zip(new, old))
 
 
 def _typed(value: Any, dtype: str | None) -> Any:
