@@ -36,7 +36,8 @@ ELEMENTWISE = _names(
     "add sub rsub mul div true_divide pow maximum minimum remainder where masked_fill eq ne lt le "
     "gt ge logical_not logical_and logical_or logical_xor bitwise_not bitwise_and bitwise_or "
     "bitwise_xor rescale table cast clz intdiv equal_elements greater greater_equal "
-    "arithmetic_right_shift logical_left_shift logical_right_shift atan2 fmod floor_divide"
+    "arithmetic_right_shift logical_left_shift logical_right_shift atan2 fmod floor_divide "
+    "log10 exp2 asinh acosh atanh erfinv"
 )
 TOSA_REDUCTIONS = _names("reduce_max reduce_min reduce_sum reduce_any reduce_all reduce_product")
 CONVOLUTIONS = _names("conv1d conv2d conv3d convolution depthwise_conv2d")

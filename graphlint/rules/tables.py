@@ -29,8 +29,9 @@ class CoarseTable:
         return self.exact_db - self.table_db > DOUBLED_DB and self.table_db < _AMPLE_DB
 
     def __str__(self) -> str:
+        fault = "cannot follow its function" if self.is_wrong else "is coarse"
         return (
-            f"the int16 table for {self.operator.op} cannot follow its function, "
+            f"the int16 table for {self.operator.op} {fault}, "
             f"and takes the model from {self.exact_db:.0f} dB to {self.table_db:.0f} dB"
         )
 

@@ -68,7 +68,8 @@ def _pieces(values: Array) -> Iterator[Piece]:
         # A stretch that ends on a coarse knot lets the next one do without an offset.
         aligned = stop >> FRACTION << FRACTION
         stop = aligned if start < aligned < stop < end and start % spacing == 0 else stop
-        yield _piece(values, start, stop, spacing)
+        if np.ptp((piece := _piece(values, start, stop, spacing)).table):
+            yield piece
         start = stop
 
 

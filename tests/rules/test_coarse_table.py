@@ -55,6 +55,16 @@ def test_the_file_is_within_3_db_of_the_quantized_module(name, target):
     assert report.accuracy.sqnr == pytest.approx(file, abs=0.01)
 
 
+@pytest.mark.parametrize("function", [lambda m, x: x.log10(), lambda m, x: (x * 3).round()])
+def test_any_function_of_one_value_is_repaired(function):
+    model = Model(function)
+    with graphlint.guard(fix=True) as report:
+        program = in_int16(model, X, U85)
+        lower(program).to_executorch()
+    module = decibels([model(x) for x in X], [outputs(program, x)[0] for x in X])
+    assert report.accuracy.sqnr > module - 3 and not named(report, "constant-table"), report
+
+
 def test_it_is_an_error_at_the_line_whichever_rules_run():
     program = in_int16(*model_of("log"), U55)
     assert "x.log()" in caught("coarse-table", lambda: lower(program, U55)).source.code

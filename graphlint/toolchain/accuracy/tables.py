@@ -46,7 +46,7 @@ class Function:
 @once
 def functions_of(graph: Mirror) -> list[Function]:
     found = []
-    for node in (n for n in graph.nodes if len(n.inputs) == 1 and n.op.rstrip("_") in ELEMENTWISE):
+    for node in (n for n in graph.nodes if len(n.inputs) == 1 and _is_pointwise(n)):
         before, after = input_grid(graph.operand(node)), output_grid(graph, node)
         if before and after and before.dtype == after.dtype == "int16":
             inputs = torch.from_numpy(before.dequantize(np.arange(INPUTS) + LOWEST))
@@ -60,6 +60,11 @@ def functions_of(graph: Mirror) -> list[Function]:
                     values = after.quantize(results[nearest]).astype(np.int32)
                 found.append(Function(node, (before, after), values, is_defined))
     return found
+
+
+def _is_pointwise(node: Node) -> bool:
+    tags = getattr(node.origin.target, "tags", ())
+    return node.op.rstrip("_") in ELEMENTWISE or torch.Tag.pointwise in tags
 
 
 def tables_for(program: Mirror, tosa: Mirror) -> Iterator[tuple[Node, Function]]:
