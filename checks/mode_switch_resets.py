@@ -1,8 +1,8 @@
 """Moving an exported model to evaluation or to training has reset an operator's arguments.
 
 `move_exported_model_to_eval` and `move_exported_model_to_train` put in a new batch norm with the
-default `eps` and `momentum`, and a new dropout with the default `p`. With small variances, another
-`eps` is another model.
+default `eps` and `momentum`, and a new dropout with the default `p`. `prepare_qat_pt2e` does the same
+to a batch norm after a convolution. With small variances, another `eps` is another model.
 
 The fix puts the model's own values back.
 """
@@ -18,8 +18,9 @@ from graphlint.rules import Event
 _ARGUMENTS = {"batch_norm": ("eps", "momentum"), "dropout": ("p",)}
 
 
-@rule("mode-switch-resets", (), events=[Event.SWITCHED])
+@rule("mode-switch-resets", (), events=[Event.PREPARED, Event.SWITCHED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault[dict[str, Any]]]:
+    step = "switching the model's mode" if context.event is Event.SWITCHED else "prepare_qat_pt2e"
     for kind, keys in _ARGUMENTS.items() if context.before else ():
         assert context.before
         for old, new in zip(_of_kind(context.before, kind), _of_kind(graph, kind)):
@@ -27,7 +28,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[dict[str, Any]]]:
             told = " and ".join(f"{k} from {v:g} to {new.args[k]:g}" for k, v in lost.items())
             if lost:
                 yield Fault(
-                    f"switching the model's mode changes the {kind}'s {told}",
+                    f"{step} changes the {kind}'s {told}",
                     [new],
                     "error" if "eps" in lost else "warning",
                     fix="put the model's own values back",

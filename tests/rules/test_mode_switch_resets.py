@@ -1,7 +1,12 @@
+import copy
+
 import torch
-from lowering import Model
+from executorch.backends.arm.ethosu import EthosUCompileSpec
+from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
+from lowering import U85, Model
 from torch import nn
 from torchao.quantization.pt2e import move_exported_model_to_eval, move_exported_model_to_train
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
 
 import graphlint
 from graphlint.testing import assert_rule
@@ -33,3 +38,21 @@ def test_dropout_keeps_its_rate_through_both_switches():
         move_exported_model_to_eval(module)
         move_exported_model_to_train(module)
     assert 0.03 < (module(X) == 0).float().mean() < 0.2
+
+
+def test_preparing_for_training_keeps_a_folded_norms_eps():
+    def trained(eps):
+        torch.manual_seed(0)
+        norm = nn.BatchNorm2d(4, eps=eps, momentum=0.5 if eps > 1e-5 else 0.1)
+        model = nn.Sequential(nn.Conv2d(3, 4, 1), norm).train()
+        config = get_symmetric_quantization_config(is_qat=True)
+        quantizer = EthosUQuantizer(EthosUCompileSpec(U85)).set_global(config)
+        module = torch.export.export(copy.deepcopy(model), (X * 10,)).module(check_guards=False)
+        prepared = prepare_qat_pt2e(module, quantizer)
+        for _ in range(40):
+            model(X * 10), prepared(X * 10)
+        return model.eval()(X * 10), convert_pt2e(prepared)(X * 10)
+
+    fires, quiet = (lambda: trained(1e-2)), (lambda: trained(1e-5))
+    wanted, got = assert_rule("mode-switch-resets", fires=fires, quiet=quiet)
+    assert (got - wanted).norm() < wanted.norm() / 20

@@ -23,15 +23,16 @@ from ..accuracy.requantizing import Calibration
 from ..fx import proof
 from ..fx.programs import own_copy, snapshot
 from ..fx.reader import mirror_of
-from ..fx.rebuilding import rebuilt
 from ..patching import raised_by_toolchain
 from ..session import Session
 from ..shared_calibration import Member, SharedCalibration
+from ..trained_norms import move_eps_into_variance, set_argument
 from ..verify.joins import Handed
 from ..verify.links import NO_FLOAT_MODEL, require_measured_goal
 from ..verify.quantizer_links import QuantizerLinks
 
 Original = Callable[..., Any]
+_NO_SIGNAL = "no output is a float tensor other than zero"
 
 
 @dataclass
@@ -85,10 +86,9 @@ class QuantizerHooks:
             prepared.register_forward_pre_hook(recorder, with_kwargs=True),
             prepared.register_forward_hook(recorder, with_kwargs=True),
         )
-        links.prepared(prepared)
         if event is Event.TRAINING:
-            context = session.context(event=Event.PREPARED, before=before)
-            session.examine(mirror_of(prepared, "export"), context)
+            self.examine_in_place(prepared, Event.PREPARED, before)
+        links.prepared(prepared)
         self.prepared[prepared] = record
         return prepared
 
@@ -123,6 +123,8 @@ class QuantizerHooks:
             self.shared.converting(record.member)
             record.links.converting(model)
             self.require_fit_data(record)
+        if session.settings.fix and isinstance(model, fx.GraphModule):
+            move_eps_into_variance(model)
         session.progress("converting the model to integers")
         mirror = mirror_of(original(model, *args, **kwargs), "export")
         if record:
@@ -164,7 +166,8 @@ class QuantizerHooks:
             if record:
                 session.references.append((Handed(mirror.origin, "export"), study))
                 record.links.fixed(mirror)
-            require_measured_goal(session, session.report.unchecked.get("accuracy", NO_FLOAT_MODEL))
+            reason = _NO_SIGNAL if record and record.calibration.calls else NO_FLOAT_MODEL
+            require_measured_goal(session, session.report.unchecked.get("accuracy", reason))
         session.stop_at_errors()
         return mirror.origin
 
@@ -180,15 +183,25 @@ class QuantizerHooks:
         # Each switch resets the arguments, so only the model before the first one has its own.
         before = self.unswitched.setdefault(model, mirror_of(snapshot(model), "export"))
         result = original(model)
-        context = self.session.context(event=Event.SWITCHED, before=before)
+        self.examine_in_place(model, Event.SWITCHED, before)
+        return result
+
+    def examine_in_place(self, model: Any, event: Event, before: Mirror) -> None:
+        """Fixes only put back arguments that the toolchain has just reset.
+
+        The graph is not written anew: nodes that training has added have a pattern's shapes.
+        """
 
         def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
-            return Proof(mirror_of(rebuilt(edited), "export"))
+            for name, new in edited.replaced.items():
+                for at, (key, value) in enumerate(edited[new].args.items()):
+                    if isinstance(value, float) and value != old[name].args[key]:
+                        set_argument(old[name].origin, at, value)
+            model.recompile()
+            return Proof(mirror_of(model, "export"))
 
-        _take_over(
-            model, self.session.examine(mirror_of(model, "export"), context, prover).mirror.origin
-        )
-        return result
+        context = self.session.context(event=event, before=before)
+        self.session.examine(mirror_of(model, "export"), context, prover)
 
     def measured(self, record: _Prepared, mirror: Mirror) -> Calibration | None:
         """A model that cannot be measured is still quantized."""
