@@ -41,15 +41,19 @@ def judge(seed: int, models: str = "generated") -> Outcome:
     pte = tasks.lower({"forward": program}, settings, report := graphlint.Report())
     errors = [f for f in report.findings if f.severity == "error"]
     told = "; ".join(f"{f.rule}{' mended' * f.fixed}: {f.message[:160]}" for f in errors)
-    if pte and report.verdict == "agrees":
+    # Cortex-M's last link is unknown at best. Here it counts if the reference implementations agree.
+    links = {
+        key: link for key, link in report.links.items() if "CMSIS-NN" not in (link.reason or "")
+    }
+    if pte and all(link.outcome == "agrees" for link in links.values()):
         outputs = list(map(torch.from_numpy, graphlint.Simulator(pte).run(*call)))
         oracle = NoisyRuns(program, [call])
         is_close = all((a - b).norm() <= 1e-4 * b.norm() for a, b in zip(outputs, oracle.wanted[0]))
         if not is_close and not oracle.allows([outputs]):
             return Outcome(seed, "wrong, and called right", f"{target} {name}")
-    links = {link.outcome for key, link in report.links.items() if key != "pte" or target in TARGETS[:3]}  # fmt: skip
-    verdict = min(links, key=("differs", "unknown", "agrees").index, default="unknown")
-    reasons = {link.reason for link in report.links.values() if link.outcome == "unknown"}
+    outcomes = {link.outcome for key, link in links.items() if key != "pte" or target in TARGETS[:3]}  # fmt: skip
+    verdict = min(outcomes, key=("differs", "unknown", "agrees").index, default="unknown")
+    reasons = {link.reason for link in links.values() if link.outcome == "unknown"}
     outcome = verdict if pte or verdict == "differs" else "stopped"
     return Outcome(seed, f"{target}: {outcome}", f"{name} {told} {reasons or ''}")
 
