@@ -48,9 +48,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     # They matter if they cause a third of the error.
     if alone is not None and alone < min(study.quality.sqnr + 5, _HARMLESS_SQNR):
         node, levels = min(starved, key=lambda pair: pair[1])
-        message = (
-            f"at the observer's smallest scale, a tensor uses {levels:.0f} levels of {node.dtype}"
-        )
+        message = f"at the observer's smallest scale, a tensor uses only {levels:.0f} levels"
         notes = {"measured": f"such tensors alone bring the outputs to {alone:.1f} dB", **notes}
         yield Fault(message, [graph.operand(node)], notes=notes, fix=fix)
 

@@ -95,7 +95,7 @@ class Quality:
     """The worst output's agreement with the float model, over some calls. `sqnr` is in dB.
 
     With state, it is that of the worst `stretch`: its first call and its last, counted from 1.
-    A negative `output` stands for the scores that a `topk`, `sort` or `argmax` picks from.
+    A negative `output` stands for the scores that an index, a ranking or a comparison is made from.
     """
 
     sqnr: float
@@ -113,7 +113,7 @@ class Quality:
     @property
     def subject(self) -> str:
         return (
-            f"output {self.output}" if self.output >= 0 else "the tensor of scores that is ranked"
+            f"output {self.output}" if self.output >= 0 else "the input of a ranking or comparison"
         )
 
     def __str__(self) -> str:

@@ -142,4 +142,19 @@ def test_picks_are_judged_by_their_scores(pick):
 def test_picks_from_noise_are_noise():
     model = Model(lambda m, x: m.inner(x).topk(2).indices, inner=noisy())
     pte, report = lowered(model, X)
-    assert pte is None and "scores" in report.errors[0].message
+    assert pte is None and "a ranking" in report.errors[0].message
+
+
+DECISIONS = {
+    "a threshold": lambda m, x: m.inner(x) > 0,
+    "a cast": lambda m, x: (m.inner(x) * 10).to(torch.int32),
+    "beside a float": lambda m, x: (((y := m.inner(x)) > 0) & (y < 1), x.tanh()),
+}
+
+
+@pytest.mark.parametrize("decision", DECISIONS)
+def test_decisions_are_judged_by_their_scores(decision):
+    pte, report = lowered(Model(DECISIONS[decision], inner=noisy()), X)
+    assert pte is None and "mostly noise" in report.errors[0].message
+    pte, report = lowered(Model(DECISIONS[decision], inner=noisy(1.0)), X, min_sqnr=25)
+    assert pte and report.accuracy.sqnr > 25, report

@@ -58,6 +58,8 @@ def compare(
     extra.require("measuring accuracy", extra.TORCH)
     from ..analysis.scoring import Scorer
     from ..analysis.tally import Tally
+    from ..toolchain.accuracy.choices import deciding
+    from ..toolchain.fx.reader import mirror_of
     from ..toolchain.samples import as_chooser, calls_of
     from .evaluation import evaluate
     from .labels import labels_in
@@ -90,6 +92,10 @@ def compare(
             f"{report.path or 'the model'}: no output is a float tensor other than zero"
         )
     report.accuracy = replace(tally.quality, shipped=is_shipped, method=method)
+    if hasattr(original, "graph_signature") and deciding(mirror_of(original)):
+        report.unchecked["boolean and integer outputs"] = (
+            "only a lowering measures what decides them"
+        )
     if settings.drawings and has_state:
         report._drawings["accuracy in time"] = tally.timeline(tally.quality)
     _explain(original, None if is_shipped else other, calls, settings, report)

@@ -6,16 +6,19 @@ are judged, and all that follows is judged for the same picks.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...analysis import once
+from ...analysis.state import constants
 from ...ir.choice import SELECTIONS, Choice
-from ...ir.mirror import Mirror
+from ...ir.mirror import Mirror, Node
 from ..fx.execution import as_array
+
+_NOT_DECIDED = (*SELECTIONS, "quantize")
 
 
 @once
@@ -27,6 +30,28 @@ def makes_choices(graph: Mirror) -> bool:
         if any(graph.users(n) or n.name in graph.returned for n in indices):
             return True
     return False
+
+
+@once
+def deciding(graph: Mirror) -> list[str]:
+    """The floats from which comparisons and casts make boolean or integer outputs."""
+
+    def sources(node: Node, seen: set[str]) -> Iterator[str]:
+        for source in graph.operands(node):
+            if source.name in constants(graph):
+                continue
+            # Conversion gives its own nodes no type.
+            if source.is_float or source.op == "dequantize":
+                yield source.name
+            elif is_decided(source) and source.name not in seen:
+                seen.add(source.name)
+                yield from sources(source, seen)
+
+    def is_decided(node: Node) -> bool:
+        return node.shape is not None and not node.is_float and node.op not in _NOT_DECIDED
+
+    results = (node for _, spec, node in graph.slots if not spec.is_mutation)
+    return [name for node in filter(is_decided, results) for name in sources(node, set())]
 
 
 class Choosing(TorchDispatchMode):

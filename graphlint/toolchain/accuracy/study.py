@@ -22,7 +22,7 @@ from ...ir.choice import Choice, paired_scores
 from ...ir.mirror import Mirror, Node
 from ...rules.accuracy import Culprit
 from ..fx.execution import Runner, as_array
-from .choices import Choosing, makes_choices
+from .choices import Choosing, deciding, makes_choices
 from .recording import spread
 from .weights import original_of
 
@@ -41,9 +41,15 @@ class Result(list[Any]):
     """One call's outputs, with the selections that were made on the way."""
 
     choices: Sequence[Choice] = ()
+    #: The floats that its boolean and integer outputs are made from.
+    deciding: Sequence[Any] = ()
 
     def with_scores(self) -> list[Any]:
-        return [*self, *(torch.from_numpy(choice.scores) for choice in self.choices)]
+        return [
+            *self,
+            *self.deciding,
+            *(torch.from_numpy(choice.scores) for choice in self.choices),
+        ]
 
 
 def run(
@@ -51,10 +57,12 @@ def run(
 ) -> Outputs:
     """With a `leader`, selections pick what they picked there."""
     names, outputs = [node.name for node in mirror.user_inputs], []
+    runner.watched = {*runner.watched, *deciding(mirror)}
     for number, call in enumerate(calls):
         runner.start_from(getattr(call, "state", None) or {})
         one_call = partial(runner.call, dict(zip(names, call)))
         outputs.append(recorded(mirror, one_call, leader[number] if leader else None))
+        outputs[-1].deciding = [runner.seen[name] for name in deciding(mirror)]
     return outputs
 
 
@@ -92,19 +100,32 @@ class Study:
         self._dequantized: dict[str, torch.Tensor] = {}
 
     @cached_property
-    def tally(self) -> Tally:
-        tally = Tally(is_sequence=bool(mutated_buffers(self.mirror)))
+    def _tallies(self) -> tuple[Tally, Tally]:
+        """Of the outputs, and of what decides those that are no floats."""
+        tally, decisions = (Tally(bool(mutated_buffers(self.mirror))) for _ in range(2))
         floats = self.original.outputs
         for wanted, got in zip(
             floats, run(self.mirror, self.original.calls, self._runner(None), floats)
         ):
             own, led = paired_scores(got.choices, wanted.choices)
             tally.add(list(map(as_array, wanted)), list(map(as_array, got)), scores=(led, own))
-        return tally
+            before, after = (list(map(as_array, side.deciding)) for side in (wanted, got))
+            if [value.shape for value in before] == [value.shape for value in after]:
+                decisions.add([], [], scores=(before, after))
+        return tally, decisions
+
+    @property
+    def tally(self) -> Tally:
+        return min(self._tallies, key=lambda t: t.quality.sqnr if t.quality else math.inf)
 
     @cached_property
     def quality(self) -> Quality | None:
         return self.tally.quality
+
+    @property
+    def quality_of_decisions(self) -> Quality | None:
+        """A `.pte` does not show these floats, so they are only measured here."""
+        return self._tallies[1].quality
 
     @cached_property
     def calls(self) -> Sequence[Call]:

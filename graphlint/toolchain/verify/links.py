@@ -73,10 +73,10 @@ class LoweringLinks:
             for name, program in programs.items()
             if isinstance(program, ExportedProgram)
         }
-        found = {name: self._converted_as(graph) for name, graph in graphs.items()}
-        self.session.studies = {
-            name: study for name, studies in found.items() for study in studies if study
-        }
+        found: dict[str, list[Study | None]] = {}
+        for name, graph in reversed(graphs.items()):
+            found[name] = self._converted_as(graph, list(chain(*found.values())))
+        self.session.studies = {name: study for name in graphs for study in found[name] if study}
         others = [graphs[name] for name, studies in found.items() if not studies]
         if graphs and (len(others) == len(graphs) or any(map(is_quantized, others))):
             self._start_anew("given program")
@@ -85,11 +85,14 @@ class LoweringLinks:
         }
         self.shared = shared_buffers(graphs, sources)
 
-    def _converted_as(self, graph: Mirror) -> list[Study | None]:
-        """The study of the model that was quantized here, if this is that model."""
+    def _converted_as(self, graph: Mirror, taken: list[Study | None]) -> list[Study | None]:
+        """The study of the model that was quantized here, if this is that model. Of twins, the latest."""
         if not (references := self.session.references[::-1]):
             return []
         own = Handed(graph.origin, "export")
+        references.sort(
+            key=lambda pair: (pair[0].nearness(own), pair[1] not in taken), reverse=True
+        )
         same = (study for handed, study in references if handed.is_same(own))
         alike = (study for handed, study in references if handed.is_alike(own, self.session.inputs))
         return list(islice(chain(same, alike), 1))
@@ -203,12 +206,13 @@ class LoweringLinks:
             tally = Shipping(studies, edges, self.shared, ports, load, session.progress).tally()
         except (Declined, GraphlintError, NotModelled) as limit:
             session.report.unchecked["the .pte's accuracy"] = str(limit)
-            before = (s.quality and replace(s.quality, method=n) for n, s in studies.items())
-            quality = min(filter(None, before), key=lambda q: q.sqnr, default=None)
+            qualities = [s.quality and replace(s.quality, method=n) for n, s in studies.items()]
         else:
             session.note_timeline(tally)
-            quality = tally.quality and replace(tally.quality, shipped=True)
-        if not quality:
+            unseen = ((n, s.quality_of_decisions) for n, s in studies.items())
+            qualities = [tally.quality and replace(tally.quality, shipped=True)]
+            qualities += [own and replace(own, method=name) for name, own in unseen]
+        if not (quality := min(filter(None, qualities), key=lambda q: q.sqnr, default=None)):
             return
         study, session.report.accuracy = studies[quality.method], quality
         # On its own, a method that shares state is measured on the float model's.
