@@ -62,8 +62,9 @@ def main() -> None:
     logging.disable(logging.CRITICAL)
     print(f"| {arguments.target} | dB | Cosine | Cycles | Delegates | Arena, KiB | Seconds |")
     print(f"|---{'|--:' * 6}|")
+    going_on = dict.fromkeys(("mask-dominates-scale", "accuracy-loss"), "warning")
     for name in arguments.models:
-        print(row(name, arguments.target, severity={"mask-dominates-scale": "warning"}), flush=True)
+        print(row(name, arguments.target, severity=going_on), flush=True)
         print(row(name, arguments.target, fix=True, min_sqnr=arguments.min_sqnr), flush=True)
 
 
