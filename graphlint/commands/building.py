@@ -7,8 +7,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..errors import GraphlintError
 from ..findings import Finding
 from ..formats import reading
@@ -89,7 +87,8 @@ def _as_stored(value: Any, node: Node | None) -> Any:
     from ..formats.bundle import Ordered
 
     if node is None or node.shape is None:
-        if not isinstance(number := np.asarray(value).item(), int | float):
+        number = value.item() if hasattr(value, "item") else value
+        if not isinstance(number, int | float):
             raise GraphlintError(
                 f"a .bpte's test cases cannot hold the argument {number!r}; "
                 "export the model without it, or write a .pte"
