@@ -59,7 +59,9 @@ def read_arrays(path: Path) -> dict[str, bytes]:
 def _programs(source: bytes, folder: Path) -> Iterator[tuple[str, bytes, int, bool]]:
     """For each initializer that starts as a program: its name, text, word size, and whether it ends."""
     code = _INCLUDED.sub(partial(_included, folder), _plain(source))
-    code = _MACRO.sub(rb"\1[] = {\2};", _WRAPPED.sub(rb"\1\2", code))
+    if b")," in code or b"}," in code:
+        code = _WRAPPED.sub(rb"\1\2", code)
+    code = _MACRO.sub(rb"\1[] = {\2};", code)
     for match in _INITIALIZER.finditer(code):
         for text in _branches(match[1] or match[3] or b""):
             if width := _word_size(text):
