@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..analysis.surroundings import Surroundings
 from ..analysis.tally import Tally
@@ -30,9 +30,6 @@ from .fx.inputs import Inputs
 from .fx.reader import mirror_of
 from .interface import Layouts, interface_of
 from .passes import PassWatcher
-
-if TYPE_CHECKING:
-    from .verify.joins import Handed
 
 
 class Session:
@@ -63,9 +60,7 @@ class Session:
         #: The programs on their way to Ethos-U, which may explain a later crash.
         self.exports: list[Mirror] = []
         self.inputs = Inputs(settings.verify)
-        #: The models that were quantized under the guard, with their accuracy where it is measured.
-        self.references: list[tuple[Handed, Study | None]] = []
-        #: Those of the methods that are being lowered.
+        #: The accuracy of each method that is being lowered, where it is measured.
         self.studies: dict[str, Study] = {}
         self.layouts: dict[str, Layouts] = {}
         #: Each method as the user exported it.

@@ -38,7 +38,7 @@ def _attachments(session: Session, programs: ProgramHooks) -> list[Attachment]:
     emitting = EmittingHooks(session, programs.links)
     lowered = "executorch.exir.lowered_backend_module"
     manager = session.watcher.run_manager
-    quantizer = QuantizerHooks(session)
+    quantizer = QuantizerHooks(session, programs.links)
     quantizing: dict[str, Hook] = {
         "prepare_pt2e": partial(quantizer.prepare, Event.QUANTIZING),
         "prepare_qat_pt2e": partial(quantizer.prepare, Event.TRAINING),

@@ -28,7 +28,7 @@ from ..session import Session
 from ..shared_calibration import Member, SharedCalibration
 from ..trained_norms import move_eps_into_variance, set_argument
 from ..verify.joins import Handed
-from ..verify.links import NO_FLOAT_MODEL, require_measured_goal
+from ..verify.links import NO_FLOAT_MODEL, LoweringLinks, require_measured_goal
 from ..verify.quantizer_links import QuantizerLinks
 
 Original = Callable[..., Any]
@@ -48,8 +48,8 @@ class _Prepared:
 
 
 class QuantizerHooks:
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    def __init__(self, session: Session, lowering: LoweringLinks) -> None:
+        self.session, self.lowering = session, lowering
         self.prepared: WeakKeyDictionary[Any, _Prepared] = WeakKeyDictionary()
         self.elsewhere: WeakSet[Any] = WeakSet()
         self.shared = SharedCalibration()
@@ -164,7 +164,7 @@ class QuantizerHooks:
             if study := calibration.study(mirror) if calibration else None:
                 session.note_accuracy(study)
             if record:
-                session.references.append((Handed(mirror.origin, "export"), study))
+                self.lowering.references.append((Handed(mirror.origin, "export"), study))
                 record.links.fixed(mirror)
             reason = _NO_SIGNAL if record and record.calibration.calls else NO_FLOAT_MODEL
             require_measured_goal(session, session.report.unchecked.get("accuracy", reason))

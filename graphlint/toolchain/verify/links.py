@@ -58,6 +58,8 @@ def require_measured_goal(session: Session, reason: str) -> None:
 class LoweringLinks:
     def __init__(self, session: Session) -> None:
         self.session = session
+        #: The models that were quantized under the guard, with their accuracy where it is measured.
+        self.references: list[tuple[Handed, Study | None]] = []
         #: What Arm's backend has made in the latest partitioning.
         self.lowerings: list[Lowered] = []
         self._by_blob: dict[bytes, Lowered] = {}
@@ -87,7 +89,7 @@ class LoweringLinks:
 
     def _converted_as(self, graph: Mirror, taken: list[Study | None]) -> list[Study | None]:
         """The study of the model that was quantized here, if this is that model. Of twins, the latest."""
-        if not (references := self.session.references[::-1]):
+        if not (references := self.references[::-1]):
             return []
         own = Handed(graph.origin, "export")
         references.sort(
@@ -101,7 +103,7 @@ class LoweringLinks:
         """Nothing that was found of earlier programs holds for this one."""
         report, self.session.studies = self.session.report, {}
         report.start_at(start)
-        if self.session.references:
+        if self.references:
             report.accuracy = None
             report.unchecked["accuracy"] = ANOTHER_MODEL
 
@@ -120,7 +122,7 @@ class LoweringLinks:
             self.session.studies, self.shared, layouts, sources = known
             session.layouts |= layouts
             session.sources |= sources
-        elif self._handed or session.references:
+        elif self._handed or self.references:
             self._start_anew("given edge program")
             require_measured_goal(session, ANOTHER_MODEL)
 
@@ -131,7 +133,7 @@ class LoweringLinks:
             if isinstance(program, ExportedProgram)
         }
         if any(map(is_quantized, self._exported.values())):
-            reason = ANOTHER_MODEL if self.session.references else NO_FLOAT_MODEL
+            reason = ANOTHER_MODEL if self.references else NO_FLOAT_MODEL
             require_measured_goal(self.session, reason)
 
     def converted(self, programs: Mapping[str, Any]) -> None:
