@@ -51,8 +51,10 @@ def test_preparing_for_training_keeps_a_folded_norms_eps():
         prepared = prepare_qat_pt2e(module, quantizer)
         for _ in range(40):
             model(X * 10), prepared(X * 10)
-        return model.eval()(X * 10), convert_pt2e(prepared)(X * 10)
+        return model.eval()(X * 10), prepared
 
     fires, quiet = (lambda: trained(1e-2)), (lambda: trained(1e-5))
-    wanted, got = assert_rule("mode-switch-resets", fires=fires, quiet=quiet)
+    wanted, prepared = assert_rule("mode-switch-resets", fires=fires, quiet=quiet)
+    with graphlint.guard(fix=True):
+        got = convert_pt2e(prepared)(X * 10)
     assert (got - wanted).norm() < wanted.norm() / 20
