@@ -11,13 +11,15 @@ from contextlib import contextmanager
 from typing import Any
 
 
+def _end_children() -> None:
+    """Neither module is imported by a command that starts no child, and one may be half imported."""
+    getattr(sys.modules.get("graphlint.native.worker"), "kill_workers", list)()
+    for child in getattr(sys.modules.get("multiprocessing"), "active_children", list)():
+        child.terminate()
+
+
 def _end(number: int, _frame: Any = None) -> None:
-    # Neither module is imported by a command that starts no child.
-    if workers := sys.modules.get("graphlint.native.worker"):
-        workers.kill_workers()
-    if pools := sys.modules.get("multiprocessing"):
-        for child in pools.active_children():
-            child.terminate()
+    _end_children()
     signal.signal(number, signal.SIG_DFL)
     os.kill(os.getpid(), number)
 
@@ -40,7 +42,9 @@ def end_with_parent() -> None:
 
     def watch(parent: Any) -> None:
         parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)
+        # A signal's handler would have to wait for the main thread.
+        _end_children()
+        os._exit(1)
 
     signal.signal(signal.SIGTERM, _end)
     threading.Thread(target=watch, args=[parent_process()], daemon=True).start()
