@@ -1,0 +1,66 @@
+"""Indices that depend on the inputs. A result is a hash of the index and of all that it could pick.
+
+The NPU picks bytes, and knows nothing of the elements that they make.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .fingerprints import Algebra, Fingerprints, fields
+from .kinds import CONSTANT
+from .parts import from_bytes, part
+from .primitives import Array, Values
+
+
+def gather(algebra: Algebra, rows: Values, indices: Values, dtype: str) -> Values:
+    core, kind = fields(indices)
+    picked = rows[np.arange(len(indices))[:, None], np.where(kind, 0, core)]
+    if not isinstance(indices, Fingerprints):
+        return picked
+    name, which = algebra.field.name("gather", rows.shape[1]), algebra.residues(indices)[..., None]
+
+    def byte(position: int) -> Values:
+        columns = _of_columns(algebra, part(algebra, rows, position, 1))
+        return algebra.atom(algebra.field.hashed(name, which, columns), 0, 255)
+
+    whole = from_bytes(algebra, list(map(byte, range(int(dtype[1])))), dtype)
+    return algebra.where((kind == CONSTANT)[..., None], picked, whole)
+
+
+def scatter(algebra: Algebra, rows: Values, indices: Values, new: Values, dtype: str) -> Values:
+    planes, count = np.arange(len(rows))[:, None], rows.shape[1]
+    if not isinstance(indices, Fingerprints):
+        sources = np.tile(np.arange(count), (len(rows), 1))
+        sources[planes, indices] = count + np.arange(indices.shape[1])
+        return np.concatenate([rows, new], 1)[planes, sources]
+    name, where = (
+        algebra.field.name("scatter", new.shape[1]),
+        _of_columns(algebra, indices[..., None]),
+    )
+
+    def byte(position: int) -> Values:
+        columns = _of_columns(algebra, part(algebra, new, position, 1))
+        old = algebra.residues(part(algebra, rows, position, 1))
+        core = algebra.field.hashed(name, where, np.arange(count)[:, None], columns, old)
+        return algebra.atom(core, 0, 255)
+
+    return from_bytes(algebra, list(map(byte, range(int(dtype[1])))), dtype)
+
+
+def argmax(algebra: Algebra, x: Values, axis: int) -> Values:
+    x = np.moveaxis(x, axis, -1)
+    (low, high, _), count = algebra.bounds(x), x.shape[-1]
+    if count <= 128 and high - low < 256:
+        # Ethos-U55 has no argmax: it puts each index below its value, and takes the maximum.
+        return count - 1 - (np.max(x * 128 + np.arange(count)[::-1], -1) & 127)
+    residues = algebra.residues(x)
+    column = _of_columns(algebra, algebra.field.reduced(residues - residues[..., :1])[..., None])
+    name = algebra.field.name("argmax", count)
+    return algebra.atom(algebra.field.hashed(name, column[..., 0, 0]), 0, count - 1)
+
+
+def _of_columns(algebra: Algebra, rows: Values) -> Array:
+    """One residue for each column of the last two axes, which changes with any element of it."""
+    weights = algebra.field.hashed(algebra.field.name("row"), np.arange(rows.shape[-2]))
+    return algebra.field.matmul(weights[None], algebra.residues(rows))

@@ -1,0 +1,108 @@
+"""A maximum is known by the set of its operands, in whatever groups and however often they come."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .fingerprints import Algebra, Bounds, Fingerprints, compact, distinct, fields
+from .kinds import CONSTANT, LONGEST
+from .primitives import LOWEST, Array, Values
+from .tables import elementwise
+
+#: Fills a row of members. It sorts behind every residue.
+_NOTHING = 2**62
+#: A maximum of maxima with more members than this is taken as it is written.
+_MOST_MEMBERS = 2**25
+
+
+@dataclass(eq=False)
+class _Sets:
+    """Sorted cores, and for each its members less their maximum's lowest value."""
+
+    cores: Array
+    members: Array
+
+
+class _Maximum(NamedTuple):
+    """The origin of a maximum's core. `name` is that of its table before anything was done to it."""
+
+    sets: _Sets
+    name: int
+
+
+def maximum(algebra: Algebra, x: Values, axis: int) -> Values:
+    x = np.moveaxis(x, axis, -1)
+    shape, x = x.shape[:-1], x.reshape((-1, x.shape[-1]))
+    kinds, is_symbolic = algebra.kinds, np.broadcast_to(x.kind != CONSTANT, x.shape)
+    low = np.where(x.kind, kinds.low[x.kind], LOWEST).max(1)
+    high = np.maximum(kinds.high[x.kind].max(1), low + 1)
+    is_narrow = ((kinds.size[x.kind] > 0) | (x.kind == CONSTANT)).all(1) & (high - low < LONGEST)
+    members = _members(algebra, x, np.where(is_narrow, low, 0))
+    count = (members != _NOTHING).sum(1)
+    result = x[np.arange(len(x)), is_symbolic.argmax(1)]
+    if (count > 1).any():
+        zeros = int(kinds.zeros[x.kind].min())
+        result = algebra.where(
+            count > 1, _of_sets(algebra, members, low, high, is_narrow, zeros), result
+        )
+    floor = np.where(is_symbolic, LOWEST, x.core).max(1)
+    if (floor > low).any():
+        result = _at_least(algebra, result, compact(np.where(floor > low, floor, LOWEST)))
+    return result.reshape(shape)
+
+
+def _members(algebra: Algebra, x: Fingerprints, origin: Array) -> Array:
+    """Each row's operands that are not constant, each once. A maximum among them gives its own."""
+    kinds, field = algebra.kinds, algebra.field
+    members = np.where(x.kind, algebra.residues(x), _NOTHING)[..., None]
+    for (kind,) in distinct(x.kind)[0]:
+        made = kinds.origins[kind]
+        if not isinstance(made, _Maximum) or made.sets.members.shape[1] * x.size > _MOST_MEMBERS:
+            continue
+        if (kinds.name[kind], kinds.gain[kind], kinds.start[kind]) == (made.name, 1, 0):
+            here = np.broadcast_to(x.kind == kind, x.shape)
+            own = made.sets.members[np.searchsorted(made.sets.cores, x.core[here])]
+            if (more := own.shape[1] - members.shape[2]) > 0:
+                members = np.pad(members, ((0, 0), (0, 0), (0, more)), constant_values=_NOTHING)
+            members[here, : own.shape[1]] = np.where(
+                own == _NOTHING, own, field.reduced(own + kinds.first[kind])
+            )
+    members = members.reshape(len(x), -1)
+    members = np.sort(
+        np.where(members == _NOTHING, members, field.reduced(members - origin[:, None]))
+    )
+    members[:, 1:][members[:, 1:] == members[:, :-1]] = _NOTHING
+    members.sort()
+    return members[:, : max(int((members != _NOTHING).sum(1).max()), 1)]
+
+
+def _of_sets(
+    algebra: Algebra, members: Array, low: Array, high: Array, is_narrow: Array, zeros: int
+) -> Values:
+    kinds, field = algebra.kinds, algebra.field
+    hashes = field.hashed(field.name("member"), members)
+    cores = field.hashed(field.name("maximum"), hashes.sum(1, where=members != _NOTHING))
+    order = np.argsort(cores)
+    sets = _Sets(cores[order], members[order])
+
+    def kind(low: int, high: int, is_narrow: int) -> int:
+        if not is_narrow:
+            return kinds.wide(low, high, zeros)
+        plain = kinds.ramp(low, high)
+        return kinds.ramp(low, high, origin=_Maximum(sets, int(kinds.name[plain])))
+
+    rows, numbers = distinct(*map(compact, (low, high, is_narrow.astype(int))))
+    return algebra.tensor(cores, np.array([kind(*row) for row in rows])[numbers])
+
+
+def _at_least(algebra: Algebra, x: Values, floor: Array) -> Values:
+    def wide(x: Values, floor: Array) -> Values:
+        own, other = algebra.bounds(x), algebra.bounds(floor)
+        core = algebra.field.hashed(algebra.field.name("at least"), algebra.residues(x), floor)
+        bounds = Bounds(max(own.low, other.low), max(own.high, other.high))
+        return algebra.where(fields(floor)[0] == LOWEST, x, algebra.wide(core, bounds))
+
+    return elementwise(algebra, np.maximum, (x, floor), wide)
