@@ -14,13 +14,13 @@ import numpy as np
 from .. import extra
 from ..errors import GraphlintError, nearest
 from ..ethosu.isa import NotModelled
-from ..ethosu.memory import Array
 from ..formats import reading, tflite
 from ..formats.bundle import Case, cases_in
 from ..formats.c_array import IDENTIFIERS
 from ..formats.interface_record import Interface
 from ..formats.pte_file import PteFile
 from ..formats.refusal import naming
+from ..integers.primitives import Array
 from ..ir.difference import type_of
 from ..ir.mirror import Mirror
 from ..runtime.host import Host

@@ -5,42 +5,50 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import numpy as np
 
+from ..integers.fingerprints import Algebra
+from ..integers.primitives import Array, OutOfRange, Values, gathered, in_bits, scattered, within
+from ..integers.scaling import scaled
 from ..ir.delegate import Blob, BlobTensor
 from . import arithmetic
-from .arithmetic import scaled
 from .counts import count
 from .decoder import decode
 from .isa import BadStream, NotModelled
-from .memory import Array, Memory, region_sizes
+from .memory import Memory, region_sizes
 from .operations import CONSTANTS, PERSISTENT, SCRATCH, FeatureMap, Kernel, Span, Transfer
+from .shadow import Shadow
 from .weights import decode_records, decode_weights
 
-#: A large elementwise operation is computed this many elements at a time.
-_BAND = 2**16
+#: A large elementwise operation is computed about this many elements at a time.
+_BAND = 2**17
 
 
 class Executor:
-    """One delegate. Its state lasts from run to run, and its scratch starts each with other bytes."""
+    """One delegate. Its state lasts from run to run, and its scratch starts each with other bytes.
 
-    def __init__(self, blob: Blob) -> None:
+    With an `algebra` it computes fingerprints. All of its memory is then the caller's to fill.
+    """
+
+    def __init__(self, blob: Blob, algebra: Algebra | None = None) -> None:
         if blob.missing:
             raise NotModelled("a delegate whose blocks lie in a .ptd file that is not at hand")
         self.blob, self.stream = blob, decode(blob.commands)
         count(self.stream).require_bounded()
-        sizes = region_sizes(blob, self.stream)
-        self.memory = Memory({region: np.zeros(size, np.uint8) for region, size in sizes.items()})
-        self.memory.regions[CONSTANTS] = np.frombuffer(blob.weights, np.uint8)
+        sizes, constants = region_sizes(blob, self.stream), np.frombuffer(blob.weights, np.uint8)
         self._decoded: dict[Any, Any] = {}
-        self._chained: dict[int, Array] = {}
-        self._sums: Array | None = None
+        self._chained: dict[int, Values] = {}
+        self._sums: Values = None
         self._runs = 0
         #: If set, it gets each operation's result.
         self.stored: list[Array] | None = None
+        if algebra:
+            self.memory: Memory = Shadow(algebra, sizes, constants)
+            return
+        self.memory = Memory({region: np.zeros(size, np.uint8) for region, size in sizes.items()})
+        self.memory.regions[CONSTANTS] = constants
         self.reset()
 
     def reset(self) -> None:
@@ -70,43 +78,43 @@ class Executor:
 
     def execute(self) -> None:
         """The stream alone, on the memory as it is."""
-        for operation in self.stream.work:
-            if isinstance(operation, Transfer):
-                self._transfer(operation)
-            else:
-                self._kernel(operation)
+        try:
+            for operation in self.stream.work:
+                if isinstance(operation, Transfer):
+                    self._transfer(operation)
+                else:
+                    self._kernel(operation)
+        except OutOfRange as what:
+            raise NotModelled(str(what)) from None
 
     def _transfer(self, transfer: Transfer) -> None:
-        source, destination = (
-            self.memory.view(transfer.source),
-            self.memory.writable(transfer.destination),
-        )
+        memory, source, destination = self.memory, transfer.source, transfer.destination
         if transfer.indices is None:
-            destination[:] = source
-            return
-        indices = self.memory.view(transfer.indices)
-        if indices.max() >= (source if transfer.gathers else destination).shape[1]:
-            raise NotModelled("an index beyond its table")
-        picked = np.arange(len(indices))[:, None], indices
+            return memory.copy(source, destination)
+        last = (source if transfer.gathers else destination).shape[1] - 1
+        indices = memory.read(transfer.indices, "i4")
+        indices = within(indices, low=0, high=last, what="an index beyond its table")
         if transfer.gathers:
-            destination[:] = source[picked]
+            rows = gathered(memory.read(source, "u1"), indices, dtype="u1")
         else:
-            destination[picked] = source
+            old, new = memory.read(destination, "u1"), memory.read(source, "u1")
+            rows = scattered(old, indices, new, dtype="u1")
+        return memory.write(destination, rows)
 
-    def _read(self, tensor: FeatureMap) -> Array:
+    def _read(self, tensor: FeatureMap) -> Values:
         if tensor.scalar is not None:
             return np.full((1, 1, 1), tensor.scalar, np.int64)
         if not tensor.chained:
-            return self.memory.load(tensor, tensor.dtype)
+            return self.memory.load(tensor)
         if tensor.region in self._chained and self._chained[tensor.region].shape == tensor.shape:
             return self._chained[tensor.region].astype(tensor.dtype)
         raise NotModelled("a chained operand that is not the chain's whole result")
 
-    def _load(self, tensor: FeatureMap) -> Array:
-        return np.subtract(self._read(tensor), tensor.zero_point, dtype=np.int64)
+    def _load(self, tensor: FeatureMap) -> Values:
+        return _less_zero_point(self._read(tensor), tensor)
 
     def _bytes(self, spans: Sequence[Span]) -> tuple[bytes, ...]:
-        return tuple(self.memory.view(span).tobytes() for span in spans)
+        return tuple(map(self.memory.constant, spans))
 
     def _weights(self, kernel: Kernel) -> Array:
         assert kernel.layout
@@ -132,31 +140,31 @@ class Executor:
             self._store(kernel, kernel.output, self._finished(kernel, kernel.output, values))
         return None
 
-    def _in_bands(self, kernel: Kernel, output: FeatureMap) -> Array:
+    def _in_bands(self, kernel: Kernel, output: FeatureMap) -> Values:
         """Arithmetic takes eight bytes for each element, several times over."""
-        operands, result = (
-            list(map(self._read, kernel.inputs)),
-            np.empty(kernel.shape, output.dtype),
-        )
-        (height, width, depth), columns = kernel.shape, max(_BAND // kernel.shape[2], 1)
-        rows = max(_BAND // (width * depth), 1)
-        for y, x in product(range(0, height, rows), range(0, width, columns)):
-            band = slice(y, y + rows), slice(x, x + columns)
+        operands, (height, width, depth) = list(map(self._read, kernel.inputs)), kernel.shape
+        rows, columns = max(_BAND // (width * depth), 1), max(_BAND // depth, 1)
+
+        def band(y: int, x: int) -> Values:
+            where = slice(y, y + rows), slice(x, x + columns)
             pieces = [
-                np.subtract(
+                _less_zero_point(
                     whole[
-                        tuple(at if size > 1 else slice(1) for at, size in zip(band, whole.shape))
+                        tuple(at if size > 1 else slice(1) for at, size in zip(where, whole.shape))
                     ],
-                    tensor.zero_point,
-                    dtype=np.int64,
+                    tensor,
                 )
                 for whole, tensor in zip(operands, kernel.inputs)
             ]
-            part = replace(kernel, shape=result[band].shape)
-            result[band] = self._finished(part, output, self._computed(part, pieces))
-        return result
+            part = replace(kernel, shape=(min(rows, height - y), min(columns, width - x), depth))
+            return self._finished(part, output, self._computed(part, pieces)).astype(output.dtype)
 
-    def _computed(self, kernel: Kernel, operands: list[Array]) -> Array:
+        return np.concatenate([
+            np.concatenate([band(y, x) for x in range(0, width, columns)], 1)
+            for y in range(0, height, rows)
+        ])  # fmt: skip
+
+    def _computed(self, kernel: Kernel, operands: list[Values]) -> Values:
         if kernel.kind == "elementwise":
             if kernel.mode not in arithmetic.ELEMENTWISE:
                 raise NotModelled(kernel.name)
@@ -178,10 +186,9 @@ class Executor:
                 raise BadStream("a sum over channels has several channels")
             return arithmetic.POOLS[mode](kernel, *operands)
         weights = self._weights(kernel) if kernel.layout else operands[1][0, :, None, None]
-        convolve = arithmetic.conv if kernel.kind == "conv" else arithmetic.depthwise
-        return convolve(kernel, operands[0], weights)
+        return arithmetic.conv(kernel, operands[0], weights)
 
-    def _finished(self, kernel: Kernel, output: FeatureMap, values: Array) -> Array:
+    def _finished(self, kernel: Kernel, output: FeatureMap, values: Values) -> Values:
         scale = kernel.scale
         if kernel.records:
             key = self._bytes(kernel.records), kernel.shape[2], kernel.record_sizes
@@ -195,31 +202,38 @@ class Executor:
         else:
             values = scaled(values, scale)
         if kernel.curve:
-            points = self.memory.view(kernel.table.span) if kernel.table else None
-            points = arithmetic.built_in_curve() if points is None else points
-            values = arithmetic.curved(values, kernel.curve, points)
+            table = kernel.table
+            points = self.memory.constant(table.span) if table else arithmetic.built_in_curve()
+            values = arithmetic.curved(values, curve=kernel.curve, data=points)
         # On U55 and U65, a 32-bit result has a zero point only if it is clipped to a narrower range.
         values = values + (0 if is_u55 and not kernel.clip else output.zero_point)
         if kernel.clip:
-            np.minimum(np.maximum(values, kernel.clip[0], out=values), kernel.clip[1], out=values)
+            values = np.clip(values, min(kernel.clip), kernel.clip[1])
         elif is_u55 and kernel.mode == "mul":
             # It saturates, which the softmax that Vela writes for TFLite counts on.
             values = np.clip(values, -(2**31), 2**31 - 1)
-        elif is_u55 and not -(2**31) <= values.min() <= values.max() < 2**31:
-            raise NotModelled("a result beyond 32 bits")
+        elif is_u55:
+            values = in_bits(values, 32)
         if kernel.table and not kernel.curve:
-            return arithmetic.looked_up(values, kernel.table, self.memory.view(kernel.table.span))
+            return arithmetic.through_table(
+                values, kernel.table, self.memory.constant(kernel.table.span)
+            )
         return values
 
-    def _store(self, kernel: Kernel, output: FeatureMap, values: Array) -> None:
+    def _store(self, kernel: Kernel, output: FeatureMap, values: Values) -> None:
+        values = values.astype(output.dtype)
         if self.stored is not None:
-            self.stored.append(values.astype(output.dtype))
+            self.stored.append(values)
         if kernel.reversed_axis is not None:
             values = np.flip(values, kernel.reversed_axis)
         if output.chained:
-            self._chained[output.region] = values.astype(output.dtype)
+            self._chained[output.region] = values
         else:
             self.memory.store(output, values.transpose(kernel.order))
+
+
+def _less_zero_point(values: Values, tensor: FeatureMap) -> Values:
+    return values.astype(np.int64) - tensor.zero_point
 
 
 def place_of(tensor: BlobTensor) -> Span:

@@ -153,7 +153,7 @@ class _Walk:
         if all(map(self.is_written, tensor.spans)):
             return True
         window = kernel.window
-        missing = self.written.load(tensor._replace(dtype=f"i{tensor.width}"), np.int8) != -1
+        missing = self.written.load(tensor._replace(dtype=f"i{tensor.width}")) != -1
         for axis in (0, 1) if tensor is not kernel.first_sums and not window.upscale else ():
             starts = np.arange(kernel.shape[axis]) * window.stride[axis] - window.padding[axis][0]
             met = np.add.outer(starts, np.arange(0, window.extent[axis], window.dilation[axis]))

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from ..integers.primitives import Array, Values
 from ..ir.delegate import Blob
 from .decoder import Stream
 from .isa import BadStream, NotModelled
 from .operations import CONSTANTS, FAST_SCRATCH, PERSISTENT, SCRATCH, TABLE_MEMORY, FeatureMap, Span
 
-Array: TypeAlias = "np.ndarray[Any, Any]"
 MAX_REGION_BYTES = 2**30
 REGION_NAMES = {
     CONSTANTS: "constants", SCRATCH: "scratch", FAST_SCRATCH: "fast scratch", PERSISTENT: "state",
@@ -52,20 +53,38 @@ class Memory:
         except (KeyError, ValueError, TypeError, OverflowError):
             raise BadStream(outside(span, len(self.regions.get(span.region, ())))) from None
 
-    def load(self, tensor: FeatureMap, dtype: Any) -> Array:
-        values = np.empty(tensor.shape, dtype)
-        for where, span in tensor.pieces():
-            values[where] = self.view(span, tensor.dtype[0]).reshape(*span.shape[:2], -1)
-        return values
+    def constant(self, span: Span) -> bytes:
+        """Weights, scales or a table."""
+        return self.view(span).tobytes()
 
-    def store(self, tensor: FeatureMap, values: Array) -> None:
+    def read(self, span: Span, dtype: str) -> Values:
+        return self.view(span, dtype[0])
+
+    def write(self, span: Span, values: Values) -> None:
+        np.copyto(self.writable(span), values.reshape(span.shape), "unsafe")
+
+    def copy(self, source: Span, destination: Span) -> None:
+        self.writable(destination)[:] = self.view(source)
+
+    def load(self, tensor: FeatureMap) -> Values:
+        return assembled(tensor, tensor.dtype, lambda span: self.view(span, tensor.dtype[0]))
+
+    def store(self, tensor: FeatureMap, values: Values) -> None:
         for where, span in tensor.pieces():
-            np.copyto(self.writable(span), values[where].reshape(span.shape), "unsafe")
+            self.write(span, values[where])
 
     def writable(self, span: Span) -> Array:
         if span.region == CONSTANTS:
             raise BadStream("an operation writes to the constants")
         return self.view(span)
+
+
+def assembled(tensor: FeatureMap, dtype: Any, view: Callable[[Span], Array], *inner: int) -> Array:
+    """A tensor from its pieces. `inner` are the sizes of further axes that each view has."""
+    values = np.empty((*tensor.shape, *inner), dtype)
+    for where, span in tensor.pieces():
+        values[where] = view(span).reshape(values[where].shape)
+    return values
 
 
 def outside(span: Span, size: int) -> str:

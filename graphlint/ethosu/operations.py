@@ -6,7 +6,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from ..ir.scale import Scale
 
 CONSTANTS, SCRATCH, FAST_SCRATCH, PERSISTENT = 0, 1, 2, 5
 #: The NPU's own table memory, which has no region number.
@@ -93,16 +95,6 @@ class FeatureMap(NamedTuple):
     @property
     def spans(self) -> list[Span]:
         return [span for _, span in self.pieces()]
-
-
-class Scale(NamedTuple):
-    """`(value * multiplier + rounding) >> shift`. Both may be arrays, by channel."""
-
-    multiplier: Any = 1
-    shift: Any = 0
-    rounding: str = "natural"
-    #: How many bits earlier a double rounding takes its first step.
-    early: int = 0
 
 
 class Window(NamedTuple):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..ir.scale import Scale
 from . import isa
 from .isa import NotModelled
-from .operations import TABLE_MEMORY, FeatureMap, Scale, Span, Table, Transfer, WeightLayout, Window
+from .operations import TABLE_MEMORY, FeatureMap, Span, Table, Transfer, WeightLayout, Window
 from .registers import UNARY, Registers, named
 
 _FORCED_TYPES = {2: "u1", 3: "i1", 5: "i2"}

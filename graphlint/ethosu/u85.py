@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..ir.scale import Scale
 from . import isa
 from .isa import NotModelled
 from .operations import (
     TABLE_MEMORY,
     FeatureMap,
-    Scale,
     Span,
     Table,
     Transfer,

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..errors import ToolFailed
 from ..extra import SIMULATE, require
+from ..integers.primitives import Array
 from ..native.worker import shared_worker
 from .isa import BadStream
-from .memory import Array
 from .operations import WeightLayout
 
 _SUB_KERNEL = 8

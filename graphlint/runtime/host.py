@@ -13,10 +13,10 @@ from .. import extra
 from ..backend import for_delegate
 from ..errors import GraphlintError, NotSimulated
 from ..ethosu.executor import Executor
-from ..ethosu.memory import Array
 from ..formats.flat import Table
 from ..formats.pte_file import COPY_INDEX, PteFile
 from ..formats.pte_writer import Compiled, Operator
+from ..integers.primitives import Array
 from ..ir.delegate import BlobTensor
 from .excerpt import Excerpt, runtime_kernels
 from .kernels import Kernel, is_exact, own_kernel

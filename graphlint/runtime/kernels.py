@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ethosu.memory import Array
+from ..integers.primitives import Array
 
 Kernel = Callable[[Sequence[Any]], Sequence[Any]]
 

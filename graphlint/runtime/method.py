@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import GraphlintError
-from ..ethosu.memory import Array
 from ..ethosu.operations import PERSISTENT
 from ..formats import pte_file
 from ..formats.flat import Table
 from ..formats.pte_file import PteFile
 from ..formats.pte_state import has_prologue
 from ..formats.pte_writer import Operator
+from ..integers.primitives import Array
 from ..ir.choice import SELECTIONS, Choice
 from .host import Host, OnNpu
 from .values import Tensor, Values, read_value, require_fitting

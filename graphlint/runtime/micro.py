@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import NotSimulated, ToolFailed
-from ..ethosu.memory import Array
 from ..formats.tflite import Subgraph, subgraphs_of
+from ..integers.primitives import Array
 from ..native.worker import shared_worker
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..ethosu.memory import Array
 from ..formats.pte_file import PteFile
 from ..formats.pte_state import SHARED_ARENA, shared_size
+from ..integers.primitives import Array
 from .host import Host
 from .method import Method
 from .values import blank

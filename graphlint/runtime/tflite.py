@@ -11,7 +11,6 @@ import numpy as np
 from .. import extra
 from ..errors import NotSimulated
 from ..ethosu.executor import Executor
-from ..ethosu.memory import Array
 from ..ethosu.operations import SCRATCH
 from ..formats.tflite import (
     ETHOS_U,
@@ -21,6 +20,7 @@ from ..formats.tflite import (
     arena_size,
     subgraphs_of,
 )
+from ..integers.primitives import Array
 from .micro import Interpreter, ends_of, part_of
 from .values import Tensor, blank, require_fitting
 

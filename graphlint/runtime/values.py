@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import GraphlintError, NotSimulated
-from ..ethosu.memory import MAX_REGION_BYTES, Array
+from ..ethosu.memory import MAX_REGION_BYTES
 from ..formats import limits, pte_file
 from ..formats.flat import Table
 from ..formats.pte_file import PteFile
+from ..integers.primitives import Array
 
 
 @dataclass(eq=False)
