@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from .ir.source import Source
@@ -19,6 +19,7 @@ _STARTS = {
     "prepared model": ("rewritten",),
     "given program": ("rewritten", "quantized"),
     "given edge program": ("rewritten", "quantized"),
+    "TOSA graph": (),
 }
 
 
@@ -141,6 +142,24 @@ class Link:
 
     outcome: str
     reason: str | None = None
+    #: Whether each delegate's part of the link is proved for all inputs. None where no proof is tried.
+    proved: bool | None = None
+
+
+@dataclass(frozen=True)
+class Proved:
+    """How many `operators` are proved for all inputs, `of` those in the delegates.
+
+    `tested` names the others.
+    """
+
+    operators: int
+    of: int
+    tested: tuple[str, ...] = ()
+
+    def __add__(self, other: Proved) -> Proved:
+        tested = tuple(dict.fromkeys(self.tested + other.tested))
+        return Proved(self.operators + other.operators, self.of + other.of, tested)
 
 
 def worst(verdicts: Iterable[str | None]) -> str | None:
@@ -169,6 +188,7 @@ class Results:
     written: bool | None = None
     #: After a lowering: the needs of the method that takes the most SRAM.
     memory: Memory | None = None
+    proved: Proved | None = None
 
     _drawings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     _links: dict[str, Link] = field(default_factory=dict, repr=False, compare=False)
@@ -202,7 +222,10 @@ class Results:
 
     def note_link(self, name: str, link: Link) -> None:
         known = self._links.get(name, link), link
-        self._links[name] = min(known, key=lambda link: VERDICTS.index(link.outcome))
+        link = min(known, key=lambda link: VERDICTS.index(link.outcome))
+        proofs = [each.proved for each in known if each.proved is not None]
+        proved = all(proofs) and link.outcome == "agrees" if proofs else None
+        self._links[name] = replace(link, proved=proved)
 
     @property
     def errors(self) -> list[Finding]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from .. import extra
 from ..backend import entries
-from ..findings import Estimate, Finding, Link, Memory, Quality
+from ..findings import Estimate, Finding, Link, Memory, Proved, Quality
 from ..ir.source import Source
 from ..native.worker import Worker
 from ..reports.report import Report
@@ -38,7 +38,13 @@ _PATCHED = (
     "tosa_serializer",
 )
 _VARIABLES = "ARM_", "ET_", "EXECUTORCH", "PYTHON", "TORCH", "TOSA", "VELA"
-_PARTS = {"before": Estimate, "after": Estimate, "accuracy": Quality, "memory": Memory}
+_PARTS = {
+    "before": Estimate,
+    "after": Estimate,
+    "accuracy": Quality,
+    "memory": Memory,
+    "proved": Proved,
+}
 
 
 def cached(

@@ -17,6 +17,7 @@ def document(reports: Sequence[Results]) -> dict[str, Any]:
         {
             "path": report.path,
             "verdict": report.verdict,
+            "proved": report.proved and asdict(report.proved),
             "start": report.start,
             "written": report.written,
             "links": {name: asdict(link) for name, link in report.links.items()},

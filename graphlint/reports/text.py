@@ -131,7 +131,18 @@ def _verdict(report: Results) -> str:
     accuracy = f" Accuracy: {quality.sqnr:.1f} dB{'' if quality.shipped else ' before lowering'}." if quality else ""  # fmt: skip
     errors = f", but with {counted(left, 'error')}" * bool(left and report.verdict == "agrees")
     unwritten = ". Nothing was written." * (report.written is False)
-    return f"{_chain(report)}{accuracy} Verdict: {report.verdict}{errors}{unwritten}"
+    return (
+        f"{_chain(report)}{accuracy} Verdict: {report.verdict}{_proof(report)}{errors}{unwritten}"
+    )
+
+
+def _proof(report: Results) -> str:
+    if not (proved := report.proved) or report.verdict != "agrees":
+        return ""
+    if not proved.tested:
+        return ": proved for all inputs"
+    share = f"{proved.operators:,} of {counted(proved.of, 'operator')} proved for all inputs"
+    return f": {share}, and only tested: {printable(', '.join(proved.tested))}"
 
 
 def _chain(report: Results) -> str:

@@ -14,7 +14,8 @@ from ..ir.delegate import Blob
 from ..ir.mirror import Mirror
 from ..tosa.ops import dims
 from ..vela.oracle import Oracle
-from ..vela.verdict import Verdict, judge, judge_blob
+from ..vela.streams import Verdict, share_proved
+from ..vela.verdict import judge, judge_blob
 from .backends.arm_specs import without_paths
 from .session import Session
 from .verify.chain import Link, settle
@@ -37,7 +38,11 @@ def verify_shipped(blob: Blob, mirror: Mirror, session: Session) -> None:
 
 
 def _settle(session: Session, mirror: Mirror, verdict: Callable[[], Verdict]) -> None:
-    settle(session, Link("pte", "runtime", mirror, lambda _: require_right(verdict())), None)
+    def require_alike(_: None) -> bool:
+        session.report.proved = share_proved(mirror, found := verdict())
+        return require_right(found)
+
+    settle(session, Link("pte", "runtime", mirror, require_alike), None)
 
 
 def _oracle(session: Session) -> Oracle:

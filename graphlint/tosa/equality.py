@@ -62,6 +62,8 @@ def prove_equal(before: Mirror, after: Mirror, worker: Worker) -> None:
     )
     if old_types != new_types:
         raise Declined("the inputs or outputs would change")
+    # It keeps the tensors from which the edited part can start.
+    probed(before, worker)
     inputs = {new.name: old.name for old, new in zip(before.user_inputs, after.user_inputs)}
     try:
         _compare(before, after, inputs | _untouched(before, after), worker)

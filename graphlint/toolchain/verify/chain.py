@@ -34,7 +34,7 @@ class Link(Generic[Result]):
     name: str
     stage: str
     earlier: Mirror
-    #: Raises Differs, or Declined where a limit keeps it from telling.
+    #: Raises Differs, or Declined where a limit keeps it from telling. A bool says if it is proved.
     require_alike: Callable[[Result], object]
     #: Takes the step again, for steps that run passes.
     redo: Callable[[], Result] | None = None
@@ -47,7 +47,7 @@ class Link(Generic[Result]):
 def compare(link: Link[Result], result: Result) -> tuple[Outcome, Mismatch | None]:
     """The one place where a limit becomes "unknown". Any other exception is graphlint's own."""
     try:
-        link.require_alike(result)
+        proved = link.require_alike(result)
     except Differs as differs:
         return Outcome("differs", differs.mismatch.description), differs.mismatch
     except Declined as limit:
@@ -58,7 +58,7 @@ def compare(link: Link[Result], result: Result) -> tuple[Outcome, Mismatch | Non
         raise GraphlintError(
             f"graphlint itself failed while it compared the {link.name} program: {first_line(error)}"
         ) from error
-    return Outcome("agrees"), None
+    return Outcome("agrees", proved=proved if isinstance(proved, bool) else None), None
 
 
 def settle(session: Session, link: Link[Result], result: Result) -> Result:

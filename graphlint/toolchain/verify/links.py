@@ -176,10 +176,11 @@ class LoweringLinks:
             methods = {n: Shipped(edge, file, self._by_blob, host) for n, edge in edges.items()}
             for edge, method in zip(edges.values(), methods.values()):
 
-                def require_alike(shipped: Shipped) -> None:
+                def require_alike(shipped: Shipped) -> bool | None:
                     coverage = covering(shipped.edge, self.session.inputs)
-                    shipped.require_alike(coverage.calls)
+                    proved = shipped.require_alike(coverage.calls)
                     coverage.require_whole()
+                    return proved
 
                 settle(self.session, Link("pte", "runtime", edge, require_alike), method)
             if self.shared and report.verdict != "differs":

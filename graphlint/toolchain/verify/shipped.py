@@ -22,7 +22,8 @@ from ...runtime.host import Host, OnNpu
 from ...runtime.method import Instruction, Method
 from ...runtime.program import DIRTY_RAM, Program
 from ...runtime.values import Tensor
-from ...vela.verdict import Verdict, judge_blob, typed_like
+from ...vela.streams import Verdict, typed_like
+from ...vela.verdict import judge_blob
 from ..fx.execution import as_array, as_input, share_state
 from ..fx.inputs import Call
 from ..fx.reader import mirror_of
@@ -61,17 +62,18 @@ class Shipped:
     def comparison(self) -> Comparison:
         return Comparison(self.edge, self.traces, _STEPS, on_delegate=lambda: self.delegate)
 
-    def require_alike(self, calls: Sequence[Call]) -> None:
-        """Raises Differs, or Declined where that cannot be told."""
+    def require_alike(self, calls: Sequence[Call]) -> bool | None:
+        """Whether the command streams are proved. Raises Differs, or Declined where that cannot be told."""
         self.comparison().require_alike(calls)
-        # Probes show what a model's usual inputs can hide, and addresses what no input shows.
+        proofs = []
         for blob, lowered in self._ran.items():
             assert lowered.oracle
             last = (_maker(lowered.source, node) for *_, node in lowered.source.slots[:1])
-            require_right(judge_blob(blob, lowered.tosa, lowered.oracle), *last)
+            proofs.append(require_right(judge_blob(blob, lowered.tosa, lowered.oracle), *last))
         kernels = self.file.kernels(self.edge.name)
         for name in (name for backend in all_backends() for name in backend.stand_ins(kernels)):
             raise Declined(f"{name} itself was not run")
+        return all(proofs) if proofs else None
 
     def traces(
         self, calls: Sequence[Call], floats: bool, program: Program | None = None
@@ -179,11 +181,13 @@ def _copies(method: Method, indices: Sequence[int]) -> tuple[list[Any], list[byt
     return arrays, [tensor.raw.tobytes() for tensor in tensors if isinstance(tensor, Tensor)]
 
 
-def require_right(verdict: Verdict, *nodes: Node) -> None:
+def require_right(verdict: Verdict, *nodes: Node) -> bool:
+    """Whether that is proved."""
     if verdict.wrong:
         raise Differs(f"on the NPU, {verdict.wrong}", *nodes)
     if verdict.unknown:
         raise Declined(verdict.unknown)
+    return verdict.is_proved
 
 
 def _maker(graph: Mirror, node: Node) -> Node:

@@ -1,0 +1,63 @@
+"""Proving that another program gives a TOSA graph's bits, for all inputs that TOSA defines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..errors import Declined
+from ..integers.fingerprints import Algebra
+from ..integers.primitives import OutOfRange, Values
+from ..integers.rules import RULES
+from ..ir.mirror import Mirror, Node
+from .interpreter import interpret, require_runnable, run
+from .ops import dims
+from .probes import probes
+
+#: Takes the graph's inputs, with 1 for a true, and gives its outputs.
+Program = Callable[[Algebra, Sequence[Values]], Sequence[Values]]
+
+
+def prove(mirror: Mirror, program: Program) -> None:
+    """Raises Declined unless it is proved. That does not mean that the two differ."""
+    require_runnable(mirror)
+    for fuses in (False, True):
+        algebra = Algebra(RULES, fuses)
+        if _have_equal_fingerprints(algebra, mirror, program):
+            # Of a graph that is never defined, anything could be proved.
+            if algebra.assumed and not any(run(mirror, inputs) for inputs in probes(mirror)):
+                raise Declined("TOSA leaves the result undefined for every probe")
+            return
+    raise Declined("the two compute their results in different ways")
+
+
+def on_fingerprints(mirror: Mirror, inputs: Sequence[Values]) -> list[Values]:
+    pairs = zip(mirror.user_inputs, inputs)
+    try:
+        return interpret(mirror, [-x if node.dtype == "bool" else x for node, x in pairs])
+    except OutOfRange as what:
+        raise Declined(f"TOSA leaves the result undefined: {what}") from what
+
+
+# Products modulo the prime wrap in int64 by design.
+@np.errstate(over="ignore", invalid="ignore")
+def _have_equal_fingerprints(algebra: Algebra, mirror: Mirror, program: Program) -> bool:
+    inputs = [_unknown(algebra, node) for node in mirror.user_inputs]
+    wanted = on_fingerprints(mirror, inputs)
+    algebra.is_first = False
+
+    def fingerprints(outputs: Sequence[Values]) -> list[bytes]:
+        pairs = zip(mirror.slots, outputs, strict=True)
+        return [
+            algebra.residues(x != 0 if n.dtype == "bool" else x).tobytes() for (*_, n), x in pairs
+        ]
+
+    return fingerprints(wanted) == fingerprints(program(algebra, inputs))
+
+
+def _unknown(algebra: Algebra, node: Node) -> Values:
+    if node.dtype == "bool":
+        return algebra.unknown(dims(node), 0, 1)
+    limits = np.iinfo(node.dtype or "")
+    return algebra.unknown(dims(node), limits.min, limits.max)
