@@ -38,6 +38,7 @@ _LINKS = {
             "state-reset-on-load",
         ),
     ),
+    "stream": ("on the NPU", "the TOSA graph", ()),
     "tflite": ("on the NPU", "TFLite Micro's interpreter, on the same inputs", ()),
 }  # fmt: skip
 

@@ -26,7 +26,7 @@ from .console import finish, working
 
 
 @click.command()
-@click.argument("model", type=options.FILE)
+@click.argument("files", type=options.FILE, nargs=-1, required=True)
 @options.inputs
 @options.jobs
 @options.fixing
@@ -35,13 +35,28 @@ from .console import finish, working
 @options.output_format
 @options.verbose
 def verify(
-    model: Path, inputs: tuple[Path, ...], output_format: str, verbose: bool, **given: Any
+    files: tuple[Path, ...],
+    inputs: tuple[Path, ...],
+    output_format: str,
+    verbose: bool,
+    **given: Any,
 ) -> None:
-    """Give the verdict on a .pt2's lowering from more inputs than usual, or on a .tflite."""
-    settings = options.settings_from(model, given | {"verify": True}, needs_target=True)
+    """Give the verdict on a .pt2's lowering, on a .tflite, or on a .pte and its .tosa files."""
+    model = files[-1]
+    kind = "streams" if len(files) > 1 else reading.read(model).kind
+    is_compiled = kind in ("streams", "pte", "tosa")
+    settings = options.settings_from(model, given | {"verify": True}, needs_target=not is_compiled)
     report = Report(path=str(model))
     with working(verbose) as progress:
-        if reading.read(model).kind == "tflite":
+        if is_compiled:
+            from ..commands import stream_files
+
+            if inputs or given["fix"] or given["unsafe_fixes"]:
+                raise GraphlintError(
+                    f"{model}: a compiled file is proved as it is, with no inputs or fixes"
+                )
+            report = stream_files.verify(files, settings, progress)
+        elif kind == "tflite":
             from ..commands import tflite_files
 
             report = tflite_files.verify(model, inputs, settings, progress)
