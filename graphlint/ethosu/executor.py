@@ -134,6 +134,8 @@ class Executor:
             if self._sums is None or self._sums.shape != kernel.shape:
                 raise NotModelled("accumulators that are kept for an operation of another shape")
             values = values + self._sums
+        if kernel.sum_bits:
+            values = in_bits(values, kernel.sum_bits, "a sum")
         if kernel.kind != "elementwise":
             self._sums = values
         if kernel.output:

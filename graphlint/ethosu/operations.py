@@ -159,6 +159,8 @@ class Kernel:
     table: Table | None = None
     #: `tanh` or `sigmoid`, from `table` on U85 and from a table in the hardware on the others.
     curve: str | None = None
+    #: The accumulators' width, for an operation that sums.
+    sum_bits: int | None = None
     #: What the accumulators start from: zeros, their last values, or a tensor.
     keeps_sums: bool = False
     first_sums: FeatureMap | None = None

@@ -162,9 +162,15 @@ class Registers(ABC):
             window, mixes_channels = self.window(), kind == "conv" or mode == "reduce_sum"
             inputs = () if mode == "none" else (self.image(window, mixes_channels),)
             fields = {"window": window, "inputs": inputs}
+            if mode in ("", "sum", "reduce_sum", "average"):
+                fields["sum_bits"] = self.wide_sums if self.bits("acc_format", 0, 2) == 1 else 32
         fields |= self.particulars(kind, mode, parameter, fields["window"], fields["inputs"])
         violations = tuple(self.violations(mode, fields))
         return Kernel(kind, mode, self.shape, violations=violations, **fields)
+
+    @property
+    def wide_sums(self) -> int:
+        return 48 if self.npu.is_u85 else 40
 
     def violations(self, mode: str, fields: Mapping[str, Any]) -> Iterator[str]:
         """The limits that Vela's own code generators assert."""
@@ -177,7 +183,7 @@ class Registers(ABC):
             yield "the two operands differ in precision"
         has_wide_sums = mode == "reduce_sum" and self.bits("acc_format", 0, 2) == 1
         if has_wide_sums and (self.npu.is_u85 or fields["inputs"][0].width == 4):
-            yield f"this sum over channels cannot use {48 if self.npu.is_u85 else 40}-bit accumulators"
+            yield f"this sum over channels cannot use {self.wide_sums}-bit accumulators"
 
     @abstractmethod
     def operands(self, mode: str) -> dict[str, Any]:

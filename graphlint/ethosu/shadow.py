@@ -48,7 +48,7 @@ class Shadow(Memory):
         return self._elements(cores, tags, dtype)
 
     def load(self, tensor: FeatureMap) -> Values:
-        if tensor.region == CONSTANTS:
+        if tensor.region == CONSTANTS or not tensor.spans:
             return super().load(tensor)
         cores = assembled(tensor, np.int64, lambda span: _bytes(self._cores, span), tensor.width)
         tags = assembled(tensor, np.int32, lambda span: _bytes(self._tags, span), tensor.width)
