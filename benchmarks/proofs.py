@@ -31,7 +31,7 @@ from graphlint.ir.delegate import Blob
 from graphlint.ir.mirror import Constant, Mirror
 from graphlint.native.worker import shared_worker
 from graphlint.target import NPUS
-from graphlint.tosa import reference
+from graphlint.tosa import reference, stretches
 from graphlint.tosa.probes import KINDS, probes
 from graphlint.vela.streams import fits, obstacle_to_proof, typed_like
 
@@ -159,6 +159,9 @@ def main() -> int:
     parser.add_argument("--rare", action="store_true")
     parser.add_argument("--judge")
     arguments = parser.parse_args()
+    # In one run the reference model keeps an unsigned int8 above 127, where its readers should see it
+    # below zero. So each tensor leaves it, and comes back in its own type.
+    stretches.MAX_ELEMENTS = 1 if arguments.rare else stretches.MAX_ELEMENTS
     judge, counts = of_graph if arguments.what == "graphs" else of_change, Counter()
     seed = arguments.first
     while counts.total() < arguments.count:
