@@ -1,8 +1,8 @@
 """Vela's command stream computes something else than the TOSA graph that it was given.
 
-Nothing raises, and the model is wrong on the device alone. graphlint runs the stream on its own
-executor, and holds it to the TOSA reference model's bits on three probes. Vela 5.2 gets this wrong
-on Ethos-U55, for one:
+Nothing raises, and the model is wrong on the device alone. graphlint tries to prove that the stream
+gives the graph's bits for all inputs. Where that fails, it runs both on three probes, and reports
+any difference. Vela 5.2 gets this wrong on Ethos-U55, for one:
 
     x[:, 1:] - x[:, :-1]
 
