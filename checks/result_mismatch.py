@@ -38,7 +38,7 @@ _LINKS = {
             "state-reset-on-load",
         ),
     ),
-    "stream": ("on the NPU", "the TOSA graph", ()),
+    "stream": ("on the NPU", "that TOSA graph, on three probes", ()),
     "tflite": ("on the NPU", "TFLite Micro's interpreter, on the same inputs", ()),
 }  # fmt: skip
 

@@ -164,16 +164,28 @@ def test_the_command_stops_a_miscompiled_file(cli):
     )
     assert (
         result.exit_code == 1
-        and "error[result-mismatch]: on the NPU, output 0 differs" in result.stdout
+        and "error[result-mismatch]: on the NPU, delegate 0 does not compute 0.tosa: output 0"
+        in result.stdout
     )
 
 
 def test_delegates_of_one_shape_find_their_own_graphs(cli):
     files = written(lambda m, x: x.tanh().sort()[0].sigmoid(), (4, 8))
     assert len(files) == 2 and cli("verify", *files[::-1], "model.pte").exit_code == 0
-    for file in files:
-        result = cli("verify", file, "model.pte")
-        assert result.exit_code == 2 and "no .tosa was given" in result.stdout
+    assert cli("verify", ".", "model.pte").exit_code == 0
+    for missing, file in enumerate(files[::-1]):
+        Path("out.tosa").write_bytes(Path(file).read_bytes())
+        result = cli("verify", file, "out.tosa", "model.pte")
+        assert (
+            result.exit_code == 2 and f"no .tosa was given for delegate {missing}" in result.stdout
+        )
+
+
+def test_the_command_tells_what_it_has_not_used_and_holds_the_file_to_its_target(cli):
+    Path(*written(lambda m, x: x.sigmoid(), (4, 8))).rename("old.tosa")
+    files = *written(lambda m, x: x.tanh(), (4, 8)), "model.pte"
+    assert "old.tosa is the graph of no delegate" in cli("verify", "old.tosa", *files).stdout
+    assert "target-mismatch" in cli("verify", *files, "--target", U55).stdout
 
 
 def test_the_command_names_the_file_that_does_not_fit(cli):

@@ -28,7 +28,7 @@ import graphlint
 from graphlint.ethosu.executor import Executor
 from graphlint.ethosu.isa import NotModelled
 from graphlint.toolchain.verify import delegates, following, quantizer_links, shipped
-from graphlint.vela import verdict
+from graphlint.vela import streams
 
 LINKS = ["rewritten", "quantized", "edge", "tosa", "pte"]
 
@@ -76,9 +76,11 @@ def test_only_a_lowering_gives_a_verdict(cli):
     assert told["verdict"] == "agrees" and list(told["files"][0]["links"]) == LINKS[2:]
 
 
-@pytest.mark.parametrize("command", ["check", "lower", "verify"])
-def test_a_crash_of_the_stream_check_exits_2(command, cli, monkeypatch):
-    monkeypatch.setattr(verdict, "hazards", raising(KeyError("ours")))
+@pytest.mark.parametrize(
+    ("command", "part"), [("check", "hazards"), ("lower", "prove"), ("verify", "prove")]
+)
+def test_a_crash_of_the_stream_check_exits_2(command, part, cli, monkeypatch):
+    monkeypatch.setattr(streams, part, raising(KeyError("ours")))
     result = cli(command, saved(quantize(small())), "--target", U85)
     assert result.exit_code == 2 and "agrees" not in result.stdout
     assert not Path("model.pte").exists()

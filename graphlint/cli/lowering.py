@@ -43,7 +43,7 @@ def verify(
 ) -> None:
     """Give the verdict on a .pt2's lowering, on a .tflite, or on a .pte and its .tosa files."""
     model = files[-1]
-    kind = "streams" if len(files) > 1 else reading.read(model).kind
+    kind = "streams" if len(files) > 1 or model.is_dir() else reading.read(model).kind
     is_compiled = kind in ("streams", "pte", "tosa")
     settings = options.settings_from(model, given | {"verify": True}, needs_target=not is_compiled)
     report = Report(path=str(model))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -14,71 +14,85 @@ from ..errors import GraphlintError
 from ..findings import Link, Proved
 from ..formats import reading
 from ..formats.refusal import naming
+from ..formats.tosa_writer import tosa_digest
 from ..ir.delegate import Blob
 from ..ir.mirror import Mirror, Node
 from ..reports.report import Report
 from ..rules import Context
-from ..rules.failures import Failure, Mismatch, Unverified
+from ..rules.failures import Mismatch, Unverified
 from ..settings import Settings
 from ..vela.streams import Verdict, fits, share_proved, verdict_on
-from .tasks import Progress
+from .tasks import Progress, examine_all
 
 
-def verify(files: Sequence[Path], settings: Settings, progress: Progress) -> Report:
-    graphs, path, methods = _read(files)
+def verify(paths: Sequence[Path], settings: Settings, progress: Progress) -> Report:
+    graphs, path, methods = _read(paths)
     extra.require(f"{path}: verifying its command streams", extra.SIMULATE)
-    calls = [
-        (m, node) for method in methods for m in method.walk() for node in m.nodes if node.blob
-    ]
-    calls = list({node.blob: (method, node) for method, node in calls}.values())
-    blobs = [node.blob for _, node in calls if node.blob]
+    delegates = dict(_delegates(methods))
     for file, graph in graphs.items():
-        if not any(fits(blob, graph) for blob in blobs):
+        if not any(fits(blob, graph) for blob in delegates):
             raise GraphlintError(
                 f"{file}: {path} has no Ethos-U delegate with its inputs and outputs"
                 f" ({_types(graph.user_inputs)} to {_types([n for *_, n in graph.slots])})"
             )
-    progress("proving the command streams")
-    verdicts = _paired(blobs, graphs)
-    report, proved = Report(path=str(path), stages=["runtime"]), Proved(0, 0)
+    report, proved = Report(path=str(path)), Proved(0, 0)
+    examine_all(methods, settings, report)
     report.start_at("TOSA graph")
-    for (method, node), blob in zip(calls, blobs):
-        verdict = Verdict(unknown=f"no .tosa was given for {node.name}")
-        if blob in verdicts:
-            graph, verdict = verdicts[blob]
-            proved += share_proved(graph, verdict)
-        link, problem = _outcome(verdict, method, node)
-        report.note_link("pte", link)
-        if problem:
-            Ledger(report).record(examine(method, Context(settings, failure=problem)).findings)
-    report.proved = proved
-    plans = [method.plan for method in methods if method.plan]
-    others = {kernel for plan in plans for kernel in plan.kernels}
-    others |= {call.backend for plan in plans for call in plan.delegates if not call.blob}
-    if others:
-        report.remarks.append(
-            f"Not compared, since they do not run on the NPU: {', '.join(sorted(others))}."
-        )
+    progress("proving the command streams")
+    pairs = _paired(list(delegates), graphs)
+    for blob, (name, method, node) in delegates.items():
+        given, verdict = pairs.get(blob, (None, Verdict(unknown=f"no .tosa was given for {name}")))
+        proved += share_proved(graphs[given], verdict, name) if given else Proved(0, 0)
+        outcome = "differs" if verdict.wrong else "unknown" if verdict.unknown else "agrees"
+        report.note_link("pte", Link(outcome, verdict.wrong or verdict.unknown, verdict.is_proved))
+        if not verdict.is_right:
+            told = f"{name} does not compute {given}: {verdict.wrong}"
+            failure = (
+                Unverified("pte", verdict.unknown) if verdict.unknown else Mismatch(told, (node,), method, "stream")
+            )  # fmt: skip
+            Ledger(report).record(examine(method, Context(settings, failure=failure)).findings)
+    report.proved, used = proved, {file for file, _ in pairs.values()}
+    report.remarks += [
+        f"{file} is the graph of no delegate." for file in graphs if file not in used
+    ]
+    report.remarks.append(
+        "Only the command streams were compared, and not what the CPU does around them."
+    )
     return report
 
 
-def _read(files: Sequence[Path]) -> tuple[dict[Path, Mirror], Path, list[Mirror]]:
+def _read(paths: Sequence[Path]) -> tuple[dict[Path, Mirror], Path, list[Mirror]]:
+    files = [
+        f for path in paths for f in (sorted(path.glob("*.tosa")) if path.is_dir() else [path])
+    ]
     read = {file: reading.read(file) for file in files}
-    graphs = {file: own.mirrors[0] for file, own in read.items() if own.kind == "tosa"}
-    others = [file for file in read if file not in graphs]
-    if not graphs or [read[file].kind for file in others] != ["pte"]:
+    others = [file for file in read if read[file].kind != "tosa"]
+    if len(read) < 2 or [read[file].kind for file in others] != ["pte"]:
         raise GraphlintError(
-            f"{', '.join(map(str, files))}: give one .pt2 or .tflite, or one .pte with its .tosa files"
+            f"{', '.join(map(str, paths))}: give one .pt2 or .tflite, or one .pte with its .tosa files"
         )
-    for file, graph in graphs.items():
+    graphs = dict[bytes, tuple[Path, Mirror]]()
+    for file, graph in ((file, read[file].mirrors[0]) for file in read if file not in others):
         if not is_sound(graph):
             raise GraphlintError(f"{file}: {next(problems(graph), ('a branch is malformed',))[0]}")
-    return graphs, others[0], read[others[0]].mirrors
+        # ExecuTorch writes one of the graphs twice.
+        graphs.setdefault(tosa_digest(graph), (file, graph))
+    return dict(graphs.values()), others[0], read[others[0]].mirrors
+
+
+def _delegates(methods: Sequence[Mirror]) -> Iterator[tuple[Blob, tuple[str, Mirror, Node]]]:
+    """Each under the name that `inspect` gives it."""
+    for method in methods:
+        calls = {node.blob: node for node in method.nodes}
+        for number, delegate in enumerate(method.plan.delegates if method.plan else ()):
+            if delegate.blob and delegate.blob in calls:
+                name = f"delegate {number}" + f" of {method.name}" * (len(methods) > 1)
+                yield delegate.blob, (name, method, calls[delegate.blob])
 
 
 def _paired(
     blobs: Sequence[Blob], graphs: Mapping[Path, Mirror]
-) -> dict[Blob, tuple[Mirror, Verdict]]:
+) -> dict[Blob, tuple[Path, Verdict]]:
     """Delegates may have the same inputs and outputs. One is wrong only against a graph that is left over."""
 
     @cache
@@ -94,17 +108,7 @@ def _paired(
     for blob, file in candidates:
         if blob not in files and file not in files.values():
             files[blob] = file
-    return {blob: (graphs[file], judged(blob, file)) for blob, file in files.items()}
-
-
-def _outcome(verdict: Verdict, method: Mirror, node: Node) -> tuple[Link, Failure | None]:
-    if verdict.wrong:
-        return Link("differs", verdict.wrong, False), Mismatch(
-            verdict.wrong, (node,), method, "stream"
-        )
-    if verdict.unknown:
-        return Link("unknown", verdict.unknown, False), Unverified("pte", verdict.unknown)
-    return Link("agrees", proved=verdict.is_proved), None
+    return {blob: (file, judged(blob, file)) for blob, file in files.items()}
 
 
 def _types(nodes: Sequence[Node]) -> str:

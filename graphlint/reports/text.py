@@ -142,7 +142,7 @@ def _proof(report: Results) -> str:
     if not proved.tested:
         return ": proved for all inputs"
     share = f"{proved.operators:,} of {counted(proved.of, 'operator')} proved for all inputs"
-    return f": {share}, and only tested: {printable(', '.join(proved.tested))}"
+    return f": {share}. Only tested: {printable(', '.join(proved.tested))}"
 
 
 def _chain(report: Results) -> str:

@@ -25,6 +25,7 @@ from .verify.shipped import require_right
 def examined(mirror: Mirror, session: Session) -> Mirror:
     oracle = _oracle(session)
     session.stage = "tosa"
+    session.report.start_at("TOSA graph")
     session.progress("checking the TOSA graph")
     context = session.context(for_npu=True, oracle=oracle)
     outcome = session.examine(mirror, context, session.prove_tosa)
@@ -39,7 +40,7 @@ def verify_shipped(blob: Blob, mirror: Mirror, session: Session) -> None:
 
 def _settle(session: Session, mirror: Mirror, verdict: Callable[[], Verdict]) -> None:
     def require_alike(_: None) -> bool:
-        session.report.proved = share_proved(mirror, found := verdict())
+        session.report.proved = share_proved(mirror, found := verdict(), "the command stream")
         return require_right(found)
 
     settle(session, Link("pte", "runtime", mirror, require_alike), None)

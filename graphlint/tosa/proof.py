@@ -29,7 +29,7 @@ def prove(mirror: Mirror, program: Program) -> None:
             if algebra.assumed and not any(run(mirror, inputs) for inputs in probes(mirror)):
                 raise Declined("TOSA leaves the result undefined for every probe")
             return
-    raise Declined("the two compute their results in different ways")
+    raise Declined("its formulas are not those of the TOSA graph")
 
 
 def on_fingerprints(mirror: Mirror, inputs: Sequence[Values]) -> list[Values]:

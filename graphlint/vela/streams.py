@@ -69,12 +69,12 @@ def verdict_on(blob: Blob, mirror: Mirror) -> Verdict:
     return verdict
 
 
-def share_proved(mirror: Mirror, verdict: Verdict) -> Proved:
+def share_proved(mirror: Mirror, verdict: Verdict, name: str) -> Proved:
     """A stream is proved as a whole, or not at all."""
     count = sum(bool(node.inputs) for node in mirror.nodes)
     if verdict.is_proved:
         return Proved(count, count)
-    return Proved(0, count, ("a command stream",) * verdict.is_right)
+    return Proved(0, count, (f"{name} ({verdict.unproved})",) * verdict.is_right)
 
 
 def obstacle_to_proof(blob: Blob, mirror: Mirror) -> str | None:
