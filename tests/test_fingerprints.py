@@ -93,6 +93,22 @@ def test_generated_expressions(fuses):
     assert alike > 10_000
 
 
+@pytest.mark.parametrize("fuses", [False, True])
+def test_an_offset_before_a_function_is_not_taken_for_one_after_it(fuses):
+    for seed in range(300):
+        function, algebra, results = step(random.Random(seed)), Algebra(RULES, fuses), []
+        for x in (algebra.unknown((1, 3), -4, 3), EVERY_INPUT):
+            a, b = np.tile(x, (1, WIDTH // 3)), np.tile(x[:, ::-1], (1, WIDTH // 3))
+            made = [wrapped(function(a * b + a + by, b), dtype="i4") for by in (0, 1)]
+            moved = made[0], made[1] - 1, made[1] - 40
+            results.append(
+                np.concatenate([np.clip(y, low, low + 1) for y in moved for low in (0, 40)], 1)
+            )
+        first = {}
+        for residue, values in zip(algebra.residues(results[0])[0], results[1].T):
+            assert np.array_equal(first.setdefault(residue, values), values), seed
+
+
 def same(algebra, a, b):
     return np.array_equal(algebra.residues(a), algebra.residues(b))
 

@@ -27,7 +27,8 @@ class Kinds:
 
     A *table* has `size` entries, for the cores from `start` on. Before and after those it stays as
     it is, so a clamp is a table too. It is held as `first + gain * steps`, where the steps have no
-    common factor, and `name` stands for them.
+    common factor, and `name` stands for them. Its core must stand for the very integer that it is
+    indexed by: a core that is one more is taken for the next entry.
     """
 
     low: Array

@@ -51,15 +51,18 @@ def part(algebra: Algebra, x: Values, position: int, width: int) -> Values:
             algebra.kinds.ramp(0, 256**width - 1, origin=_Part(whole, position, width))
             for (whole,) in wholes
         ]
-        core = algebra.field.reduced(algebra.residues(x) + _offset(algebra, position, width))
+        core = algebra.field.times(algebra.residues(x), _factor(algebra, position, width))
         return algebra.tensor(core, np.array(kinds)[numbers])
 
     return elementwise(algebra, _part, (x,), wide, position=position, width=width)
 
 
-def _offset(algebra: Algebra, position: int, width: int) -> int:
-    """It gives each part a core of its own, from which the whole can be had back."""
-    return algebra.field.name("part", position, width) % algebra.field.prime
+def _factor(algebra: Algebra, position: int, width: int) -> int:
+    """It gives each part a core of its own, from which the whole can be had back.
+
+    An offset would not do: the byte of `x + 1` would get the core of the byte of `x`, plus one.
+    """
+    return algebra.field.name("part", position, width) % (algebra.field.prime - 1) + 1
 
 
 def from_bytes(algebra: Algebra, pieces: Sequence[Values], dtype: str) -> Values:
@@ -89,9 +92,8 @@ def _joined(algebra: Algebra, low: Values, high: Values, width: int) -> Values:
         if algebra.kinds.size[origin.whole] or (width == 2 and origin.position):
             continue
         at = origin.position
-        whole = algebra.tensor(
-            algebra.field.reduced(core - _offset(algebra, at, width)), origin.whole
-        )
+        inverse = pow(_factor(algebra, at, width), -1, algebra.field.prime)
+        whole = algebra.tensor(algebra.field.times(core, inverse), origin.whole)
         upper = wrapped(part(algebra, whole, at + width, width), dtype=f"i{width}")
         is_whole = _are_equal(algebra, low, part(algebra, whole, at, width)) & _are_equal(
             algebra, high, upper
