@@ -17,6 +17,8 @@ from torch import nn
 
 import graphlint
 from graphlint.ethosu import isa
+from graphlint.ethosu.memory import Memory
+from graphlint.ethosu.operations import PERSISTENT, Span
 from graphlint.formats.tosa import read_tosa
 from graphlint.formats.tosa_writer import tosa_bytes
 from graphlint.rewrite.editor import Editor
@@ -200,3 +202,8 @@ def test_the_command_names_the_file_that_does_not_fit(cli):
     ):  # fmt: skip
         result = cli("verify", *words)
         assert result.exit_code == 2 and said in result.stderr, result.output
+
+
+def test_a_region_of_no_bytes_has_no_view():
+    with pytest.raises(isa.BadStream, match="byte 255 of the state, which has 0"):
+        Memory({PERSISTENT: np.zeros(0, np.uint8)}).view(Span.of(PERSISTENT, 0, 256))

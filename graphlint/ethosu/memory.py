@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -45,13 +45,7 @@ class Memory:
         self.regions = regions
 
     def view(self, span: Span, kind: str = "u") -> Array:
-        dtype = f"<{kind}{span.width}"
-        if not span.size:
-            return np.zeros(span.shape, dtype)
-        try:
-            return np.ndarray(span.shape, dtype, self.regions[span.region], span.base, span.strides)
-        except (KeyError, ValueError, TypeError, OverflowError):
-            raise BadStream(outside(span, len(self.regions.get(span.region, ())))) from None
+        return strided(self.regions, span, f"<{kind}{span.width}")
 
     def constant(self, span: Span) -> bytes:
         """Weights, scales or a table."""
@@ -77,6 +71,18 @@ class Memory:
         if span.region == CONSTANTS:
             raise BadStream("an operation writes to the constants")
         return self.view(span)
+
+
+def strided(regions: Mapping[int, Array], span: Span, dtype: Any) -> Array:
+    """A view of a region that has one item for each address."""
+    if not span.size:
+        return np.zeros(span.shape, dtype)
+    # NumPy would let any view of an empty buffer pass.
+    region = regions.get(span.region, np.zeros(0))
+    if span.bounds[0] < 0 or span.bounds[1] > len(region) or min(span.shape) < 0:
+        raise BadStream(outside(span, len(region)))
+    strides = [stride * region.itemsize for stride in span.strides]
+    return np.ndarray(span.shape, dtype, region, span.base * region.itemsize, strides)
 
 
 def assembled(tensor: FeatureMap, dtype: Any, view: Callable[[Span], Array], *inner: int) -> Array:

@@ -11,9 +11,8 @@ from ..errors import Declined
 from ..integers.fingerprints import Algebra, Fingerprints, compact, distinct, fields
 from ..integers.parts import from_bytes, part
 from ..integers.primitives import Array, Values, wrapped
-from .isa import BadStream
-from .memory import Memory, assembled, outside
-from .operations import CONSTANTS, FeatureMap, Span
+from .memory import Memory, assembled, strided
+from .operations import CONSTANTS, SCRATCH, FeatureMap, Span
 
 #: Each byte takes twelve.
 MAX_BYTES = 2**28
@@ -98,10 +97,5 @@ def _tag(kind: Any, position: Any) -> Any:
 
 def _bytes(field: Mapping[int, Array], span: Span) -> Array:
     """A view with one more axis, for the bytes of each element."""
-    shape, region = (*span.shape, span.width), field.get(span.region, np.zeros(0))
-    if not span.size:
-        return np.zeros(shape, region.dtype)
-    if span.bounds[0] < 0 or span.bounds[1] > len(region):
-        raise BadStream(outside(span, len(region)))
-    strides = [stride * region.itemsize for stride in (*span.strides, 1)]
-    return np.ndarray(shape, region.dtype, region, span.base * region.itemsize, strides)
+    each = Span(span.region, span.base, (*span.shape, span.width), (*span.strides, 1))
+    return strided(field, each, field[SCRATCH].dtype)
