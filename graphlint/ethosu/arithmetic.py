@@ -36,9 +36,10 @@ def _interpolated(data: bytes) -> bytes:
 
 
 def through_table(values: Values, table: Table, data: bytes) -> Values:
-    index = wrapped(values, dtype=table.reads) - int(np.iinfo(table.reads).min)
     if table.reads[1] == "1":
+        index = wrapped(values, dtype=table.reads) + 128 * (table.reads == "i1")
         return looked_up(index, entries=data, dtype=table.gives)
+    index = wrapped(values, dtype="i2") + 2**15
     exact = looked_up(index, entries=_interpolated(data), dtype="<i4")
     return exact if table.gives[1] == "4" else np.clip(scaled(exact, Scale(1, 7)), -32768, 32767)
 

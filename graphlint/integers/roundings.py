@@ -25,7 +25,7 @@ _NEAR = 2**-10
 def rounding(algebra: Algebra, x: Fingerprints, *constants: Any) -> Values:
     """An int16 is known by its values only where that is quick, or nothing else has served."""
     bounds = algebra.bounds(x)
-    if algebra.fuses and bounds.high - bounds.low >> bounds.zeros < _FEW_VALUES:
+    if algebra.fuses and ((bounds.high - bounds.low) >> bounds.zeros) < _FEW_VALUES:
         x = _as_table(algebra, x, bounds)
     sizes = algebra.kinds.size[x.kind]
     if ((x.kind > 0) & ((sizes == 0) | (sizes > SHORT))).any():

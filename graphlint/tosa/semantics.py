@@ -79,7 +79,7 @@ def _conv2d(
 def _depthwise(call: Call, x: Values, weight: Values, **args: Any) -> Values:
     height, width, depth, copies = weight.shape
     weight = weight.reshape((height, width, -1, 1)).transpose((2, 0, 1, 3))
-    return _conv2d(call, np.repeat(x, copies, 3) if copies > 1 < depth else x, weight, **args)
+    return _conv2d(call, x if 1 in (depth, copies) else np.repeat(x, copies, 3), weight, **args)
 
 
 def _transposed(
