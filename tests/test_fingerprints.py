@@ -11,6 +11,7 @@ from graphlint.errors import Declined
 from graphlint.integers import parts
 from graphlint.integers.field import Field, is_prime
 from graphlint.integers.fingerprints import Algebra, fields
+from graphlint.integers.images import largest
 from graphlint.integers.primitives import convolved, gathered, looked_up, matmul, scattered, wrapped
 from graphlint.integers.rules import RULES
 from graphlint.integers.scaling import scaled, shifted_right
@@ -48,6 +49,7 @@ def step(chance):
         lambda a, b: scaled(a, scale), lambda a, b: scaled(a + b, scale), lambda a, b: np.clip(a, low, high),
         np.maximum, np.minimum, lambda a, b: np.maximum(a, few), lambda a, b: np.max(a[:, picks], -1),
         lambda a, b: np.max(np.stack([a, b + 1, a], 1), 1), lambda a, b: np.argmax(a[:, picks], -1),
+        lambda a, b: again(largest(a.reshape((len(a), 6, 8, 1)), kernel=(4, 2 + shift % 2), stride=(1, 2))),
         lambda a, b: abs(a), lambda a, b: a & b, lambda a, b: a ^ ~b, lambda a, b: (a >= b) * -1,
         lambda a, b: (a == b) * 1, lambda a, b: np.where(a < 0, b, a), lambda a, b: wrapped(a * 40, dtype=dtype),
         lambda a, b: looked_up(np.clip(a, 0, 7), entries=entries, dtype="<i8"),

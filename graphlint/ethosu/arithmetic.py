@@ -98,7 +98,9 @@ def conv(kernel: Kernel, image: Values, weights: Values) -> Values:
 def _pooled(pool: Callable[..., Values], kernel: Kernel, image: Values, fill: int = 0) -> Values:
     if kernel.window.dilation != (1, 1):
         raise NotModelled("a pool with a dilation")
-    return pool(_framed(kernel, image, fill), kernel.window.extent, kernel.window.stride)
+    return pool(
+        _framed(kernel, image, fill), kernel=kernel.window.extent, stride=kernel.window.stride
+    )
 
 
 def _sum(kernel: Kernel, image: Values) -> Values:

@@ -7,21 +7,20 @@ from functools import reduce
 
 import numpy as np
 
-from .primitives import Pair, Symbolic, Values, convolved, padded, taps
+from .primitives import Pair, Values, convolved, padded, primitive, taps
 
 
-def summed(image: Values, kernel: Sequence[int], stride: Pair) -> Values:
+def summed(image: Values, *, kernel: Sequence[int], stride: Pair) -> Values:
     return convolved(image, np.ones((1, *kernel, 1), np.int8), stride=stride)
 
 
-def windows(image: Values, kernel: Sequence[int], stride: Pair) -> Values:
+def windows(image: Values, *, kernel: Sequence[int], stride: Pair) -> Values:
     """Each window's pixels, along a new last axis."""
     return np.stack([pixels for *_, pixels in taps(image, kernel, stride)], -1)
 
 
-def largest(image: Values, kernel: Sequence[int], stride: Pair) -> Values:
-    if isinstance(image, Symbolic):
-        return np.max(windows(image, kernel, stride), -1)
+@primitive
+def largest(image: Values, *, kernel: Sequence[int], stride: Pair) -> Values:
     return reduce(np.maximum, (pixels for *_, pixels in taps(image, kernel, stride)))
 
 

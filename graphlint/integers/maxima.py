@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import Declined
 from .fingerprints import Algebra, Bounds, Fingerprints, compact, distinct, fields
+from .images import windows
 from .kinds import CONSTANT, LONGEST
-from .primitives import LOWEST, Array, Values
+from .primitives import LOWEST, Array, Pair, Values
 from .tables import elementwise
 
 #: Fills a row of members. It sorts behind every residue.
 _NOTHING = 2**62
-#: A maximum of maxima with more members than this is taken as it is written.
-_MOST_MEMBERS = 2**25
+#: A maximum of maxima that would have more members than this is taken as it is written.
+_MOST_MEMBERS = 2**17
+#: So many members are worked on at a time, and so many in a whole proof.
+_AT_A_TIME, _IN_ALL = 2**20, 2**28
 
 
 @dataclass(eq=False)
@@ -33,9 +39,46 @@ class _Maximum(NamedTuple):
     name: int
 
 
-def maximum(algebra: Algebra, x: Values, axis: int) -> Values:
+def pool(algebra: Algebra, image: Values, kernel: Sequence[int], stride: Pair) -> Values:
+    """Large windows that overlap have too many members, so they are maxima of their rows' maxima."""
+    down, across = (n - k + 1 for n, k in zip(image.shape[-3:], kernel))
+    overlaps = min(kernel) > 1 and (down, across) != (1, 1) and tuple(stride) != tuple(kernel)
+    if math.prod(kernel) <= 9 or not overlaps:
+        return maximum(algebra, windows(image, kernel=kernel, stride=stride), -1)
+    for own, step in (((1, kernel[1]), (1, stride[1])), ((kernel[0], 1), (stride[0], 1))):
+        image = maximum(algebra, windows(image, kernel=own, stride=step), -1, keeps_members=False)
+    return image
+
+
+def maximum(algebra: Algebra, x: Values, axis: int, keeps_members: bool = True) -> Values:
     x = np.moveaxis(x, axis, -1)
     shape, x = x.shape[:-1], x.reshape((-1, x.shape[-1]))
+    widest = max((made.sets.members.shape[1] for _, made in _maxima(algebra, x)), default=1)
+    algebra.memory[maximum] = algebra.memory.get(maximum, 0) + x.size * widest
+    if algebra.memory[maximum] > _IN_ALL:
+        raise Declined("its maxima have too many operands")
+    rows = max(_AT_A_TIME // (x.shape[1] * widest), 1)
+    parts = [_of_rows(algebra, x[at : at + rows], keeps_members) for at in range(0, len(x), rows)]
+    return np.concatenate(parts).reshape(shape)
+
+
+def _maxima(algebra: Algebra, x: Values) -> Iterator[tuple[int, _Maximum]]:
+    """The kinds of operand that are maxima themselves, but for an offset."""
+    kinds = algebra.kinds
+    for (kind,) in distinct(fields(x)[1])[0]:
+        made = kinds.origins[kind]
+        if (
+            not isinstance(made, _Maximum)
+            or made.sets.members.shape[1] * x.shape[1] > _MOST_MEMBERS
+        ):
+            continue
+        if (kinds.name[kind], kinds.gain[kind], kinds.start[kind]) == (made.name, 1, 0):
+            yield kind, made
+
+
+def _of_rows(algebra: Algebra, x: Values, keeps_members: bool) -> Values:
+    if not isinstance(x, Fingerprints):
+        return x.max(1)
     kinds, is_symbolic = algebra.kinds, np.broadcast_to(x.kind != CONSTANT, x.shape)
     low = np.where(x.kind, kinds.low[x.kind], LOWEST).max(1)
     high = np.maximum(kinds.high[x.kind].max(1), low + 1)
@@ -46,30 +89,27 @@ def maximum(algebra: Algebra, x: Values, axis: int) -> Values:
     if (count > 1).any():
         zeros = int(kinds.zeros[x.kind].min())
         result = algebra.where(
-            count > 1, _of_sets(algebra, members, low, high, is_narrow, zeros), result
+            count > 1,
+            _of_sets(algebra, members, low, high, is_narrow, zeros, keeps_members),
+            result,
         )
     floor = np.where(is_symbolic, LOWEST, x.core).max(1)
     if (floor > low).any():
         result = _at_least(algebra, result, compact(np.where(floor > low, floor, LOWEST)))
-    return result.reshape(shape)
+    return result
 
 
 def _members(algebra: Algebra, x: Fingerprints, origin: Array) -> Array:
     """Each row's operands that are not constant, each once. A maximum among them gives its own."""
     kinds, field = algebra.kinds, algebra.field
     members = np.where(x.kind, algebra.residues(x), _NOTHING)[..., None]
-    for (kind,) in distinct(x.kind)[0]:
-        made = kinds.origins[kind]
-        if not isinstance(made, _Maximum) or made.sets.members.shape[1] * x.size > _MOST_MEMBERS:
-            continue
-        if (kinds.name[kind], kinds.gain[kind], kinds.start[kind]) == (made.name, 1, 0):
-            here = np.broadcast_to(x.kind == kind, x.shape)
-            own = made.sets.members[np.searchsorted(made.sets.cores, x.core[here])]
-            if (more := own.shape[1] - members.shape[2]) > 0:
-                members = np.pad(members, ((0, 0), (0, 0), (0, more)), constant_values=_NOTHING)
-            members[here, : own.shape[1]] = np.where(
-                own == _NOTHING, own, field.reduced(own + kinds.first[kind])
-            )
+    for kind, made in _maxima(algebra, x):
+        here = np.broadcast_to(x.kind == kind, x.shape)
+        own = made.sets.members[np.searchsorted(made.sets.cores, x.core[here])]
+        if (more := own.shape[1] - members.shape[2]) > 0:
+            members = np.pad(members, ((0, 0), (0, 0), (0, more)), constant_values=_NOTHING)
+        moved = field.reduced(own + kinds.first[kind])
+        members[here, : own.shape[1]] = np.where(own == _NOTHING, own, moved)
     members = members.reshape(len(x), -1)
     members = np.sort(
         np.where(members == _NOTHING, members, field.reduced(members - origin[:, None]))
@@ -80,19 +120,26 @@ def _members(algebra: Algebra, x: Fingerprints, origin: Array) -> Array:
 
 
 def _of_sets(
-    algebra: Algebra, members: Array, low: Array, high: Array, is_narrow: Array, zeros: int
+    algebra: Algebra,
+    members: Array,
+    low: Array,
+    high: Array,
+    is_narrow: Array,
+    zeros: int,
+    keeps_members: bool,
 ) -> Values:
     kinds, field = algebra.kinds, algebra.field
     hashes = field.hashed(field.name("member"), members)
     cores = field.hashed(field.name("maximum"), hashes.sum(1, where=members != _NOTHING))
-    order = np.argsort(cores)
+    order = np.argsort(cores) if keeps_members else slice(0)
     sets = _Sets(cores[order], members[order])
 
     def kind(low: int, high: int, is_narrow: int) -> int:
         if not is_narrow:
             return kinds.wide(low, high, zeros)
         plain = kinds.ramp(low, high)
-        return kinds.ramp(low, high, origin=_Maximum(sets, int(kinds.name[plain])))
+        made = _Maximum(sets, int(kinds.name[plain]))
+        return kinds.ramp(low, high, origin=made) if keeps_members else plain
 
     rows, numbers = distinct(*map(compact, (low, high, is_narrow.astype(int))))
     return algebra.tensor(cores, np.array([kind(*row) for row in rows])[numbers])

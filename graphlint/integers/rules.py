@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.scale import Scale
-from . import indexing, maxima, parts, ranges, roundings, sums
+from . import images, indexing, maxima, parts, ranges, roundings, sums
 from . import primitives as on
 from .fingerprints import Algebra, Bounds, Fingerprints, Rule, fields
 from .kinds import CONSTANT
@@ -28,6 +28,7 @@ RULES: dict[Any, Rule] = {
     on.scattered: indexing.scatter,
     np.argmax: indexing.argmax,
     np.max: maxima.maximum,
+    images.largest: maxima.pool,
     np.negative: lambda _, x: x * -1,
     np.invert: lambda _, x: -1 - x,
 }

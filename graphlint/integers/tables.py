@@ -13,8 +13,8 @@ from .primitives import Array, Values
 
 #: The entries of an int8's table.
 SHORT = 2**8
-#: With other constants for each channel, long tables would take too long.
-_MOST_LONG_TABLES = 16
+#: Each other constant makes another table. One operation makes no more than these.
+_MOST_TABLES, _MOST_LONG_TABLES = 2**18, 16
 
 
 def elementwise(
@@ -84,6 +84,11 @@ def _core(symbolic: Sequence[Fingerprints]) -> Array:
     return core
 
 
+def _multiplies(kinds: Array, most: int) -> bool:
+    """Whether these combinations are too many, and more than the tables that they are made from."""
+    return len(kinds) > max(most, *(len(np.unique(column)) for column in kinds.T))
+
+
 def _composed(
     algebra: Algebra, function: Callable[..., Any], operands: Sequence[Values], options: Any
 ) -> Values | None:
@@ -96,8 +101,9 @@ def _composed(
         columns += [kind, np.asarray(0) if is_own else compact(np.where(kind, 0, core))]
     rows, numbers = distinct(*columns)
     if len(rows) > _MOST_LONG_TABLES:
-        long = np.array(rows)[:, ::2][kinds.size[np.array(rows)[:, ::2]].max(1) > SHORT]
-        if len(long) > max(_MOST_LONG_TABLES, *(len(set(column)) for column in long.T)):
+        read = np.array(rows)[:, ::2]
+        long = read[kinds.size[read].max(1) > SHORT]
+        if _multiplies(read, _MOST_TABLES) or _multiplies(long, _MOST_LONG_TABLES):
             return None
     known = algebra.memory.setdefault((function, *options.items()), {})
     for row in (row for row in rows if row not in known):

@@ -112,8 +112,10 @@ def _average(
     call: Call, x: Values, input_zp: Array, output_zp: Array, kernel: Any, stride: Any,
     pad: Sequence[int], **_: Any,
 ) -> Values:  # fmt: skip
-    sums = images.summed(_framed(x - _number(input_zp), pad), kernel, stride)
-    counts = images.summed(_framed(np.ones((1, *x.shape[1:3], 1), int), pad), kernel, stride)
+    sums = images.summed(_framed(x - _number(input_zp), pad), kernel=kernel, stride=stride)
+    counts = images.summed(
+        _framed(np.ones((1, *x.shape[1:3], 1), int), pad), kernel=kernel, stride=stride
+    )
     return _clipped(
         scaled(in_bits(sums, 32, "a sum"), reciprocal(counts)) + _number(output_zp), call.dtype
     )
@@ -253,7 +255,7 @@ OPERATORS: dict[str, Callable[..., Values]] = {
     "MATMUL": lambda _, a, b, a_zp, b_zp: matmul(a - _number(a_zp), b - _number(b_zp)),
     "AVG_POOL2D": _average,
     "MAX_POOL2D": lambda _, x, kernel, stride, pad, **__: images.largest(
-        _framed(x, pad, LOWEST), kernel, stride
+        _framed(x, pad, LOWEST), kernel=kernel, stride=stride
     ),
     "REDUCE_SUM": _along(_total),
     "REDUCE_MAX": _along(lambda x: np.max(x, -1)),
