@@ -27,6 +27,7 @@ from streams import oracle_for
 
 from graphlint.errors import Declined
 from graphlint.ethosu import isa
+from graphlint.ethosu.executor import Executor
 from graphlint.ir.delegate import Blob
 from graphlint.ir.mirror import Constant, Mirror
 from graphlint.native.worker import shared_worker
@@ -61,7 +62,7 @@ def compiled(seed: int, rare: bool) -> tuple[Mirror, Blob | None]:
 
 def is_proved(blob: Blob, graph: Mirror) -> bool:
     try:
-        return obstacle_to_proof(blob, graph) is None
+        return obstacle_to_proof(Executor(blob), graph) is None
     except (isa.BadStream, isa.NotModelled):
         return False
 

@@ -17,6 +17,7 @@ from torch import nn
 
 import graphlint
 from graphlint.ethosu import isa
+from graphlint.ethosu.executor import Executor
 from graphlint.ethosu.memory import Memory
 from graphlint.ethosu.operations import PERSISTENT, Span
 from graphlint.formats.tosa import read_tosa
@@ -106,6 +107,15 @@ def test_an_overflow_that_tosa_rules_out_is_no_obstacle():
     assert all(verdict_on(oracle_for(npu).price(graph).blob, graph).is_proved for npu in (U55, U85))
 
 
+def test_a_true_may_be_any_byte_but_zero():
+    editor = scratch_graph([(1, 4)] * 2, "bool")
+    editor.set_output(0, ops.operator(editor, "LOGICAL_AND", editor.mirror.nodes[:2], (1, 4)))
+    editor.set_output(1, ops.operator(editor, "CAST", editor.mirror.nodes[:1], (1, 4), "int8"))
+    blob = oracle_for(U85).price(graph := editor.finish()).blob
+    assert verdict_on(blob, graph).is_proved
+    assert Executor(blob).run([bytes([0, 2, 255, 1])] * 2)[1] == bytes([0, 1, 1, 1])
+
+
 def test_nothing_is_proved_of_a_graph_that_is_never_defined():
     editor = scratch_graph([(1, 4)], "int8")
     large = ops.const_node(
@@ -125,9 +135,9 @@ def test_a_sum_must_fit_the_accumulators():
     blob = oracle_for(U55).price(graph := read_tosa(*sources.values())).blob
     (opcode,) = (code for code, name in isa._OPCODES[False].items() if name == "acc_format")
     wide, narrow = (opcode.to_bytes(2, "little") + bytes([kind, 0]) for kind in (1, 0))
-    assert obstacle_to_proof(blob, graph) is None and blob.commands.count(wide) == 1
+    assert verdict_on(blob, graph).is_proved and blob.commands.count(wide) == 1
     assert "beyond 32 bits" in obstacle_to_proof(
-        replace(blob, commands=blob.commands.replace(wide, narrow)), graph
+        Executor(replace(blob, commands=blob.commands.replace(wide, narrow))), graph
     )
 
 

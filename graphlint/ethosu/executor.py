@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -27,29 +28,29 @@ _BAND = 2**17
 
 
 class Executor:
-    """One delegate. Its state lasts from run to run, and its scratch starts each with other bytes.
+    """One delegate. Its state lasts from run to run, and its scratch starts each with other bytes."""
 
-    With an `algebra` it computes fingerprints. All of its memory is then the caller's to fill.
-    """
-
-    def __init__(self, blob: Blob, algebra: Algebra | None = None) -> None:
+    def __init__(self, blob: Blob) -> None:
         if blob.missing:
             raise NotModelled("a delegate whose blocks lie in a .ptd file that is not at hand")
         self.blob, self.stream = blob, decode(blob.commands)
         count(self.stream).require_bounded()
-        sizes, constants = region_sizes(blob, self.stream), np.frombuffer(blob.weights, np.uint8)
+        sizes = region_sizes(blob, self.stream)
         self._decoded: dict[Any, Any] = {}
         self._chained: dict[int, Values] = {}
         self._sums: Values = None
         self._runs = 0
         #: If set, it gets each operation's result.
         self.stored: list[Array] | None = None
-        if algebra:
-            self.memory: Memory = Shadow(algebra, sizes, constants)
-            return
         self.memory = Memory({region: np.zeros(size, np.uint8) for region, size in sizes.items()})
-        self.memory.regions[CONSTANTS] = constants
+        self.memory.regions[CONSTANTS] = np.frombuffer(blob.weights, np.uint8)
         self.reset()
+
+    def on_fingerprints(self, algebra: Algebra) -> Executor:
+        """The same delegate, with memory that nothing has written. Weights are decoded once for both."""
+        twin = copy(self)
+        twin.memory, twin._chained, twin._sums = Shadow(algebra, self.memory), {}, None
+        return twin
 
     def reset(self) -> None:
         state = self.memory.regions[PERSISTENT]

@@ -25,9 +25,9 @@ class Shadow(Memory):
     The tag holds the element's kind, and which of its bytes this is.
     """
 
-    def __init__(self, algebra: Algebra, sizes: Mapping[int, int], constants: Array) -> None:
-        super().__init__({CONSTANTS: constants})
-        written = {region: size for region, size in sizes.items() if region != CONSTANTS}
+    def __init__(self, algebra: Algebra, like: Memory) -> None:
+        super().__init__({CONSTANTS: like.regions[CONSTANTS]})
+        written = {n: len(region) for n, region in like.regions.items() if n != CONSTANTS}
         if sum(written.values()) > MAX_BYTES:
             raise Declined(f"the delegate takes more than {MAX_BYTES:,} bytes of memory")
         self.algebra = algebra

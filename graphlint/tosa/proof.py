@@ -11,23 +11,22 @@ from ..integers.fingerprints import Algebra
 from ..integers.primitives import OutOfRange, Values
 from ..integers.rules import RULES
 from ..ir.mirror import Mirror, Node
-from .interpreter import interpret, require_runnable, run
+from .interpreter import interpret, require_runnable
 from .ops import dims
-from .probes import probes
+from .semantics import BITS
 
-#: Takes the graph's inputs, with 1 for a true, and gives its outputs.
+#: Takes the graph's inputs, in which a true is any byte but zero, and gives its outputs.
 Program = Callable[[Algebra, Sequence[Values]], Sequence[Values]]
 
 
 def prove(mirror: Mirror, program: Program) -> None:
-    """Raises Declined unless it is proved. That does not mean that the two differ."""
+    """Raises Declined unless it is proved. That does not mean that the two differ.
+
+    Of a graph that is never defined anything could be proved, so run both on one input first.
+    """
     require_runnable(mirror)
     for fuses in (False, True):
-        algebra = Algebra(RULES, fuses)
-        if _have_equal_fingerprints(algebra, mirror, program):
-            # Of a graph that is never defined, anything could be proved.
-            if algebra.assumed and not any(run(mirror, inputs) for inputs in probes(mirror)):
-                raise Declined("TOSA leaves the result undefined for every probe")
+        if _have_equal_fingerprints(Algebra(RULES, fuses), mirror, program):
             return
     raise Declined("its formulas are not those of the TOSA graph")
 
@@ -35,7 +34,9 @@ def prove(mirror: Mirror, program: Program) -> None:
 def on_fingerprints(mirror: Mirror, inputs: Sequence[Values]) -> list[Values]:
     pairs = zip(mirror.user_inputs, inputs)
     try:
-        return interpret(mirror, [-x if node.dtype == "bool" else x for node, x in pairs])
+        return interpret(
+            mirror, [(x != 0) * -1 if node.dtype == "bool" else x for node, x in pairs]
+        )
     except OutOfRange as what:
         raise Declined(f"TOSA leaves the result undefined: {what}") from what
 
@@ -57,7 +58,5 @@ def _have_equal_fingerprints(algebra: Algebra, mirror: Mirror, program: Program)
 
 
 def _unknown(algebra: Algebra, node: Node) -> Values:
-    if node.dtype == "bool":
-        return algebra.unknown(dims(node), 0, 1)
-    limits = np.iinfo(node.dtype or "")
+    limits = np.iinfo(f"int{BITS[node.dtype or '']}")
     return algebra.unknown(dims(node), limits.min, limits.max)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -54,8 +54,7 @@ def verdict_on(blob: Blob, mirror: Mirror) -> Verdict:
     found = []
     try:
         found = hazards(blob)
-        unproved = obstacle_to_proof(blob, mirror)
-        verdict = Verdict(_difference(blob, mirror) if unproved else None, unproved=unproved)
+        verdict = _run_in_order(Executor(blob), mirror)
     except NotModelled as error:
         verdict = Verdict(unknown=f"the executor does not model {error}")
     except BadStream as error:
@@ -77,17 +76,26 @@ def share_proved(mirror: Mirror, verdict: Verdict, name: str) -> Proved:
     return Proved(0, count, (f"{name} ({verdict.unproved})",) * verdict.is_right)
 
 
-def obstacle_to_proof(blob: Blob, mirror: Mirror) -> str | None:
+def _run_in_order(executor: Executor, mirror: Mirror) -> Verdict:
+    """The first probe shows that TOSA defines a result, and would show a gross fault of the prover."""
+    probed = _on_probes(executor, mirror)
+    if wrong := next(probed):
+        return Verdict(wrong)
+    unproved = obstacle_to_proof(executor, mirror)
+    return Verdict(next(filter(None, probed), None) if unproved else None, unproved=unproved)
+
+
+def obstacle_to_proof(executor: Executor, mirror: Mirror) -> str | None:
     """None if the stream, run in order, gives the graph's bits for all inputs."""
     try:
-        prove(mirror, partial(_on_fingerprints, blob, mirror))
+        prove(mirror, partial(_on_fingerprints, executor, mirror))
     except Declined as reason:
         return str(reason)
     return None
 
 
 def _on_fingerprints(
-    blob: Blob, mirror: Mirror, algebra: Algebra, inputs: Sequence[Values]
+    executor: Executor, mirror: Mirror, algebra: Algebra, inputs: Sequence[Values]
 ) -> list[Values]:
     """All memory but the inputs' holds anything at all."""
 
@@ -95,7 +103,7 @@ def _on_fingerprints(
         width = ELEMENT_BYTES[node.dtype or ""]
         return Span(SCRATCH, tensor.offset, (tensor.size // width,), (width,), width)
 
-    executor = Executor(blob, algebra)
+    blob, executor = executor.blob, executor.on_fingerprints(algebra)
     for span, values in zip(map(place, blob.inputs, mirror.user_inputs), inputs):
         executor.memory.write(span, values)
     executor.execute()
@@ -103,23 +111,19 @@ def _on_fingerprints(
     return [executor.memory.read(span, f"i{span.width}") for span in spans]
 
 
-def _difference(blob: Blob, mirror: Mirror) -> str | None:
-    if not (cases := mirror.analysis(_defined_probes)):
-        raise Declined("TOSA leaves the result undefined for every probe")
-    executor = Executor(blob)
-    for inputs, outputs in cases:
-        executor.reset()
-        results = executor.run([value.tobytes() for value in inputs])
-        got = list(map(typed_like, results, outputs))
-        if found := next(differences([wanted.ravel() for wanted in outputs], got), None):
-            return found
-    return None
-
-
-def _defined_probes(mirror: Mirror) -> list[tuple[list[Array], list[Array]]]:
+def _on_probes(executor: Executor, mirror: Mirror) -> Iterator[str | None]:
+    """How the outputs differ, for each probe on which TOSA defines them."""
     require_runnable(mirror)
-    cases = ((inputs, run(mirror, inputs)) for inputs in probes(mirror))
-    return [(inputs, outputs) for inputs, outputs in cases if outputs is not None]
+    is_defined = False
+    for inputs in probes(mirror):
+        if (outputs := run(mirror, inputs)) is None:
+            continue
+        is_defined = True
+        executor.reset()
+        got = map(typed_like, executor.run([value.tobytes() for value in inputs]), outputs)
+        yield next(differences([wanted.ravel() for wanted in outputs], list(got)), None)
+    if not is_defined:
+        raise Declined("TOSA leaves the result undefined for every probe")
 
 
 def typed_like(data: bytes, wanted: Array) -> Array:
