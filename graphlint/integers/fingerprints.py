@@ -8,6 +8,7 @@ Tensors that depend on no input at all are plain arrays.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,15 +68,15 @@ class Algebra:
         field, kinds = self.field, self.kinds
         if not isinstance(values, Fingerprints):
             return field.reduced(np.asarray(values, np.int64))
-        core, kind = values.core, values.kind
+        core, kind = values.core, values.kind_but_constants
         if not (is_table := kinds.size[kind] > 0).any():
-            return core if kind.all() else field.reduced(core)
+            return core if values.kind.all() else field.reduced(core)
         hashes = field.hashed(kinds.name[kind], field.reduced(core - kinds.start[kind]))
         if (kinds.gain[kind][is_table] != 1).any():
             hashes = field.times(hashes, field.reduced(kinds.gain[kind]))
         hashes += kinds.first[kind]
-        if not is_table.all():
-            others = places(~is_table, values.shape)
+        if not (is_hashed := is_table & (values.kind != CONSTANT)).all():
+            others = places(~is_hashed, values.shape)
             hashes[others] = core[others]
         return field.reduced(hashes)
 
@@ -84,9 +85,9 @@ class Algebra:
             numbers = np.asarray(values, np.int64)
             bits = int(np.bitwise_or.reduce(numbers, None))
             return Bounds(int(numbers.min()), int(numbers.max()), zero_bits(bits))
-        kind, kinds = values.kind, self.kinds
+        kind, kinds = values.kind_but_constants, self.kinds
         parts = [(kinds.low[kind].min(), kinds.high[kind].max(), kinds.zeros[kind].min())]
-        if not kind.all():
+        if not values.kind.all():
             parts.append(self.bounds(values.constants))
         lows, highs, zeros = zip(*parts)
         return Bounds(int(min(lows)), int(max(highs)), int(min(zeros)))
@@ -118,6 +119,12 @@ class Fingerprints(Symbolic):
         if function not in self.algebra.rules:
             raise Declined(f"{function.__name__} has no fingerprint")
         return self.algebra.rules[function](self.algebra, *args, **options)
+
+    @cached_property
+    def kind_but_constants(self) -> Array:
+        """`kind`, or a single one where all others are constants, as in a padded image."""
+        one = self.kind.max(keepdims=True) if self.kind.ndim else self.kind
+        return one if ((self.kind == one) | (self.kind == CONSTANT)).all() else self.kind
 
     @property
     def constants(self) -> Array:
