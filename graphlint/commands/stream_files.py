@@ -17,6 +17,7 @@ from ..formats.refusal import naming
 from ..formats.tosa_writer import tosa_digest
 from ..ir.delegate import Blob
 from ..ir.mirror import Mirror, Node
+from ..native.worker import shared_worker
 from ..reports.report import Report
 from ..rules import Context
 from ..rules.failures import Mismatch, Unverified
@@ -28,6 +29,8 @@ from .tasks import Progress, examine_all
 def verify(paths: Sequence[Path], settings: Settings, progress: Progress) -> Report:
     graphs, path, methods = _read(paths)
     extra.require(f"{path}: verifying its command streams", extra.SIMULATE)
+    # It starts up while the graphs are run, and then decodes the weights.
+    shared_worker().start()
     delegates = dict(_delegates(methods))
     for file, graph in graphs.items():
         if not any(fits(blob, graph) for blob in delegates):
