@@ -6,6 +6,7 @@ Each function here says what it does to arrays. Given a `Symbolic` tensor, it ha
 from __future__ import annotations
 
 import operator
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce, wraps
 from itertools import product
@@ -30,8 +31,9 @@ class OutOfRange(Exception):
 class Symbolic(NDArrayOperatorsMixin):
     """A tensor of something else than numbers, on which NumPy's functions and ours work too."""
 
+    @abstractmethod
     def apply(self, function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
-        raise NotImplementedError
+        """The result of a function that has this tensor among its arguments."""
 
     def __array_ufunc__(self, function: Any, method: str, *args: Any, **options: Any) -> Any:
         return self.apply(function, args, {}) if method == "__call__" else NotImplemented
