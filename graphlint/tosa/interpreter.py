@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import Declined
 from ..integers.primitives import Array, OutOfRange, Values, in_bits
 from ..ir.mirror import Constant, Mirror, Node, Ref
+from ..ir.shelf import Shelf
 from .ops import dims
 from .semantics import BITS, OPERATORS, Call
 
@@ -18,34 +19,40 @@ MAX_ELEMENTS = 2**27
 
 
 def interpret(
-    mirror: Mirror, inputs: Sequence[Values], seen: Callable[[Node, Values], None] = lambda *_: None
-) -> list[Values]:
-    """The outputs. A true is -1, as on the NPU.
+    mirror: Mirror, inputs: Sequence[Values],
+    finish: Callable[[Node, Values], Values] = lambda _, values: values,
+) -> list[Values]:  # fmt: skip
+    """The outputs, each through `finish` as soon as it is there. A true is -1, as on the NPU.
 
     Raises OutOfRange where TOSA leaves the result undefined, and Declined for other operators.
     """
     require_runnable(mirror)
     values = {n.name: v.reshape(dims(n)) for n, v in zip(mirror.user_inputs, inputs, strict=True)}
-    last_read = {name: node for node in mirror.nodes for name in node.inputs}
+    last_read = {name: node for node in mirror.nodes for name in (node.name, *node.inputs)}
+    outputs = {}
     for node in mirror.nodes:
         if node.op != "input":
             values[node.name] = _result(mirror, node, values)
-            seen(node, values[node.name])
-        for name in set(node.inputs) - mirror.returned:
+        if node.name in mirror.returned:
+            outputs[node.name] = finish(node, values[node.name])
+        for name in {node.name, *node.inputs}:
             if last_read[name] is node:
                 del values[name]
-    return [values[output.name] for output in mirror.outputs]
+    return [outputs[output.name] for output in mirror.outputs]
 
 
-def run(mirror: Mirror, inputs: Sequence[Array]) -> list[Array] | None:
+def run(mirror: Mirror, inputs: Sequence[Array], shelf: Shelf | None = None) -> list[Array] | None:
     """On arrays of the graph's own types. None where TOSA leaves the result undefined."""
+
+    def typed(node: Node, values: Array) -> Array:
+        values = values.astype(node.dtype)
+        return shelf.put(values) if shelf else values
+
+    numbers = [v * -1 if v.dtype == bool else v.astype(np.int64) for v in inputs]
     try:
-        outputs = interpret(
-            mirror, [v * -1 if v.dtype == bool else v.astype(np.int64) for v in inputs]
-        )
+        return interpret(mirror, numbers, typed)
     except OutOfRange:
         return None
-    return [values.astype(node.dtype) for values, (*_, node) in zip(outputs, mirror.slots)]
 
 
 def require_runnable(mirror: Mirror) -> None:
