@@ -75,7 +75,8 @@ def _on_one_image(mirror: Mirror, node: Node) -> Editor | None:
         changes = {}
     else:
         return None
-    if viewed(node) == node.shape:
+    # TOSA has no view of an int48.
+    if viewed(node) == node.shape or any(value.dtype == "int48" for value in (node, *operands)):
         return None
 
     def make(editor: Editor) -> Node:
