@@ -37,7 +37,7 @@ from graphlint.tosa.probes import KINDS, probes
 from graphlint.vela.streams import fits, obstacle_to_proof, typed_like
 
 #: The probes, each this many times with other numbers.
-_ROUNDS = 8
+ROUNDS = 8
 
 
 @cache
@@ -73,7 +73,7 @@ def seen(blob: Blob, graph: Mirror, checkout: str | None) -> str:
     outcome = "not run"
     try:
         executor = executors.Executor(blob)
-        for inputs in probes(graph, (*KINDS, "extremes") * _ROUNDS):
+        for inputs in probes(graph, (*KINDS, "extremes") * ROUNDS):
             if not (wanted := reference.outputs(graph, shared_worker(), inputs)):
                 continue
             results = executor.run([value.tobytes() for value in inputs])
@@ -96,7 +96,7 @@ def of_graph(
     return blob and ("graph", seen(blob, graph, checkout), is_proved(blob, graph))
 
 
-def _in_a_constant(graph: Mirror, chance: random.Random) -> Mirror:
+def in_a_constant(graph: Mirror, chance: random.Random) -> Mirror:
     sites = [
         (n, key)
         for n in graph.nodes
@@ -146,7 +146,7 @@ def of_change(
             blob, weights=_one_off(blob.weights, 1, chance.randrange(len(blob.weights)), chance)
         )
     elif "constant" in kind:
-        kind, graph = "constant of the graph", _in_a_constant(graph, chance)
+        kind, graph = "constant of the graph", in_a_constant(graph, chance)
     else:
         blob = _in_the_stream(blob, kind == "address", chance)
     return kind, seen(blob, graph, checkout), is_proved(blob, graph)

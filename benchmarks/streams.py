@@ -19,7 +19,7 @@ from graphlint.native.worker import shared_worker
 from graphlint.rules import Context
 from graphlint.settings import Settings
 from graphlint.target import NPUS, family
-from graphlint.tosa.equality import prove_equal
+from graphlint.tosa.equality import require_equal
 from graphlint.vela.oracle import Oracle
 from graphlint.vela.verdict import judge
 
@@ -38,7 +38,7 @@ def oracle_for(target: str, turn: int = 0) -> Oracle:
 
 
 def prove(old: Mirror, new: Mirror, unsafe: bool) -> Proof:
-    prove_equal(old, new, shared_worker())
+    require_equal(old, new, shared_worker())
     return Proof(new)
 
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 from random_graphs import RandomGraph
-from test_equality import at_once
+from rewrites import assert_proved_alike
 
 from graphlint.errors import Declined
 from graphlint.rewrite import build
@@ -89,7 +89,7 @@ def test_head_by_head(seed):
     graph = Graph(seed).attention()
     (cut,) = heads.attentions(graph)
     edited = heads.head_by_head(graph, "u85", cut).finish()
-    assert at_once(edited) == at_once(graph) != []
+    assert_proved_alike(graph, edited)
     assert all(node.args["perms"][-2:] != (1, 3) for node in edited.nodes if node.op == "permute")
 
 
@@ -98,7 +98,7 @@ def test_heads_under_a_tall_kernel(seed):
     graph = Graph(seed).attention()
     last = [node for node in graph.nodes if node.op == "conv2d"][-1]
     editor = heads.into_kernel(graph, last, 0)
-    assert at_once(editor.finish()) == at_once(graph) != []
+    assert_proved_alike(graph, editor.finish())
 
 
 def test_shuffled_channels():
@@ -109,7 +109,7 @@ def test_shuffled_channels():
                 edited = gathers.in_nhwc(graph, web).finish()
             except Declined:
                 continue
-            assert at_once(edited) == at_once(graph) != []
+            assert_proved_alike(graph, edited)
             free += not transposes(edited)
     assert free > 25
 

@@ -11,13 +11,12 @@ from graphlint_fixers import (
     costly_strided_conv,
     costly_transposed_conv,
 )
+from rewrites import assert_proved_alike
 
 from graphlint.errors import Declined
-from graphlint.native.worker import shared_worker
 from graphlint.rewrite import build
 from graphlint.rules.forms import Form, rewrites_of
 from graphlint.tosa import ops
-from graphlint.tosa.equality import prove_equal
 from graphlint.tosa.windows import scratch_graph
 
 
@@ -91,6 +90,6 @@ def test_every_form_keeps_the_bits(family):
                 edited = form(mirror, mirror[name]).finish()
             except Declined:
                 continue
-            prove_equal(mirror, edited, shared_worker())
+            assert_proved_alike(mirror, edited)
             proved[form] += 1
     assert min(proved[form] for form in forms) >= 5

@@ -1,34 +1,25 @@
-"""The proof runs only what was edited, and a large graph runs in stretches. Neither changes a result."""
+"""A TOSA rewrite is proved for all inputs, or else tested on probes."""
+
+from collections import Counter
 
 import numpy as np
 import pytest
-import tosa_reference_model
+import rewrite_proofs
 from random_graphs import RandomGraph
+from rewrites import bits
 
 from graphlint.errors import Declined
-from graphlint.formats.tosa_writer import tosa_bytes
 from graphlint.ir import shelf
 from graphlint.native.worker import Worker, shared_worker
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
-from graphlint.tosa import ops, reference, stretches
-from graphlint.tosa.equality import probed, prove_equal
-from graphlint.tosa.probes import probes
+from graphlint.toolchain.rewrites import Rewrites
+from graphlint.tosa import ops
+from graphlint.tosa.equality import require_equal
 from graphlint.tosa.windows import scratch_graph
+from graphlint.vela.streams import Verdict
 
-
-def at_once(graph):
-    runs = (tosa_reference_model.run(tosa_bytes(graph), inputs) for inputs in probes(graph))
-    valid = tosa_reference_model.GraphStatus.TOSA_VALID
-    return [[o.tobytes() for o in outputs] for outputs, status in runs if status == valid]
-
-
-@pytest.mark.parametrize("most", [1, 2000])
-def test_stretches_give_the_bits_of_the_whole(monkeypatch, most):
-    monkeypatch.setattr(stretches, "MAX_ELEMENTS", most)
-    for graph in (RandomGraph(seed).mirror() for seed in range(40)):
-        results = filter(None, reference.run(graph, probes(graph), shared_worker()))
-        assert [[o.tobytes() for o in outputs] for outputs in results] == at_once(graph)
+SAME, TURNED = range(-128, 128), range(127, -129, -1)
 
 
 def with_table(graph, node, entries):
@@ -40,27 +31,30 @@ def with_table(graph, node, entries):
     return editor.finish()
 
 
-def test_an_edit_anywhere_is_judged_as_the_whole_graphs_are():
-    same, turned = range(-128, 128), range(127, -129, -1)
+def test_an_edit_anywhere_is_judged_as_the_reference_model_does():
     refused = 0
     for graph in (RandomGraph(seed).mirror() for seed in range(40)):
-        if not (wanted := at_once(graph)):
+        if not any(wanted := bits(graph)):
             continue
-        probed(graph, shared_worker())
         for node in (n for n in graph.nodes if n.dtype == "int8" and graph.users(n)):
-            prove_equal(graph, right := with_table(graph, node, same), shared_worker())
-            assert [
-                [o.tobytes() for o in out] for _, out in probed(right, shared_worker())
-            ] == wanted
-            if at_once(wrong := with_table(graph, node, turned)) != wanted:
+            assert require_equal(graph, with_table(graph, node, SAME), shared_worker()) is None
+            if bits(wrong := with_table(graph, node, TURNED)) != wanted:
                 refused += 1
                 with pytest.raises(Declined):
-                    prove_equal(graph, wrong, shared_worker())
+                    require_equal(graph, wrong, shared_worker())
     assert refused > 50
 
 
-def chain(length):
-    editor = scratch_graph([(1, 1, 4, 4)], "int8")
+def test_generated_rewrites_are_proved_and_no_wrong_one_is():
+    outcomes = [outcome for seed in range(15) for outcome in rewrite_proofs.outcomes(seed)]
+    ours = [outcome[1:] for outcome in outcomes if outcome[0] != "changed"]
+    assert set(ours) == {(True, True)} and len(ours) > 40
+    changed = Counter(outcome[1:] for outcome in outcomes if outcome[0] == "changed")
+    assert changed[False, False] > 25 and not changed[False, True]
+
+
+def chain(length, dtype="int8"):
+    editor = scratch_graph([(1, 1, 4, 4)], dtype)
     value = editor.mirror.nodes[0]
     for _ in range(length):
         value = ops.operator(editor, "REVERSE", [value], value.shape, axis=3)
@@ -68,25 +62,55 @@ def chain(length):
     return editor.finish()
 
 
+def shortened(graph, by):
+    editor = Editor(graph)
+    editor.replace(graph.nodes[by], graph.nodes[0])
+    return editor.finish()
+
+
 def test_an_edit_may_be_undone_behind_an_untouched_operator():
-    graph, turned = chain(4), range(127, -129, -1)
-    edited = with_table(graph, graph.nodes[1], turned)
-    prove_equal(graph, with_table(edited, edited[graph.nodes[3].name], turned), shared_worker())
+    edited = with_table(graph := chain(4), graph.nodes[1], TURNED)
+    undone = with_table(edited, edited[graph.nodes[3].name], TURNED)
+    assert require_equal(graph, undone, shared_worker()) is None
 
 
-def test_what_follows_an_edit_is_not_run_again():
-    class Counting(Worker):
-        largest = 0
+def test_the_reference_model_runs_nothing_for_a_proof():
+    class Listing(Worker):
+        def call(self, job, *args):
+            jobs.append(job)
+            return shared_worker().call(job, *args)
 
-        def call(self, job, tosa, *args):
-            self.largest = max(self.largest, len(tosa))
-            return shared_worker().call(job, tosa, *args)
+    jobs, graph = [], chain(4)
+    assert require_equal(graph, shortened(graph, 2), Listing()) is None
+    assert jobs == ["validate"]
 
-    graph, worker = chain(100), Counting()
-    probed(graph, shared_worker())
-    prove_equal(graph, edited := with_table(graph, graph.nodes[1], range(-128, 128)), worker)
-    assert all(np.array_equal(i[0], o[0]) for i, o in probed(edited, worker))
-    assert 0 < worker.largest < len(tosa_bytes(graph)) / 5
+
+def test_no_table_with_one_wrong_entry_is_proved():
+    graph, only_tested = chain(2), 0
+    for at in range(256):
+        wrong = with_table(graph, graph.nodes[1], np.arange(-128, 128) ^ (np.arange(256) == at))
+        try:
+            assert require_equal(graph, wrong, shared_worker())
+            only_tested += 1
+        except Declined:
+            continue
+    assert only_tested > 128
+
+
+def test_floats_are_tested_on_the_reference_model():
+    graph = chain(4, "float32")
+    assert "float32" in require_equal(graph, shortened(graph, 2), shared_worker())
+    with pytest.raises(Declined, match="would get other bits"):
+        require_equal(graph, shortened(graph, 1), shared_worker())
+
+
+def test_equal_values_in_a_type_that_tosa_forbids_are_refused():
+    editor = Editor(graph := chain(2))
+    value = graph.nodes[1]
+    narrow = ops.operator(editor, "REDUCE_SUM", [value], value.shape, axis=0)
+    editor.reroute(graph.nodes[2], value, narrow)
+    with pytest.raises(Declined, match="Invalid TOSA graph"):
+        require_equal(graph, editor.finish(), shared_worker())
 
 
 def test_an_operand_of_another_shape_is_no_equal_operand():
@@ -97,25 +121,24 @@ def test_an_operand_of_another_shape_is_no_equal_operand():
     editor = Editor(graph := editor.finish())
     editor.replace(column, build.reshape(editor, y, (1, 4)))
     with pytest.raises(Declined):
-        prove_equal(graph, editor.finish(), shared_worker())
-
-
-def test_an_accumulator_may_be_returned_and_read_in_a_later_stretch(monkeypatch):
-    monkeypatch.setattr(stretches, "MAX_ELEMENTS", 1)
-    editor = scratch_graph([(4, 4)] * 2, "int8")
-    wide = ops.convert(editor, ops.solid_copy(editor, editor.mirror.nodes[0]), "int32")
-    editor.set_output(0, wide)
-    editor.set_output(1, ops.convert(editor, wide, "int8"))
-    (inputs, *_) = probes(graph := editor.finish())
-    (results,) = reference.run(graph, [inputs], shared_worker())
-    assert all(np.array_equal(result, inputs[0]) for result in results)
+        require_equal(graph, editor.finish(), shared_worker())
 
 
 def test_tensors_come_off_the_shelf_as_arrays(monkeypatch):
-    monkeypatch.setattr(stretches, "MAX_ELEMENTS", 1)
     monkeypatch.setattr(shelf, "MIN_BYTES", 1)
-    probed(graph := chain(4), shared_worker())
-    editor = Editor(graph)
-    editor.replace(graph.nodes[2], graph.nodes[0])
-    prove_equal(graph, edited := editor.finish(), shared_worker())
-    assert all(i[0].tobytes() == o[0].tobytes() for i, o in probed(edited, shared_worker()))
+    graph = chain(4)
+    assert require_equal(graph, shortened(graph, 2), shared_worker()) is None
+    with pytest.raises(Declined):
+        require_equal(graph, shortened(graph, 1), shared_worker())
+
+
+@pytest.mark.parametrize(("dtype", "is_proved"), [("int8", True), ("float32", False)])
+def test_a_stream_is_proved_only_if_each_fix_before_it_is(dtype, is_proved):
+    rewrites, first = Rewrites(shared_worker()), chain(6, dtype)
+    rewrites.require_equal(first, second := shortened(first, 2), None)
+    rewrites.require_equal(second, third := shortened(second, 2), None)
+    verdict = rewrites.fixed(first, third).joined(Verdict())
+    assert verdict.is_right and verdict.is_proved == is_proved
+    assert rewrites.fixed(first, first).is_proved
+    assert not rewrites.fixed(first, shortened(first, 1)).is_proved
+    assert rewrites.fixed(first, third).joined(Verdict("off by one")).wrong

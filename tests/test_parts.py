@@ -2,11 +2,10 @@
 
 import pytest
 from random_graphs import RandomGraph
+from rewrites import assert_proved_alike
 
 from graphlint.errors import Declined
-from graphlint.native.worker import shared_worker
 from graphlint.search import bands, parts, regions
-from graphlint.tosa.equality import prove_equal
 
 
 def in_bands(graph):
@@ -30,6 +29,6 @@ def test_on_generated_graphs(ways):
                 cut = way()
             except Declined:
                 continue
-            prove_equal(graph, cut, shared_worker())
+            assert_proved_alike(graph, cut)
             proved += 1
     assert proved > 20

@@ -72,6 +72,15 @@ def reference(tosa: bytes, inputs: list[Any]) -> list[bytes] | None:
     return [o.tobytes() for o in outputs] if status == model.GraphStatus.TOSA_VALID else None
 
 
+def validate(tosa: bytes) -> None:
+    """The reference model checks a graph's types and attributes before it looks at the inputs."""
+    try:
+        reference(tosa, [])
+    except ValueError as error:
+        if "Invalid inputs" not in str(error):
+            raise
+
+
 @cache
 def _runtime() -> Any:
     # With this, a release that can do without torch does.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from ..analysis.surroundings import Surroundings
@@ -15,14 +14,12 @@ from ..engine.ledger import Ledger
 from ..engine.prove import Proof, Prover
 from ..findings import Finding
 from ..formats.interface_record import Interface
-from ..formats.tosa_writer import tosa_digest
 from ..ir.mirror import Mirror
 from ..native.worker import cores, shared_worker
 from ..reports.report import LintError, Report
 from ..rules import Context
 from ..rules.services import LoweredForCore, Passes, Withheld
 from ..settings import Settings
-from ..tosa.equality import prove_equal
 from ..vela.oracle import Oracle
 from .accuracy.study import Study
 from .fx import proof
@@ -30,6 +27,7 @@ from .fx.inputs import Inputs
 from .fx.reader import mirror_of
 from .interface import Layouts, interface_of
 from .passes import PassWatcher
+from .rewrites import Rewrites
 
 
 class Session:
@@ -46,6 +44,7 @@ class Session:
         self.watcher = PassWatcher()
         self.worker = shared_worker()
         self.worker.jobs = cores(settings.jobs)
+        self.rewrites = Rewrites(self.worker)
         #: The stage that the toolchain is working towards, for a crash to be filed under.
         self.stage = "export"
         #: Each partitioned module's method, by the module's `id`.
@@ -144,12 +143,7 @@ class Session:
         }
 
     def prove_tosa(self, old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
-        if (before := tosa_digest(old)) != (after := tosa_digest(edited)):
-            prove = partial(prove_equal, old, edited, self.worker)
-            if oracle := next(iter(self._oracles.values()), None):
-                oracle.verdict((before, after, repr(edited.replaced).encode()), prove)
-            else:
-                prove()
+        self.rewrites.require_equal(old, edited, next(iter(self._oracles.values()), None))
         return Proof(edited)
 
     def note_accuracy(self, study: Study) -> None:

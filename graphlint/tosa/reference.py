@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +12,14 @@ from ..errors import Declined, ToolFailed
 from ..formats.tosa_writer import tosa_bytes
 from ..ir.mirror import Mirror
 from ..ir.shelf import Shelf
-from ..native.worker import Worker
+from ..native.worker import Job, Worker
 from .ops import NUMPY_TYPES, Array, dims
 from .stretches import in_stretches, one_slice
-from .windows import cut_out, returning
 
-#: Tensors by their nodes' names.
-Values = dict[str, Array]
+
+def require_valid(mirror: Mirror, worker: Worker) -> None:
+    """Raises Declined for a graph that TOSA does not allow. Nothing is run."""
+    _call(worker, "validate", tosa_bytes(mirror))
 
 
 def run(
@@ -68,43 +70,13 @@ def _at_once(mirror: Mirror, worker: Worker, inputs: Sequence[Array]) -> list[Ar
     if any(node.dtype not in NUMPY_TYPES for node in results + mirror.user_inputs):
         raise Declined("the graph has an input or output type that cannot be compared")
     given = [np.ascontiguousarray(value) for value in inputs]
-    try:
-        raw, _ = worker.call("reference", tosa_bytes(mirror), given)
-    except ToolFailed as failure:
-        raise Declined(f"the TOSA reference model {failure}") from failure
-    if raw is None:
+    if (raw := _call(worker, "reference", tosa_bytes(mirror), given)) is None:
         return None
     return [np.frombuffer(data, n.dtype).reshape(dims(n)) for data, n in zip(raw, results)]
 
 
-def evaluate(
-    mirror: Mirror, names: Sequence[str], runs: Sequence[Values], worker: Worker
-) -> list[Values | None]:
-    """These tensors for each run. Only what does not follow from a run's known values is computed.
-
-    Large ones come on a shelf.
-    """
-    cones = {known: _cone(mirror, names, known) for known in set(map(frozenset, runs))}
-
-    def complete(own: Worker, known: Values) -> Values | None:
-        cone = cones[frozenset(known)]
-        inputs = [known[node.name] for node in cone.user_inputs]
-        results = outputs(cone, own, inputs, Shelf()) if cone.outputs else []
-        return (
-            None if results is None else known | dict(zip((v.name for v in cone.outputs), results))
-        )
-
-    return worker.each(complete, runs)
-
-
-def _cone(mirror: Mirror, names: Sequence[str], known: frozenset[str]) -> Mirror:
-    missing = [name for name in dict.fromkeys(names) if name not in known]
-    return returning(cut_out(mirror, ancestry(mirror, missing, known) - known), missing)
-
-
-def ancestry(mirror: Mirror, names: Sequence[str], known: Container[str]) -> set[str]:
-    """These values and all that they are computed from, back to known ones."""
-    found = set(names)
-    for node in reversed(mirror.nodes):
-        found.update(node.inputs if node.name in found and node.name not in known else ())
-    return found
+def _call(worker: Worker, job: Job, *args: Any) -> Any:
+    try:
+        return worker.call(job, *args)[0]
+    except ToolFailed as failure:
+        raise Declined(f"the TOSA reference model {failure}") from failure
