@@ -54,7 +54,7 @@ def outcome(seed: int) -> tuple[int, str, str]:
         return seed, kind, verdict.unknown or ""
     context = Context(Settings(select=("miscompiled-delegate",), fix=True), oracle=oracle)
     result = examine(graph, context, prove)
-    is_repaired = judge(result.mirror, oracle, like=graph).is_right
+    is_repaired = judge(result.mirror, oracle).is_right
     operators = [
         line.partition(" ")[0] for line in result.findings[0].notes.get("operators", "").split("\n")
     ]

@@ -37,8 +37,8 @@ def fix(
     oracle = context.oracle
     assert oracle
 
-    def is_right(new: Mirror, old: Mirror) -> bool:
-        return judge(new, oracle, like=old).is_right
+    def is_right(new: Mirror) -> bool:
+        return judge(new, oracle).is_right
 
     first, *others = (fault.plan for fault in faults)
     editor.continue_from(

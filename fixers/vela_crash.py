@@ -25,8 +25,8 @@ def fix(
             editor.merge(rewrite)
         return
 
-    def works(new: Mirror, old: Mirror) -> bool:
-        return oracle.try_price(new) is not None and not judge(new, oracle, like=old).wrong
+    def works(new: Mirror) -> bool:
+        return oracle.try_price(new) is not None and not judge(new, oracle).wrong
 
     editor.continue_from(working_form(graph, prefix, few, works, oracle))
 

@@ -23,7 +23,7 @@ from graphlint.ethosu.operations import PERSISTENT, Span
 from graphlint.formats.tosa import read_tosa
 from graphlint.formats.tosa_writer import tosa_bytes
 from graphlint.rewrite.editor import Editor
-from graphlint.tosa import ops
+from graphlint.tosa import equality, ops
 from graphlint.tosa.windows import scratch_graph
 from graphlint.vela.streams import obstacle_to_proof, verdict_on
 
@@ -72,6 +72,14 @@ def test_a_lowering_is_proved_on_its_last_link(name, target, bits):
     with graphlint.guard(fix=True) as report, torch.no_grad():
         lower(quantize(MODELS[name](), target, bits=bits), target).to_executorch()
     assert report.verdict == "agrees" and report.links["pte"].proved
+
+
+def test_a_fix_that_is_only_tested_is_kept_and_the_link_is_not_proved(monkeypatch):
+    monkeypatch.setattr(equality, "obstacle_to_proof", lambda *_: "too hard")
+    with graphlint.guard(fix=True, no_cache=True) as report, torch.no_grad():
+        lower(quantize(MODELS["encoder"](), U55), U55).to_executorch()
+    assert any(finding.fixed and finding.stage == "tosa" for finding in report.findings)
+    assert report.verdict == "agrees" and report.links["pte"].proved is False
 
 
 def only(graph, kind):

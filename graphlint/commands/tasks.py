@@ -163,7 +163,7 @@ def fix_file(
         from ..formats.tosa_writer import tosa_bytes
 
         (stock,), report = artifact.mirrors, Report(path=str(path))
-        fixed = tosa_files.examine(stock, settings, report, progress)
+        fixed = tosa_files.examine(stock, settings, report, progress).mirror
         if not only_show and (fixed is not stock or out):
             with atomic.replacing(out or path, None if out else version) as file:
                 file.write(path.read_bytes() if fixed is stock else tosa_bytes(fixed))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .. import extra
 from ..errors import GraphlintError
@@ -13,10 +14,13 @@ from ..ir.mirror import Mirror
 from ..reports.report import Report
 from ..settings import Settings
 
+if TYPE_CHECKING:
+    from ..toolchain.rewrites import Fixed
+
 Progress = Callable[[str], None]
 
 
-def examine(mirror: Mirror, settings: Settings, report: Report, progress: Progress) -> Mirror:
+def examine(mirror: Mirror, settings: Settings, report: Report, progress: Progress) -> Fixed:
     extra.require(f"{report.path}: compiling for the target", extra.ETHOS_U)
     from ..toolchain import from_tosa
     from ..toolchain.session import Session
@@ -28,7 +32,7 @@ def lower(
     path: Path, mirror: Mirror, settings: Settings, report: Report, progress: Progress,
     tolerated: Callable[[Finding], bool] = lambda _: False,
 ) -> bytes | None:  # fmt: skip
-    mirror = examine(mirror, settings, report, progress)
+    fixed = examine(mirror, settings, report, progress)
     if not all(map(tolerated, report.errors)):
         return None
     if not report.after:
@@ -39,11 +43,11 @@ def lower(
 
     session = Session(settings, report, True, progress)
     progress("compiling with Vela")
-    program = from_tosa.as_program(mirror, session)
+    program = from_tosa.as_program(fixed.mirror, session)
     for method in read_pte(program):
         assert method.plan
         report.memory = footprint(method.plan)
         session.examine(method, session.context(for_npu=True))
         for blob in filter(None, (delegate.blob for delegate in method.plan.delegates)):
-            from_tosa.verify_shipped(blob, mirror, session)
+            from_tosa.verify_shipped(blob, fixed, session)
     return program

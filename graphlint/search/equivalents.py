@@ -28,9 +28,9 @@ Recipe = Sequence[tuple[str, Rewrite]]
 
 def working_form(
     mirror: Mirror, prefix: Sequence[Node], culprits: Sequence[Node],
-    works: Callable[[Mirror, Mirror], bool], oracle: Oracle, repeats: Sequence[Sequence[Node]] = (),
+    works: Callable[[Mirror], bool], oracle: Oracle, repeats: Sequence[Sequence[Node]] = (),
 ) -> Mirror:  # fmt: skip
-    """The graph with its culprits in a form that `works` in place of the old one.
+    """The graph with its culprits in a form that `works`.
 
     Each recipe is tried on the culprits alone, which is quick, and then on the whole prefix.
     The culprits' `repeats` take the same form, where it works for them.
@@ -42,8 +42,8 @@ def working_form(
         tried += 1
         if found and (len(found) >= ENOUGH or len(recipe) > len(found[0][1])):
             break
-        whole = _rewritten(many, recipe) if works(trial, few) else None
-        if whole and works(whole, many) and _rewritten(mirror, recipe):
+        whole = _rewritten(many, recipe) if works(trial) else None
+        if whole and works(whole) and _rewritten(mirror, recipe):
             found.append((oracle.price(whole).estimate.cycles, recipe))
     if not found:
         raise Declined(f"Vela fails on {tried} equivalent forms too")
@@ -53,7 +53,7 @@ def working_form(
     for alone in (part(mirror, nodes) for nodes in repeats):
         names = dict(zip(few.by_name, alone.by_name))
         again = [(names.get(name, ""), form) for name, form in recipe]
-        if (changed := _rewritten(alone, again)) and works(changed, alone):
+        if (changed := _rewritten(alone, again)) and works(changed):
             result = _rewritten(result, again) or result
     return result
 

@@ -17,12 +17,13 @@ from ..vela.oracle import Oracle
 from ..vela.streams import Verdict, share_proved
 from ..vela.verdict import judge, judge_blob
 from .backends.arm_specs import without_paths
+from .rewrites import Fixed
 from .session import Session
 from .verify.chain import Link, settle
 from .verify.shipped import require_right
 
 
-def examined(mirror: Mirror, session: Session) -> Mirror:
+def examined(mirror: Mirror, session: Session) -> Fixed:
     oracle = _oracle(session)
     session.stage = "tosa"
     session.report.start_at("TOSA graph")
@@ -30,20 +31,22 @@ def examined(mirror: Mirror, session: Session) -> Mirror:
     context = session.context(for_npu=True, oracle=oracle)
     outcome = session.examine(mirror, context, session.prove_tosa)
     note_prices(session.report, outcome, oracle)
-    _settle(session, outcome.mirror, lambda: judge(outcome.mirror, oracle))
-    return outcome.mirror
+    fixed = session.rewrites.fixed(mirror, outcome.mirror)
+    _settle(session, fixed, lambda: judge(fixed.mirror, oracle))
+    return fixed
 
 
-def verify_shipped(blob: Blob, mirror: Mirror, session: Session) -> None:
-    _settle(session, mirror, lambda: judge_blob(blob, mirror, _oracle(session)))
+def verify_shipped(blob: Blob, fixed: Fixed, session: Session) -> None:
+    _settle(session, fixed, lambda: judge_blob(blob, fixed.mirror, _oracle(session)))
 
 
-def _settle(session: Session, mirror: Mirror, verdict: Callable[[], Verdict]) -> None:
+def _settle(session: Session, fixed: Fixed, on_stream: Callable[[], Verdict]) -> None:
     def require_alike(_: None) -> bool:
-        session.report.proved = share_proved(mirror, found := verdict(), "the command stream")
-        return require_right(found)
+        verdict = fixed.joined(on_stream())
+        session.report.proved = share_proved(fixed.mirror, verdict, "the command stream")
+        return require_right(verdict)
 
-    settle(session, Link("pte", "runtime", mirror, require_alike), None)
+    settle(session, Link("pte", "runtime", fixed.mirror, require_alike), None)
 
 
 def _oracle(session: Session) -> Oracle:

@@ -14,14 +14,14 @@ from .oracle import Oracle
 from .streams import Verdict, verdict_on
 
 
-def judge(mirror: Mirror, oracle: Oracle, like: Mirror | None = None) -> Verdict:
-    """Hold a graph's stream to that graph, or to one `like` it."""
+def judge(mirror: Mirror, oracle: Oracle) -> Verdict:
+    """Hold the stream that Vela makes of a graph to that graph."""
     key = "verdict", tosa_digest(mirror), mirror.vela_options
     if key not in oracle.memory:
         with oracle.replaying(False):
             price = oracle.try_price(mirror)
         oracle.memory[key] = (
-            judge_blob(price.blob, like or mirror, oracle)
+            judge_blob(price.blob, mirror, oracle)
             if price
             else Verdict(unknown="Vela cannot compile the graph")
         )
@@ -54,7 +54,7 @@ def miscompiled_operators(mirror: Mirror, oracle: Oracle) -> list[tuple[list[Nod
 
 def objection_to_stream(new: Mirror, old: Mirror, oracle: Oracle) -> str | None:
     """A fix may neither make the stream wrong, nor make it one that cannot be checked."""
-    verdict = judge(new, oracle, like=old)
+    verdict = judge(new, oracle)
     if verdict.wrong:
         return f"Vela miscompiles the result: {verdict.wrong}"
     if verdict.unknown and judge(old, oracle).is_right:

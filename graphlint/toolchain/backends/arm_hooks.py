@@ -141,6 +141,7 @@ class ArmHooks:
         if self.oracle:
             note_prices(session.report, outcome, self.oracle)
         self.latest = outcome.mirror
+        lowered.fixed = session.rewrites.fixed(lowered.tosa, outcome.mirror)
         self.lowerings.append(lowered)
         if outcome.mirror is not mirror:
             result.processed_bytes = tosa_bytes(outcome.mirror)

@@ -33,6 +33,7 @@ from ..accuracy.tables import as_tabled, tables_for
 from ..fx.inputs import Call
 from ..fx.programs import backup, with_own_weights
 from ..fx.reader import mirror_of
+from ..rewrites import Fixed
 from .chain import Link, shows_mismatch
 from .following import Comparison
 from .programs import ChainRunner, Differs, Trace
@@ -53,6 +54,8 @@ class Lowered:
     worker: Worker
     oracle: Oracle | None = None
     tables: Tables | None = None
+    #: What graphlint's fixes have made of `tosa`.
+    fixed: Fixed | None = None
     _results: dict[bytes, list[Array]] = field(default_factory=dict)
 
     def link(self, calls: Sequence[Call], source: Mirror | None = None) -> Link[Lowered]:

@@ -67,9 +67,10 @@ class Shipped:
         self.comparison().require_alike(calls)
         proofs = []
         for blob, lowered in self._ran.items():
-            assert lowered.oracle
+            assert lowered.oracle and lowered.fixed
             last = (_maker(lowered.source, node) for *_, node in lowered.source.slots[:1])
-            proofs.append(require_right(judge_blob(blob, lowered.tosa, lowered.oracle), *last))
+            stream = judge_blob(blob, lowered.fixed.mirror, lowered.oracle)
+            proofs.append(require_right(lowered.fixed.joined(stream), *last))
         kernels = self.file.kernels(self.edge.name)
         for name in (name for backend in all_backends() for name in backend.stand_ins(kernels)):
             raise Declined(f"{name} itself was not run")
