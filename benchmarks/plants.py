@@ -29,7 +29,7 @@ from tosa_serializer import TosaSerializer
 from graphlint.formats.tosa import read_tosa
 from graphlint.formats.tosa_writer import tosa_bytes
 from graphlint.tosa.ops import array, constant
-from graphlint.tosa.reference import returning
+from graphlint.tosa.windows import returning
 
 _FX = "operator", "operand", "attribute", "constant"
 #: The places in the toolchain, and the kinds of fault that each can have.
