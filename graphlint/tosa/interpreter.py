@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,43 +16,53 @@ from .ops import dims
 from .semantics import BITS, OPERATORS, Call
 
 MAX_ELEMENTS = 2**27
+Value = TypeVar("Value")
+#: Gives what the readers of a node get in place of its result.
+Adjust = Callable[[Node, Values], Values]
+
+
+def walk(
+    mirror: Mirror, evaluate: Callable[[Node, Mapping[str, Value]], Value]
+) -> Iterator[tuple[Node, Value]]:
+    """Each node with its value. `evaluate` gets the earlier ones that are still to be read."""
+    last_read = {name: node for node in mirror.nodes for name in (node.name, *node.inputs)}
+    values: dict[str, Value] = {}
+    for node in mirror.nodes:
+        values[node.name] = evaluate(node, values)
+        yield node, values[node.name]
+        for name in {node.name, *node.inputs}:
+            if last_read[name] is node:
+                del values[name]
 
 
 def interpret(
-    mirror: Mirror, inputs: Sequence[Values],
-    finish: Callable[[Node, Values], Values] = lambda _, values: values,
-) -> list[Values]:  # fmt: skip
-    """The outputs, each through `finish` as soon as it is there. A true is -1, as on the NPU.
+    mirror: Mirror, inputs: Sequence[Values], adjust: Adjust | None = None
+) -> Iterator[tuple[Node, Values]]:
+    """Each tensor in turn. A true is -1, as on the NPU.
 
     Raises OutOfRange where TOSA leaves the result undefined, and Declined for other operators.
     """
     require_runnable(mirror)
-    values = {n.name: v.reshape(dims(n)) for n, v in zip(mirror.user_inputs, inputs, strict=True)}
-    last_read = {name: node for node in mirror.nodes for name in (node.name, *node.inputs)}
-    outputs = {}
-    for node in mirror.nodes:
-        if node.op != "input":
-            values[node.name] = _result(mirror, node, values)
-        if node.name in mirror.returned:
-            outputs[node.name] = finish(node, values[node.name])
-        for name in {node.name, *node.inputs}:
-            if last_read[name] is node:
-                del values[name]
-    return [outputs[output.name] for output in mirror.outputs]
+    given = {n.name: v.reshape(dims(n)) for n, v in zip(mirror.user_inputs, inputs, strict=True)}
+
+    def evaluate(node: Node, values: Mapping[str, Values]) -> Values:
+        result = given[node.name] if node.op == "input" else result_of(mirror, node, values)
+        return adjust(node, result) if adjust else result
+
+    return walk(mirror, evaluate)
 
 
 def run(mirror: Mirror, inputs: Sequence[Array], shelf: Shelf | None = None) -> list[Array] | None:
-    """On arrays of the graph's own types. None where TOSA leaves the result undefined."""
-
-    def typed(node: Node, values: Array) -> Array:
-        values = values.astype(node.dtype)
-        return shelf.put(values) if shelf else values
-
-    numbers = [v * -1 if v.dtype == bool else v.astype(np.int64) for v in inputs]
+    """The outputs, in the graph's own types. None where TOSA leaves the result undefined."""
+    numbers, outputs = [v * -1 if v.dtype == bool else v.astype(np.int64) for v in inputs], {}
     try:
-        return interpret(mirror, numbers, typed)
+        for node, values in interpret(mirror, numbers):
+            if node.name in mirror.returned:
+                typed = values.astype(node.dtype)
+                outputs[node.name] = shelf.put(typed) if shelf else typed
     except OutOfRange:
         return None
+    return [outputs[value.name] for value in mirror.outputs]
 
 
 def require_runnable(mirror: Mirror) -> None:
@@ -67,7 +77,15 @@ def require_runnable(mirror: Mirror) -> None:
             raise Declined(f"{node.name} has no elements, or more than {MAX_ELEMENTS:,}")
 
 
-def _result(mirror: Mirror, node: Node, values: Mapping[str, Values]) -> Values:
+def is_runnable(mirror: Mirror) -> bool:
+    try:
+        require_runnable(mirror)
+    except Declined:
+        return False
+    return True
+
+
+def result_of(mirror: Mirror, node: Node, values: Mapping[str, Values]) -> Values:
     kind, dtype = node.target.removeprefix("tosa."), node.dtype or ""
 
     def argument(value: Any) -> Any:

@@ -11,7 +11,7 @@ from ..integers.fingerprints import Algebra
 from ..integers.primitives import OutOfRange, Values
 from ..integers.rules import RULES
 from ..ir.mirror import Mirror, Node
-from .interpreter import interpret, require_runnable
+from .interpreter import Adjust, interpret, require_runnable
 from .ops import dims
 from .semantics import BITS
 
@@ -19,33 +19,38 @@ from .semantics import BITS
 Program = Callable[[Algebra, Sequence[Values]], Sequence[Values]]
 
 
-def prove(mirror: Mirror, program: Program) -> None:
+def prove(mirror: Mirror, program: Program, adjust: Adjust | None = None) -> None:
     """Raises Declined unless it is proved. That does not mean that the two differ.
 
     Of a graph that is never defined anything could be proved, so run both on one input first.
     """
     require_runnable(mirror)
     for fuses in (False, True):
-        if _have_equal_fingerprints(Algebra(RULES, fuses), mirror, program):
+        if _have_equal_fingerprints(Algebra(RULES, fuses), mirror, program, adjust):
             return
     raise Declined("its formulas are not those of the TOSA graph")
 
 
-def on_fingerprints(mirror: Mirror, inputs: Sequence[Values]) -> list[Values]:
+def on_fingerprints(
+    mirror: Mirror, inputs: Sequence[Values], adjust: Adjust | None = None
+) -> list[Values]:
     pairs = zip(mirror.user_inputs, inputs)
+    given = [(x != 0) * -1 if node.dtype == "bool" else x for node, x in pairs]
     try:
-        return interpret(
-            mirror, [(x != 0) * -1 if node.dtype == "bool" else x for node, x in pairs]
-        )
+        tensors = interpret(mirror, given, adjust)
+        outputs = {node.name: values for node, values in tensors if node.name in mirror.returned}
     except OutOfRange as what:
         raise Declined(f"TOSA leaves the result undefined: {what}") from what
+    return [outputs[value.name] for value in mirror.outputs]
 
 
 # Products modulo the prime wrap in int64 by design.
 @np.errstate(over="ignore", invalid="ignore")
-def _have_equal_fingerprints(algebra: Algebra, mirror: Mirror, program: Program) -> bool:
+def _have_equal_fingerprints(
+    algebra: Algebra, mirror: Mirror, program: Program, adjust: Adjust | None
+) -> bool:
     inputs = [_unknown(algebra, node) for node in mirror.user_inputs]
-    wanted = on_fingerprints(mirror, inputs)
+    wanted = on_fingerprints(mirror, inputs, adjust)
     algebra.is_first = False
 
     def fingerprints(outputs: Sequence[Values]) -> list[bytes]:
