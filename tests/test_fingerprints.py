@@ -129,6 +129,35 @@ def test_what_is_spelled_in_two_ways_has_one_fingerprint():
     assert not same(algebra, scaled(x + y, Scale(2**30 + 1, 31)), scaled(x + y, Scale(2**30, 31)))
 
 
+@pytest.mark.parametrize("pick", [np.maximum, np.minimum])
+def test_an_extreme_is_the_same_in_any_groups_and_no_other_is(pick):
+    """A class token is a constant among the scores of a softmax."""
+    for seed in range(200):
+        chance, algebra, results = random.Random(seed), Algebra(RULES, False), []
+        members = chance.choices(range(5), k=6)
+        groupings = [chance.sample(members, 6) for _ in range(3)] + [members[1:], members[2:]]
+        constants, joins = chance.choices(range(-4, 3), k=2), chance.getstate()
+        for x in (algebra.unknown((1, 3), -4, 3), EVERY_INPUT):
+            chance.setstate(joins)
+            operands = [
+                x[:, :1],
+                x[:, 1:2],
+                x[:, 2:],
+                *(np.full((len(x), 1), c) for c in constants),
+            ]
+            results.append([])
+            for left in ([operands[at] for at in order] for order in groupings):
+                while len(left) > 1:
+                    by = chance.randint(-1, 1)
+                    joined = pick(left.pop() + by, left.pop() + by) - by
+                    left.insert(chance.randint(0, len(left)), joined)
+                results[-1] += left
+        symbolic, values = results
+        for at, other in enumerate(symbolic):
+            is_alike = np.array_equal(values[0], values[at])
+            assert same(algebra, symbolic[0], other) == is_alike, seed
+
+
 @pytest.mark.parametrize("bits", [8, 16, 32])
 def test_an_element_comes_back_from_its_bytes(bits):
     algebra = Algebra(RULES, False)

@@ -77,6 +77,13 @@ class Kinds:
         row = low, high, zeros, len(steps), start + int(changes[0]), first, gain, name
         return self._numbered(row, origin)
 
+    def with_origin(self, kind: int, origin: Hashable) -> int:
+        return self._numbered(tuple(self._rows[kind].tolist()), origin)
+
+    def outline(self, kind: int) -> tuple[int, ...]:
+        """Equal for tables that differ by an offset alone."""
+        return int(self.name[kind]), int(self.gain[kind]), int(self.start[kind])
+
     def entries(self, kind: int, cores: Array) -> Array:
         steps = self._steps[int(self.name[kind])].take(cores - self.start[kind], mode="clip")
         values: Array = steps.astype(np.int64) * self.gain[kind] + self.first[kind]

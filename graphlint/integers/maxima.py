@@ -39,6 +39,13 @@ class _Maximum(NamedTuple):
     name: int
 
 
+class _Floored(NamedTuple):
+    """The origin of the table `result`, which is the larger of the table `operand` and a constant."""
+
+    operand: int
+    result: int
+
+
 def pool(algebra: Algebra, image: Values, kernel: Sequence[int], stride: Pair) -> Values:
     """Large windows that overlap have too many members, so they are maxima of their rows' maxima."""
     down, across = (n - k + 1 for n, k in zip(image.shape[-3:], kernel))
@@ -50,16 +57,45 @@ def pool(algebra: Algebra, image: Values, kernel: Sequence[int], stride: Pair) -
     return image
 
 
+def larger(algebra: Algebra, a: Values, b: Values) -> Values:
+    def of_both(*both: Values) -> Values:
+        shape = np.broadcast_shapes(*map(np.shape, both))
+        return np.max(np.stack([np.broadcast_to(x, shape) for x in both], -1), -1)
+
+    return _noting_floors(algebra, a, b, elementwise(algebra, np.maximum, (a, b), of_both))
+
+
 def maximum(algebra: Algebra, x: Values, axis: int, keeps_members: bool = True) -> Values:
     x = np.moveaxis(x, axis, -1)
-    shape, x = x.shape[:-1], x.reshape((-1, x.shape[-1]))
+    shape, (x, floors) = x.shape[:-1], _unfloored(algebra, x.reshape((-1, x.shape[-1])))
     widest = max((made.sets.members.shape[1] for _, made in _maxima(algebra, x)), default=1)
     algebra.memory[maximum] = algebra.memory.get(maximum, 0) + x.size * widest
     if algebra.memory[maximum] > _IN_ALL:
         raise Declined("its maxima have too many operands")
     rows = max(_AT_A_TIME // (x.shape[1] * widest), 1)
-    parts = [_of_rows(algebra, x[at : at + rows], keeps_members) for at in range(0, len(x), rows)]
+    pieces = (slice(at, at + rows) for at in range(0, len(x), rows))
+    parts = [_of_rows(algebra, x[piece], floors[piece], keeps_members) for piece in pieces]
     return np.concatenate(parts).reshape(shape)
+
+
+def _unfloored(algebra: Algebra, x: Values) -> tuple[Values, Array]:
+    """Takes constants out of earlier maxima, where it does not matter in which group they came.
+
+    Gives the operands without them, and the largest of each row.
+    """
+    kinds, (core, kind) = algebra.kinds, fields(x)
+    rows, numbers = distinct(kind)
+
+    def apart(kind: int) -> tuple[int, int]:
+        made = kinds.origins[kind]
+        if not isinstance(made, _Floored) or kinds.outline(kind) != kinds.outline(made.result):
+            return kind, LOWEST
+        offset = int(kinds.first[kind] - kinds.first[made.result])
+        operand = int(fields(algebra.tensor(0, made.operand) + offset)[1])
+        return apart(operand)[0], int(kinds.low[kind])
+
+    own, floors = np.array([apart(*row) for row in rows]).T
+    return algebra.tensor(core, own[numbers]), np.broadcast_to(floors[numbers], x.shape).max(1)
 
 
 def _maxima(algebra: Algebra, x: Values) -> Iterator[tuple[int, _Maximum]]:
@@ -72,11 +108,11 @@ def _maxima(algebra: Algebra, x: Values) -> Iterator[tuple[int, _Maximum]]:
             or made.sets.members.shape[1] * x.shape[1] > _MOST_MEMBERS
         ):
             continue
-        if (kinds.name[kind], kinds.gain[kind], kinds.start[kind]) == (made.name, 1, 0):
+        if kinds.outline(kind) == (made.name, 1, 0):
             yield kind, made
 
 
-def _of_rows(algebra: Algebra, x: Values, keeps_members: bool) -> Values:
+def _of_rows(algebra: Algebra, x: Values, floors: Array, keeps_members: bool) -> Values:
     if not isinstance(x, Fingerprints):
         return x.max(1)
     kinds, is_symbolic = algebra.kinds, np.broadcast_to(x.kind != CONSTANT, x.shape)
@@ -93,7 +129,7 @@ def _of_rows(algebra: Algebra, x: Values, keeps_members: bool) -> Values:
             _of_sets(algebra, members, low, high, is_narrow, zeros, keeps_members),
             result,
         )
-    floor = np.where(is_symbolic, LOWEST, x.core).max(1)
+    floor = np.maximum(np.where(is_symbolic, LOWEST, x.core).max(1), floors)
     if (floor > low).any():
         result = _at_least(algebra, result, compact(np.where(floor > low, floor, LOWEST)))
     return result
@@ -152,4 +188,17 @@ def _at_least(algebra: Algebra, x: Values, floor: Array) -> Values:
         bounds = Bounds(max(own.low, other.low), max(own.high, other.high))
         return algebra.where(fields(floor)[0] == LOWEST, x, algebra.wide(core, bounds))
 
-    return elementwise(algebra, np.maximum, (x, floor), wide)
+    return _noting_floors(algebra, x, floor, elementwise(algebra, np.maximum, (x, floor), wide))
+
+
+def _noting_floors(algebra: Algebra, a: Values, b: Values, larger: Values) -> Values:
+    kinds, (core, results) = algebra.kinds, fields(larger)
+
+    def kind(first: int, second: int, result: int) -> int:
+        operand = first or second
+        if (first and second) or operand == result or not kinds.size[[operand, result]].all():
+            return result
+        return kinds.with_origin(result, _Floored(operand, result))
+
+    rows, numbers = distinct(fields(a)[1], fields(b)[1], results)
+    return algebra.tensor(core, np.array([kind(*row) for row in rows])[numbers])

@@ -28,6 +28,8 @@ RULES: dict[Any, Rule] = {
     on.scattered: indexing.scatter,
     np.argmax: indexing.argmax,
     np.max: maxima.maximum,
+    np.maximum: maxima.larger,
+    np.minimum: lambda _, a, b: -np.maximum(-a, -b),
     images.largest: maxima.pool,
     np.negative: lambda _, x: x * -1,
     np.invert: lambda _, x: -1 - x,
@@ -88,13 +90,6 @@ def _comparison(algebra: Algebra, function: Any, a: Values, b: Values) -> Values
 @_beyond_tables(np.where)
 def _choice(algebra: Algebra, _: Any, picks: Values, a: Values, b: Values) -> Values:
     return a * picks + b * (1 - picks)
-
-
-@_beyond_tables(np.maximum, np.minimum)
-def _extreme(algebra: Algebra, function: Any, a: Values, b: Values) -> Values:
-    shape = np.broadcast_shapes(np.shape(a), np.shape(b))
-    both = np.stack([np.broadcast_to(a, shape), np.broadcast_to(b, shape)], -1)
-    return np.max(both, -1) if function is np.maximum else -np.max(-both, -1)
 
 
 @_beyond_tables(np.bitwise_and, np.bitwise_or, np.bitwise_xor)
