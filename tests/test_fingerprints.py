@@ -8,7 +8,7 @@ import pytest
 import sympy
 
 from graphlint.errors import Declined
-from graphlint.integers import parts
+from graphlint.integers import maxima, parts
 from graphlint.integers.field import Field, is_prime
 from graphlint.integers.fingerprints import Algebra, fields
 from graphlint.integers.images import largest
@@ -63,8 +63,9 @@ def step(chance):
     ])  # fmt: skip
 
 
-@pytest.mark.parametrize("fuses", [False, True])
-def test_generated_expressions(fuses):
+@pytest.mark.parametrize(("fuses", "kept"), [(False, 2**25), (True, 2**25), (False, 150)])
+def test_generated_expressions(fuses, kept, monkeypatch):
+    monkeypatch.setattr(maxima, "_KEPT", kept)
     alike = 0
     for seed in range(150):
         chance, algebra = random.Random(seed), Algebra(RULES, fuses)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,13 +21,15 @@ from .tables import elementwise
 _NOTHING = 2**62
 #: A maximum of maxima that would have more members than this is taken as it is written.
 _MOST_MEMBERS = 2**17
-#: So many members are worked on at a time, and so many in a whole proof.
-_AT_A_TIME, _IN_ALL = 2**20, 2**28
+#: So many members are worked on at a time. So many of the latest are kept for further maxima.
+_AT_A_TIME, _KEPT = 2**20, 2**25
+#: A proof may work on so many members for each operand, which halving a row needs, and so many more.
+_FOR_EACH, _IN_ALL = 16, 2**28
 
 
 @dataclass(eq=False)
 class _Sets:
-    """Sorted cores, and for each its members less their maximum's lowest value."""
+    """Sorted cores, and for each its members less their maximum's lowest value. Old ones are emptied."""
 
     cores: Array
     members: Array
@@ -69,7 +72,7 @@ def maximum(algebra: Algebra, x: Values, axis: int, keeps_members: bool = True) 
     x = np.moveaxis(x, axis, -1)
     shape, (x, floors) = x.shape[:-1], _unfloored(algebra, x.reshape((-1, x.shape[-1])))
     widest = max((made.sets.members.shape[1] for _, made in _maxima(algebra, x)), default=1)
-    algebra.memory[maximum] = algebra.memory.get(maximum, 0) + x.size * widest
+    algebra.memory[maximum] = algebra.memory.get(maximum, 0) + x.size * (widest - _FOR_EACH)
     if algebra.memory[maximum] > _IN_ALL:
         raise Declined("its maxima have too many operands")
     rows = max(_AT_A_TIME // (x.shape[1] * widest), 1)
@@ -105,6 +108,7 @@ def _maxima(algebra: Algebra, x: Values) -> Iterator[tuple[int, _Maximum]]:
         made = kinds.origins[kind]
         if (
             not isinstance(made, _Maximum)
+            or not made.sets.members.size
             or made.sets.members.shape[1] * x.shape[1] > _MOST_MEMBERS
         ):
             continue
@@ -168,7 +172,7 @@ def _of_sets(
     hashes = field.hashed(field.name("member"), members)
     cores = field.hashed(field.name("maximum"), hashes.sum(1, where=members != _NOTHING))
     order = np.argsort(cores) if keeps_members else slice(0)
-    sets = _Sets(cores[order], members[order])
+    _keep(algebra, sets := _Sets(cores[order], members[order]))
 
     def kind(low: int, high: int, is_narrow: int) -> int:
         if not is_narrow:
@@ -179,6 +183,17 @@ def _of_sets(
 
     rows, numbers = distinct(*map(compact, (low, high, is_narrow.astype(int))))
     return algebra.tensor(cores, np.array([kind(*row) for row in rows])[numbers])
+
+
+def _keep(algebra: Algebra, sets: _Sets) -> None:
+    kept, size = algebra.memory.get(_Sets, (deque(), 0))
+    kept.append(sets)
+    size += sets.members.size
+    while size > _KEPT:
+        oldest = kept.popleft()
+        size -= oldest.members.size
+        oldest.cores = oldest.members = np.zeros(0, np.int64)
+    algebra.memory[_Sets] = kept, size
 
 
 def _at_least(algebra: Algebra, x: Values, floor: Array) -> Values:
