@@ -12,7 +12,7 @@ import numpy as np
 from ..integers.fingerprints import Fingerprints, compact
 from ..integers.primitives import Array, OutOfRange, Values
 from ..ir.mirror import Constant, Mirror, Node, Ref
-from .interpreter import Adjust, numbers, result_of, walk
+from .interpreter import Adjust, numbers, require_runnable, result_of, walk
 from .ops import constant, dims
 from .semantics import BITS
 
@@ -40,6 +40,7 @@ def ranges(mirror: Mirror) -> Iterator[tuple[Node, Range]]:
         ends = (np.clip(end, -half, half - 1) for end in found or (-half, half))
         return Range(*(np.broadcast_to(end, dims(node)) for end in ends))
 
+    require_runnable(mirror)
     return walk(mirror, range_of)
 
 

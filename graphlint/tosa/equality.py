@@ -11,7 +11,7 @@ from ..ir.difference import difference
 from ..ir.mirror import Mirror
 from ..native.worker import Worker
 from .bounds import pinning
-from .interpreter import Adjust, is_runnable
+from .interpreter import Adjust
 from .ops import NUMPY_TYPES
 from .probes import KINDS, probes
 from .proof import on_fingerprints, prove
@@ -44,17 +44,20 @@ def require_equal(before: Mirror, after: Mirror, worker: Worker) -> str | None:
 def obstacle_to_proof(before: Mirror, after: Mirror) -> str | None:
     """Fingerprints do not show that a channel is constant. Bounds do, at the cost of more runs."""
 
-    def obstacle(old: Adjust | None = None, new: Adjust | None = None) -> str | None:
-        try:
-            prove(before, lambda _, inputs: on_fingerprints(after, inputs, new), old)
-        except Declined as reason:
-            return str(reason)
-        return None
+    def attempt(old: Adjust | None, new: Adjust | None) -> None:
+        # Most rewrites of a transformer have made a table of some chain.
+        prove(before, lambda _, inputs: on_fingerprints(after, inputs, new), old, fuses_first=True)
 
-    reason = obstacle()
-    if reason and is_runnable(before) and is_runnable(after) and (pins := pinning(before)):
-        return obstacle(pins, pinning(after))
-    return reason
+    try:
+        try:
+            attempt(None, None)
+        except Declined:
+            if not (pins := pinning(before)):
+                raise
+            attempt(pins, pinning(after))
+    except Declined as reason:
+        return str(reason)
+    return None
 
 
 def _on_probes(before: Mirror, after: Mirror, worker: Worker) -> Iterator[str | None]:

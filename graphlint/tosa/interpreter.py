@@ -77,14 +77,6 @@ def require_runnable(mirror: Mirror) -> None:
             raise Declined(f"{node.name} has no elements, or more than {MAX_ELEMENTS:,}")
 
 
-def is_runnable(mirror: Mirror) -> bool:
-    try:
-        require_runnable(mirror)
-    except Declined:
-        return False
-    return True
-
-
 def result_of(mirror: Mirror, node: Node, values: Mapping[str, Values]) -> Values:
     kind, dtype = node.target.removeprefix("tosa."), node.dtype or ""
 

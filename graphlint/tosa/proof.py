@@ -19,13 +19,15 @@ from .semantics import BITS
 Program = Callable[[Algebra, Sequence[Values]], Sequence[Values]]
 
 
-def prove(mirror: Mirror, program: Program, adjust: Adjust | None = None) -> None:
+def prove(
+    mirror: Mirror, program: Program, adjust: Adjust | None = None, fuses_first: bool = False
+) -> None:
     """Raises Declined unless it is proved. That does not mean that the two differ.
 
     Of a graph that is never defined anything could be proved, so run both on one input first.
     """
     require_runnable(mirror)
-    for fuses in (False, True):
+    for fuses in (fuses_first, not fuses_first):
         if _have_equal_fingerprints(Algebra(RULES, fuses), mirror, program, adjust):
             return
     raise Declined("its formulas are not those of the TOSA graph")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..errors import Declined
 from ..formats.tosa_writer import is_writable
 from ..ir.mirror import Mirror
 from ..ir.shelf import Shelf
@@ -26,10 +27,18 @@ def tensors(
         graph = returning(mirror, wanted) if is_writable(mirror) else mirror
         results = (
             interpreter.run(graph, inputs, Shelf())
-            if interpreter.is_runnable(graph)
+            if _is_runnable(graph)
             else reference.outputs(graph, worker, inputs, Shelf())
         )
         if results is None:
             return None
         given |= zip((value.name for value in graph.outputs), results)
     return given
+
+
+def _is_runnable(mirror: Mirror) -> bool:
+    try:
+        interpreter.require_runnable(mirror)
+    except Declined:
+        return False
+    return True
