@@ -130,6 +130,24 @@ def test_what_is_spelled_in_two_ways_has_one_fingerprint():
     assert not same(algebra, scaled(x + y, Scale(2**30 + 1, 31)), scaled(x + y, Scale(2**30, 31)))
 
 
+def test_two_roundings_count_as_one_only_if_no_value_tells_them_apart():
+    alike = 0
+    for seed in range(300):
+        chance, algebra = random.Random(seed), Algebra(RULES, False)
+        low, high = -chance.randrange(2**18), chance.randrange(2**17, 2**18)
+        multiplier, shift = chance.randrange(2**30, 2**31), chance.randint(29, 48)
+        scales = [
+            Scale(multiplier + by, shift, chance.choice(ROUNDINGS[::4]))
+            for by in (0, chance.choice([1, 10, 1000]))
+        ]
+        x, every = algebra.unknown((1,), low, high), np.arange(low, high + 1)
+        is_alike = np.array_equal(*(scaled(every, scale) for scale in scales))
+        is_same = same(algebra, *(scaled(x, scale) for scale in scales))
+        assert is_same == is_alike or (is_alike and shift < 34), seed
+        alike += is_same
+    assert 50 < alike < 250
+
+
 @pytest.mark.parametrize("pick", [np.maximum, np.minimum])
 def test_an_extreme_is_the_same_in_any_groups_and_no_other_is(pick):
     """A class token is a constant among the scores of a softmax."""

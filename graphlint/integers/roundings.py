@@ -67,26 +67,25 @@ def _first_alike(algebra: Algebra, own: Rounding, low: int, high: int) -> Roundi
 
 def _are_alike(one: Rounding, other: Rounding, low: int, high: int) -> bool:
     """Both only rise, so it is enough to compare them on either side of each step of the one."""
-    if one == other or max(-low, high) * max(one[0], other[0]) >= 2**62:
+    if one == other or max(-low, high) * max(one[0], other[0]) >= 2**61:
         return one == other
+
+    def agree_at(*points: Any) -> bool:
+        values = np.concatenate([[low, high, -1, 0], *points]).clip(low, high)
+        return np.array_equal(rounded(values, *one), rounded(values, *other))
+
+    def agree_on(results: Array) -> bool:
+        multiplier, shift, *nudges = one
+        steps = [-((nudge - (results << shift)) // multiplier) for nudge in nudges]
+        return agree_at(*steps, *(step - 1 for step in steps))
+
     least, most = rounded(np.array([low, high]), *one)
-    if high - low <= 2 * LONGEST:
-        points = np.arange(low, high + 1)
-    elif most - least <= 2 * LONGEST:
-        steps = _first_reaching(one, np.arange(least + 1, most + 1), low, high)
-        points = np.concatenate([[low, high], steps, steps - 1])
-    else:
+    # Nearly all that differ do so at the last few steps.
+    if not agree_on(np.arange(max(least, most - 8), most) + 1):
         return False
-    return np.array_equal(rounded(points, *one), rounded(points, *other))
-
-
-def _first_reaching(own: Rounding, results: Array, low: int, high: int) -> Array:
-    below, above = np.full(len(results), low), np.full(len(results), high)
-    for _ in range((high - low).bit_length()):
-        middle = (below + above) >> 1
-        reaches = rounded(middle, *own) >= results
-        below, above = np.where(reaches, below, middle), np.where(reaches, middle, above)
-    return above
+    if high - low <= 2 * LONGEST:
+        return agree_at(np.arange(low, high + 1))
+    return bool(most - least <= 2 * LONGEST) and agree_on(np.arange(least, most) + 1)
 
 
 def _wide(algebra: Algebra, x: Values, *constants: Any) -> Values:
