@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,9 @@ def rounding(algebra: Algebra, x: Fingerprints, *constants: Any) -> Values:
         if len(rows) <= _MOST_RESPELLED:
             respelled = np.array([_first_alike(algebra, row, *bounds[:2]) for row in rows])
             constants = tuple(column[numbers] for column in respelled.T)
+        elif algebra.is_first:
+            # The other program may take these a few channels at a time.
+            algebra.memory.setdefault(_first_alike, {}).update(zip(rows, rows))
     multiplier, shift, *_ = map(np.asarray, constants)
     is_exact = np.all(bounds.zeros + zero_bits(multiplier) >= shift)
     longest = LONGEST if is_exact or algebra.fuses else SHORT
@@ -55,10 +59,14 @@ def _first_alike(algebra: Algebra, own: Rounding, low: int, high: int) -> Roundi
     if not own[0]:
         return own
     seen = algebra.memory.setdefault(rounded, {0: [(1, 0, 0, 0)]})
+    taken = algebra.memory.setdefault(_first_alike, {})
     if (own, low, high) not in seen:
         place = round((math.log2(own[0]) - own[1]) / _NEAR)
         near = (other for at in (place - 1, place, place + 1) for other in seen.get(at, ()))
-        seen[own, low, high] = next((o for o in near if _are_alike(own, o, low, high)), own)
+        # A part of a tensor has closer bounds, but must keep the spelling of the whole.
+        others = chain([taken[own]] if own in taken else [], near)
+        seen[own, low, high] = next((o for o in others if _are_alike(own, o, low, high)), own)
+        taken.setdefault(own, seen[own, low, high])
         if seen[own, low, high] not in seen.setdefault(place, []):
             seen[place].append(seen[own, low, high])
     first: Rounding = seen[own, low, high]
