@@ -75,8 +75,7 @@ def _on_one_image(mirror: Mirror, node: Node) -> Editor | None:
         changes = {}
     else:
         return None
-    # TOSA has no view of an int48.
-    if viewed(node) == node.shape or any(value.dtype == "int48" for value in (node, *operands)):
+    if viewed(node) == node.shape:
         return None
 
     def make(editor: Editor) -> Node:

@@ -21,7 +21,7 @@ from ..ir.mirror import (
     Spec,
     with_references,
 )
-from ..ir.operators import is_removable
+from ..ir.operators import DATA_MOVEMENT, is_removable
 from ..ir.sizes import Shape
 
 T = TypeVar("T")
@@ -75,6 +75,8 @@ class Editor:
         dtype: str | None = None,
     ) -> Node:  # fmt: skip
         """A new node. It takes its source line, its partition and by default its type from `like`."""
+        if op in DATA_MOVEMENT and (dtype or like.dtype) == "int48":
+            raise Declined("TOSA cannot move an int48")
         name = self._new_name(op)
         marks = Marks(
             tag=like.marks.tag, like=like.origin or like.marks.like, location=like.marks.location
