@@ -1,11 +1,14 @@
 """A TOSA rewrite is proved for all inputs, or else tested on probes."""
 
+import random
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import rewrite_proofs
 from random_graphs import RandomGraph
+from rare_graphs import RareGraph
 from rewrites import bits
 
 from graphlint.errors import Declined
@@ -14,9 +17,10 @@ from graphlint.native.worker import Worker, shared_worker
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
 from graphlint.toolchain.rewrites import Rewrites
-from graphlint.tosa import ops
+from graphlint.tosa import interpreter, ops, reference
 from graphlint.tosa.equality import require_equal
-from graphlint.tosa.windows import scratch_graph
+from graphlint.tosa.probes import probes
+from graphlint.tosa.windows import part, scratch_graph
 from graphlint.vela.streams import Verdict
 
 SAME, TURNED = range(-128, 128), range(127, -129, -1)
@@ -142,3 +146,41 @@ def test_a_stream_is_proved_only_if_each_fix_before_it_is(dtype, is_proved):
     assert rewrites.fixed(first, first).is_proved
     assert not rewrites.fixed(first, shortened(first, 1)).is_proved
     assert rewrites.fixed(first, third).joined(Verdict("off by one")).wrong
+
+
+def nudged(node, chance):
+    """The node with one attribute or zero point changed, in each way."""
+    for key, value in node.args.items():
+        if key != "operands" and isinstance(value, tuple) and value:
+            at = chance.randrange(len(value))
+            yield key, (*value[:at], value[at] + chance.choice([-1, 1]), *value[at + 1 :])
+        elif key.endswith("zp") and value.dtype != "int48":
+            yield key, ops.constant(ops.array(value) // 2 + 1)
+        elif key == "axis":
+            yield key, value - 1
+
+
+def test_the_interpreter_runs_nothing_that_the_reference_model_calls_invalid():
+    # The reference model would start a debugger for each invalid graph.
+    worker, tried, refused = Worker(PATH=""), Counter(), 0
+    for seed in range(200):
+        graph, chance = (RandomGraph, RareGraph)[seed % 2](seed).mirror(), random.Random(seed)
+        for node in (node for node in graph.nodes if node.inputs):
+            for key, value in nudged(node, chance):
+                tried[kind := (node.op, graph.operand(node).dtype, key)] += 1
+                if tried[kind] > 2:
+                    continue
+                new = replace(node, args={**node.args, key: value})
+                piece = part(
+                    replace(graph, nodes=[new if n is node else n for n in graph.nodes]), [new]
+                )
+                (inputs,) = probes(piece, ["faint"])
+                try:
+                    reference.require_valid(piece, worker)
+                    is_run = interpreter.run(piece, inputs) is not None
+                except Declined:
+                    refused += 1
+                    continue
+                assert not is_run or reference.outputs(piece, worker, inputs), (seed, kind)
+    worker.close()
+    assert refused > 50

@@ -14,6 +14,7 @@ from ..ir.mirror import Constant, Mirror, Node, Ref
 from ..ir.shelf import Shelf
 from .ops import dims
 from .semantics import BITS, OPERATORS, Call
+from .validity import fault_of
 
 MAX_ELEMENTS = 2**27
 Value = TypeVar("Value")
@@ -88,6 +89,8 @@ def result_of(mirror: Mirror, node: Node, values: Mapping[str, Values]) -> Value
     operands = [mirror[operand.name] for operand in node.args.get("operands", ())]
     call = Call(dims(node), dtype, operands[0].dtype or "" if operands else "")
     named = {key: argument(value) for key, value in node.args.items() if key != "operands"}
+    if operands and (fault := fault_of(kind, call, dims(operands[0]), named)):
+        raise Declined(f"{node.name} {fault}")
     result = OPERATORS[kind](call, *(values[operand.name] for operand in operands), **named)
     if np.shape(result) != call.shape:
         raise Declined(f"{node.name} is {node.type}, which is not what its {kind} gives")

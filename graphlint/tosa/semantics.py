@@ -127,11 +127,6 @@ def _rescale(
 ) -> Values:  # fmt: skip
     if rounding_mode not in _ROUNDINGS or {type(multiplier), type(shift)} != {np.ndarray}:
         raise Declined("a rescale rounds as it likes, or by a scale that is not constant")
-    ends = (call.reads, input_zp, input_unsigned), (call.dtype, output_zp, output_unsigned)
-    if any(
-        _number(zero) and dtype != "int8" and not is_unsigned for dtype, zero, is_unsigned in ends
-    ):
-        raise Declined("a rescale has a zero point for a type that takes none")
     within(multiplier, low=0, high=2**31 - 1, what="a multiplier below zero")
     within(shift, low=2, high=62, what="a shift by less than 2 or more than 62 bits")
     if input_unsigned:
