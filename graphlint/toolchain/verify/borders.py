@@ -85,8 +85,10 @@ class Borders:
         for missed in self.missed.values():
             left = [name for name in missed.counterparts if name not in explained]
             if left and missed.node.op == "quantize" and missed.node.name not in explained:
-                arranged = next(missed.wanted.arrangements(self._value(left[-1])))
-                if found := missed.wanted.against(arranged):
+                theirs = self._value(left[-1])
+                if found := missed.wanted.against(
+                    next(missed.wanted.layouts(theirs)).arranged(theirs)
+                ):
                     return self.culprit(missed.node), replace(found, unit="steps")
         return None
 

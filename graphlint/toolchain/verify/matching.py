@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import permutations
@@ -20,10 +20,22 @@ _LARGEST_RANK = 6
 _LOOSE, _CLOSE = 0.5, 0.05
 
 
+class Layout(NamedTuple):
+    """How another program's tensor gets this `shape`: as a `view` whose axes are put in an `order`."""
+
+    view: Sequence[int]
+    order: Sequence[int]
+    shape: Sequence[int]
+
+    def arranged(self, values: Any) -> Any:
+        return values.reshape(self.view).transpose(self.order).reshape(self.shape)
+
+
 class Match(NamedTuple):
     """`excess` is the mean error beyond the wanted tensor's own rounding, over its spread."""
 
     name: str
+    layout: Layout
     values: Array
     excess: float
 
@@ -81,12 +93,12 @@ class Wanted:
     def best_of(self, candidates: Iterable[tuple[str, Array]]) -> Match | None:
         best = None
         for name, values in candidates:
-            for arranged in self.arrangements(values):
-                if np.array_equal(arranged, self.own):
-                    return Match(name, arranged, 0.0)
+            for layout in self.layouts(values):
+                if np.array_equal(arranged := layout.arranged(values), self.own):
+                    return Match(name, layout, arranged, 0.0)
                 excess = self._excess(arranged)
                 if excess <= (best.excess if best else _LOOSE) and not self.against(arranged):
-                    best = Match(name, arranged, excess)
+                    best = Match(name, layout, arranged, excess)
                     if excess <= _CLOSE:
                         return best
         return best
@@ -102,11 +114,11 @@ class Wanted:
         # Where all values are alike, any layout is as good as another.
         return float(excess / self._spread) if self._spread else float(excess > 0) * _LOOSE
 
-    def arrangements(self, values: Array) -> Iterator[Array]:
+    def layouts(self, values: Array) -> Iterator[Layout]:
         """The two orders of axes in which a sample of the values fits best."""
         shape = self.exact.shape
-        if np.array_equal(plain := values.reshape(shape), self.own):
-            yield plain
+        if np.array_equal(values.reshape(shape), self.own):
+            yield Layout([values.size], [0], shape)
             return
         views, sizes, strides = _layouts(values.shape, shape)
         inner = np.cumprod(sizes[:, ::-1], 1)[:, ::-1] // sizes
@@ -116,7 +128,7 @@ class Wanted:
         errors = np.where(self._is_cared.flat[self._places][:, None], errors, 0).sum(0)
         for index in np.argsort(errors, kind="stable")[:2]:
             view, order = views[index]
-            yield values.reshape(view).transpose(order).reshape(shape)
+            yield Layout(view, order, shape)
 
 
 @lru_cache(256)
