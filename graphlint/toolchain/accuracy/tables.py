@@ -46,23 +46,27 @@ class Function:
 @once
 def functions_of(graph: Mirror) -> list[Function]:
     found = []
-    for node in (n for n in graph.nodes if len(n.inputs) == 1 and _is_pointwise(n)):
+    for node in (n for n in graph.nodes if len(n.inputs) == 1 and is_pointwise(n)):
         before, after = input_grid(graph.operand(node)), output_grid(graph, node)
         if before and after and before.dtype == after.dtype == "int16":
-            inputs = torch.from_numpy(before.dequantize(np.arange(INPUTS) + LOWEST))
-            args, kwargs = fx.map_arg((node.origin.args, node.origin.kwargs), lambda _: inputs)  # noqa: B023
-            results = node.origin.target(*args, **kwargs).numpy()
-            if len(defined := np.flatnonzero(is_defined := ~np.isnan(results))):
-                nearest = defined[
-                    np.searchsorted(defined, np.arange(INPUTS)).clip(0, len(defined) - 1)
-                ]
-                with np.errstate(over="ignore"):
-                    values = after.quantize(results[nearest]).astype(np.int32)
-                found.append(Function(node, (before, after), values, is_defined))
-    return found
+            found.append(function_of(node, before, after))
+    return list(filter(None, found))
 
 
-def _is_pointwise(node: Node) -> bool:
+def function_of(node: Node, before: Grid, after: Grid) -> Function | None:
+    """None if it never gives a number."""
+    inputs = torch.from_numpy(before.dequantize(np.arange(INPUTS) + LOWEST))
+    args, kwargs = fx.map_arg((node.origin.args, node.origin.kwargs), lambda _: inputs)
+    results = node.origin.target(*args, **kwargs).numpy()
+    if not len(defined := np.flatnonzero(is_defined := ~np.isnan(results))):
+        return None
+    nearest = defined[np.searchsorted(defined, np.arange(INPUTS)).clip(0, len(defined) - 1)]
+    with np.errstate(over="ignore"):
+        values = after.quantize(results[nearest]).astype(np.int32)
+    return Function(node, (before, after), values, is_defined)
+
+
+def is_pointwise(node: Node) -> bool:
     tags = getattr(node.origin.target, "tags", ())
     return node.op.rstrip("_") in ELEMENTWISE or torch.Tag.pointwise in tags
 
