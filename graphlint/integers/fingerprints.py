@@ -19,7 +19,7 @@ from .kinds import CONSTANT, LONGEST, Kinds, zero_bits
 from .primitives import Array, Pair, Symbolic, Values, padded, wrapped
 
 Rule = Callable[..., Values]
-_MOVES = np.take, np.flip, np.tile, np.repeat, np.moveaxis, np.broadcast_to
+MOVES = np.take, np.flip, np.tile, np.repeat, np.moveaxis, np.broadcast_to
 
 
 class Bounds(NamedTuple):
@@ -110,7 +110,7 @@ class Fingerprints(Symbolic):
     def apply(self, function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
         if function is np.shape:
             return self.shape
-        if function in _MOVES:
+        if function in MOVES:
             return self.moved(lambda field: function(field, *args[1:], **options))
         if function in (np.concatenate, np.stack):
             return self._joined(lambda fields: function(fields, *args[1:], **options), args[0])
@@ -125,6 +125,11 @@ class Fingerprints(Symbolic):
         """`kind`, or a single one where all others are constants, as in a padded image."""
         one = self.kind.max(keepdims=True) if self.kind.ndim else self.kind
         return one if ((self.kind == one) | (self.kind == CONSTANT)).all() else self.kind
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether all elements are of one kind, which is no table."""
+        return self.kind.size == 1 and not self.algebra.kinds.size[self.kind.item()]
 
     @property
     def constants(self) -> Array:
