@@ -10,7 +10,7 @@ from ..errors import Declined
 from ..integers.fingerprints import Algebra
 from ..integers.primitives import OutOfRange, Values
 from ..integers.rules import RULES
-from ..ir.mirror import Mirror, Node
+from ..ir.mirror import Mirror
 from .interpreter import Adjust, interpret, require_runnable
 from .ops import dims
 from .semantics import BITS
@@ -36,10 +36,8 @@ def prove(
 def on_fingerprints(
     mirror: Mirror, inputs: Sequence[Values], adjust: Adjust | None = None
 ) -> list[Values]:
-    pairs = zip(mirror.user_inputs, inputs)
-    given = [(x != 0) * -1 if node.dtype == "bool" else x for node, x in pairs]
     try:
-        tensors = interpret(mirror, given, adjust)
+        tensors = interpret(mirror, as_booleans(mirror, inputs), adjust)
         outputs = {node.name: values for node, values in tensors if node.name in mirror.returned}
     except OutOfRange as what:
         raise Declined(f"TOSA leaves the result undefined: {what}") from what
@@ -51,7 +49,7 @@ def on_fingerprints(
 def _have_equal_fingerprints(
     algebra: Algebra, mirror: Mirror, program: Program, adjust: Adjust | None
 ) -> bool:
-    inputs = [_unknown(algebra, node) for node in mirror.user_inputs]
+    inputs = unknowns(algebra, mirror)
     wanted = on_fingerprints(mirror, inputs, adjust)
     algebra.is_first = False
 
@@ -64,6 +62,14 @@ def _have_equal_fingerprints(
     return fingerprints(wanted) == fingerprints(program(algebra, inputs))
 
 
-def _unknown(algebra: Algebra, node: Node) -> Values:
-    limits = np.iinfo(f"int{BITS[node.dtype or '']}")
-    return algebra.unknown(dims(node), limits.min, limits.max)
+def unknowns(algebra: Algebra, mirror: Mirror) -> list[Values]:
+    """Inputs that may hold any bytes."""
+    limits = [np.iinfo(f"int{BITS[node.dtype or '']}") for node in mirror.user_inputs]
+    return [
+        algebra.unknown(dims(n), own.min, own.max) for n, own in zip(mirror.user_inputs, limits)
+    ]
+
+
+def as_booleans(mirror: Mirror, inputs: Sequence[Values]) -> list[Values]:
+    """The inputs, with -1 for each true."""
+    return [(x != 0) * -1 if n.dtype == "bool" else x for n, x in zip(mirror.user_inputs, inputs)]

@@ -1,0 +1,67 @@
+"""A TOSA graph on fingerprints, with each requantizing noted as the real arithmetic that it stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..integers.estimates import Run, exact
+from ..integers.primitives import Values
+from ..integers.requantizing import Requantizings
+from ..ir.mirror import Mirror, Node
+from ..ir.operators import DATA_MOVEMENT
+from .interpreter import interpret
+from .ops import array, constant
+
+_WIDE = "int32", "int48"
+_WIDENING = "rescale", "matmul", "avg_pool2d"
+
+
+class Estimation:
+    def __init__(self, mirror: Mirror, requantizings: Requantizings) -> None:
+        self.mirror, self._run = mirror.with_nodes(_on_stored_values), Run(requantizings)
+        #: The steps of quantized arithmetic whose bounds do not rule out an overflow.
+        self.doubts: dict[Node, str] = {}
+        self._accumulators: set[str] = set()
+
+    def tensors(self, inputs: Sequence[Values]) -> Iterator[tuple[Node, Values]]:
+        """The fingerprints of each narrow tensor and of each output."""
+        estimates = list(map(self._run.estimate, inputs))
+        for node, values in interpret(self.mirror, estimates, self._adjusted):
+            if node.dtype not in _WIDE or node.name in self.mirror.returned:
+                yield node, exact(values)
+
+    def _adjusted(self, node: Node, values: Values) -> Values:
+        # An index or an int32 of the model's own is out of range in torch too.
+        if (
+            node.op in _WIDENING
+            or "bias" in node.args
+            or not self._accumulators.isdisjoint(node.inputs)
+        ):
+            if self._run.doubts:
+                self.doubts[node] = self._run.doubts[0]
+            self._accumulators |= {node.name} if node.dtype in _WIDE else set()
+        self._run.doubts.clear()
+        # A bias is a term of its sum, and so is held to the last unit.
+        is_final = "bias" in node.args or node.op == "resize" or self._stands_for_int16(node)
+        return self._run.estimate(exact(values)) if is_final else values
+
+    def _stands_for_int16(self, node: Node) -> bool:
+        """A sum of 48 bits may go on in int32: in its own steps, or straight into an addition."""
+        is_long = node.op == "rescale" and self.mirror.operand(node).dtype == "int48"
+        return is_long and not self._is_only_added(node)
+
+    def _is_only_added(self, node: Node) -> bool:
+        return all(
+            user.op in ("add", "sub") or (user.op in DATA_MOVEMENT and self._is_only_added(user))
+            for user in self.mirror.users(node)
+        )
+
+
+def _on_stored_values(node: Node) -> Node:
+    """An average is as near to the real one with any zero point, and Arm's passes leave stale ones."""
+    if node.target != "tosa.AVG_POOL2D":
+        return node
+    before, after = (array(node.args[key]) for key in ("input_zp", "output_zp"))
+    zero_points = dict.fromkeys(("input_zp", "output_zp"), constant(before * 0))
+    return replace(node, args={**node.args, **zero_points}) if before == after else node
