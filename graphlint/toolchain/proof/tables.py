@@ -1,0 +1,114 @@
+"""Which of a TOSA graph's tables is an operator's function, at every value of its operand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import Declined
+from ...integers.linear import Linear
+from ...integers.primitives import Array, Values
+from ...integers.requantizing import MARGIN
+from ...ir.grid import Grid
+from ...ir.mirror import Constant, Mirror, Node
+from ...tosa import wide_tables
+from ...tosa.interpreter import numbers
+from ...tosa.semantics import OPERATORS, Call
+from ...tosa.wide_tables import FRACTION, LOWEST, Piece
+from ..accuracy.tables import function_of
+from .calls import called, no_proof
+
+#: How far an int16 table may be from its function between its points, in steps.
+WIDE_TABLE_STEPS = 2
+#: For each type: how many entries a table has, and how far apart their operands lie.
+_FORMS = {"int8": (256, 1), "int16": (513, 2**FRACTION)}
+
+
+class Tabled(NamedTuple):
+    """In steps of the result. `flaw` says why the table is its function only at its points."""
+
+    value: Linear
+    flaw: str | None = None
+
+
+class _Function(NamedTuple):
+    """An operator's real result in steps, for each integer of its operand's type."""
+
+    exact: Array
+    is_reached: Array
+
+    def errors(self, values: Array, spacing: int = 1) -> Array:
+        """Where the function is no number, any value will do."""
+        exact = self.exact[:, ::spacing]
+        return np.nan_to_num(abs(values[: exact.shape[1]] - exact).min(0))
+
+    def distance(self, values: Array, spacing: int = 1) -> float:
+        return float(self.errors(values, spacing).max(where=self.is_reached[::spacing], initial=0))
+
+
+class Tables:
+    def __init__(self, tosa: Mirror) -> None:
+        self.tosa = tosa
+
+    @cached_property
+    def _tables(self) -> list[Array]:
+        held = (node.args["table"] for node in self.tosa.nodes if node.op == "table")
+        return [numbers(table) for table in dict.fromkeys(held) if isinstance(table, Constant)]
+
+    def of(self, node: Node, x: Values, before: Grid, after: Grid) -> Tabled:
+        """Raises Declined where no table is near enough."""
+        size, spacing = _FORMS.get(before.dtype, (0, 0))
+        tables = [table for table in self._tables if table.shape == (size,)]
+        if not tables or before.dtype != after.dtype:
+            raise no_proof(node)
+        function = _function(node, x, before, after)
+        table = min(tables, key=lambda table: function.errors(table, spacing).sum())
+        if (distance := function.distance(table, spacing)) <= 0.5 + MARGIN:
+            if before.dtype == "int8":
+                return Tabled(Linear.of(_looked_up(x, table, "int8")))
+            return _in_pieces(function, x, [Piece(0, 0, table)], 0)
+        if own := before.dtype == "int16" and function_of(node, before, after):
+            pieces, constant = wide_tables.in_pieces(own.values)
+            if all(any(np.array_equal(piece.table, own) for own in tables) for piece in pieces):
+                return _in_pieces(function, x, pieces, constant)
+        raise Declined(f"no table is nearer to it than {distance:,.2f} steps")
+
+
+def _function(node: Node, x: Values, before: Grid, after: Grid) -> _Function:
+    limits, (low, high) = np.iinfo(before.dtype), Linear.of(x).bounds()
+    codes = np.arange(limits.min, limits.max + 1)
+    # The one code that a symmetric grid leaves out may stand for itself, or for its neighbour.
+    operands = before.dequantize(np.stack([codes, codes.clip(before.lowest, before.highest)]))
+    results = (
+        called(node, {node.inputs[0]: operands.astype(float)}) / after.scale + after.zero_point
+    )
+    return _Function(
+        results.clip(after.lowest, after.highest), (low.min() <= codes) & (codes <= high.max())
+    )
+
+
+def _looked_up(x: Values, table: Array, dtype: str) -> Values:
+    return OPERATORS["TABLE"](Call(np.shape(x), dtype, dtype), x, table.astype(np.int64))
+
+
+def _in_pieces(function: _Function, x: Values, pieces: Sequence[Piece], constant: int) -> Tabled:
+    """One int16 table, or the several that graphlint puts in place of a coarse one."""
+
+    def index(piece: Piece, x: Values) -> Values:
+        return np.clip(x * 2**piece.shift + piece.offset, LOWEST, -1 - LOWEST)
+
+    value, line = Linear.number(constant), np.full(wide_tables.INPUTS, float(constant))
+    for piece in pieces:
+        value = value.plus(
+            Linear.of(_looked_up(index(piece, x), piece.table, "int16"), 2**-FRACTION)
+        )
+        line += wide_tables.looked_up(piece.table, index(piece, np.arange(LOWEST, -LOWEST))) / 2**FRACTION  # fmt: skip
+    if (distance := function.distance(np.floor(line + 0.5))) > WIDE_TABLE_STEPS + MARGIN:
+        return Tabled(
+            value, f"its int16 table is up to {distance:,.0f} steps off between its points"
+        )
+    is_steep = any(abs(np.diff(piece.table.astype(int))).max() >= 2**15 for piece in pieces)
+    return Tabled(value, "its int16 table is too steep for TOSA" if is_steep else None)
