@@ -123,7 +123,7 @@ class ArmHooks:
             if not edited.edit or not edited.edit.without_pass:
                 return session.prove_tosa(old, edited, unsafe)
             link = lowered.link(session.inputs.calls(before))
-            lowered.tosa = chain.without(session, link, {edited.edit.without_pass}).tosa
+            lowered.tosa = chain.without(session, link, {edited.edit.without_pass})[0].tosa
             return Proof(lowered.tosa)
 
         session.progress("checking the TOSA graph")

@@ -71,7 +71,7 @@ def settle(session: Session, link: Link[Result], result: Result) -> Result:
     with session.postponing_errors():
         if mismatch:
             mended = _tell(session, link, replace(mismatch, link=link.name))
-            result, outcome = (mended[0], Outcome("agrees")) if mended else (result, outcome)
+            result, outcome = mended[0] if mended else (result, outcome)
         elif outcome.outcome == "unknown":
             tell_unverified(session, link.stage, Unverified(link.name, outcome.reason or ""))
     session.report.note_link(link.name, outcome)
@@ -84,7 +84,7 @@ def tell_unverified(session: Session, stage: str, unverified: Unverified) -> Non
     session.examine(nothing, session.context(failure=unverified), again=True)
 
 
-def _tell(session: Session, link: Link[Result], mismatch: Mismatch) -> list[Result]:
+def _tell(session: Session, link: Link[Result], mismatch: Mismatch) -> list[tuple[Result, Outcome]]:
     """Rules that know the cause speak first. Gives the mended result, if there is one."""
     graph = mismatch.graph or link.earlier
     if link.stage == "tosa":
@@ -98,7 +98,7 @@ def _tell(session: Session, link: Link[Result], mismatch: Mismatch) -> list[Resu
     mismatch = replace(
         mismatch, graph=graph, told=frozenset(told), guilty=cache(lambda: _guilty_pass(session, link, mismatch))
     )  # fmt: skip
-    mended: list[Result] = []
+    mended: list[tuple[Result, Outcome]] = []
 
     def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
         assert edited.edit and edited.edit.without_pass
@@ -114,13 +114,13 @@ def _tell(session: Session, link: Link[Result], mismatch: Mismatch) -> list[Resu
     return mended
 
 
-def without(session: Session, link: Link[Result], passes: set[str]) -> Result:
+def without(session: Session, link: Link[Result], passes: set[str]) -> tuple[Result, Outcome]:
     """The step's result without some passes. Raises Declined unless that is right."""
     result = _redone(session, link, passes)
     outcome, _ = compare(link, result)
     if outcome.outcome != "agrees":
         raise Declined(f"without {', '.join(sorted(passes))}: {outcome.reason}")
-    return result
+    return result, outcome
 
 
 def _redone(session: Session, link: Link[Result], passes: set[str]) -> Result:
