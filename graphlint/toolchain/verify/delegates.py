@@ -1,4 +1,4 @@
-"""The link from a delegate's source program to its TOSA graph, on the reference model."""
+"""The link from a delegate's source program to its TOSA graph: a proof, and a test of what that leaves."""
 
 from __future__ import annotations
 
@@ -21,18 +21,18 @@ from ...analysis.state import constants, mutated
 from ...errors import Declined
 from ...formats.tosa_writer import is_writable
 from ...ir.mirror import Mirror, Node
-from ...ir.shelf import Shelf
 from ...native.worker import Worker
 from ...rules.failures import Mismatch
 from ...rules.tables import Tables
-from ...tosa import reference
 from ...tosa.ops import NUMPY_TYPES, Array, dims
-from ...tosa.windows import returning
+from ...tosa.reference import require_valid
+from ...tosa.running import tensors
 from ...vela.oracle import Oracle
 from ..accuracy.tables import as_tabled, tables_for
 from ..fx.inputs import Call
 from ..fx.programs import backup, with_own_weights
 from ..fx.reader import mirror_of
+from ..proof.lowering import Place, attempt
 from ..rewrites import Fixed
 from .chain import Link, shows_mismatch
 from .following import Comparison
@@ -56,6 +56,8 @@ class Lowered:
     tables: Tables | None = None
     #: What graphlint's fixes have made of `tosa`.
     fixed: Fixed | None = None
+    #: Why each of these operators is only tested. None until `tosa` has been held to the source.
+    unproved: dict[Node, str] | None = None
     _results: dict[bytes, list[Array]] = field(default_factory=dict)
 
     def link(self, calls: Sequence[Call], source: Mirror | None = None) -> Link[Lowered]:
@@ -74,21 +76,36 @@ class Lowered:
         small = self.link(given, part)
         return small if shows_mismatch(small) else self.link(calls)
 
-    def require_alike(self, calls: Sequence[Call]) -> None:
-        """Raises Differs, or Declined where that cannot be told."""
+    def require_alike(self, calls: Sequence[Call]) -> bool:
+        """Whether that is proved. Raises Differs, or Declined where that cannot be told."""
+        self.unproved = None
         if any(size == -1 for node in self.tosa.user_inputs for size in node.shape or ()):
             raise Declined("a delegate has inputs of dynamic size")
         if mutated(self.source):
             raise Declined("a delegate keeps state of its own")
         try:
             self.require_fine_tables()
-            tables = as_tabled(list(tables_for(self.source, self.tosa)))
-            Comparison(self.source, self.traces, is_tosa=True, tables=tables).require_alike(calls)
+            self.unproved = self._unproved(calls)
         except Differs as differs:
             if self.source.nested:
                 raise Declined("a delegate has branches or loops of its own") from differs
             differs.mismatch = replace(differs.mismatch, graph=self.source)
             raise
+        return not self.unproved
+
+    def _unproved(self, calls: Sequence[Call]) -> dict[Node, str]:
+        require_valid(self.tosa, self.worker)
+        proof = attempt(self.source, self.tosa, {})
+        if proof.is_whole:
+            # It covers the inputs that TOSA has a result for, and these had better be among them.
+            for call in calls:
+                self.outputs(self._bound(call))
+            return proof.unproved
+        tables = as_tabled(list(tables_for(self.source, self.tosa)))
+        test = Comparison(self.source, self.traces, is_tosa=True, tables=tables)
+        test.require_alike(calls)
+        places = {own: Place(name, layout.arranged) for own, (name, layout) in test.places.items()}
+        return (attempt(self.source, self.tosa, places) if places else proof).unproved
 
     def require_fine_tables(self) -> None:
         for coarse in self.tables.coarse(self.tosa) if self.tables else ():
@@ -113,7 +130,7 @@ class Lowered:
             yield Trace(outputs, values, graph=tosa)
 
     def outputs(self, inputs: Sequence[bytes]) -> list[Array]:
-        """The reference model's results for the bytes that the runtime passes."""
+        """The graph's results for the bytes that the runtime passes."""
         if _digest(inputs) not in self._results:
             self._run(inputs, [])
         return self._results[_digest(inputs)]
@@ -152,16 +169,10 @@ class Lowered:
             raise Differs(
                 f"the delegate takes {len(tosa.user_inputs)} inputs, and the call passes {len(inputs)}"
             )
-        returned = [value.name for value in tosa.outputs]
-        names = [name for name in dict.fromkeys([*returned, *watched]) if name not in given]
-        graph = returning(tosa, names) if is_writable(tosa) else tosa
-        results = (
-            reference.outputs(graph, self.worker, list(given.values()), Shelf()) if names else []
-        )
-        if results is None:
+        values = tensors(tosa, list(given.values()), watched, self.worker)
+        if values is None:
             raise Declined("TOSA leaves the result undefined for these inputs")
-        values = given | dict(zip((value.name for value in graph.outputs), results))
-        self._results[_digest(inputs)] = [np.asarray(values[name]) for name in returned]
+        self._results[_digest(inputs)] = [np.asarray(values[own.name]) for own in tosa.outputs]
         return values
 
     def _around(self, nodes: Sequence[Node], calls: Sequence[Call]) -> tuple[Mirror, list[Call]]:

@@ -25,7 +25,7 @@ from ...native.jobs import release_memory
 from ..fx.execution import Override, as_array, storage_of
 from ..fx.inputs import MASK, Call
 from .borders import Borders
-from .matching import Wanted
+from .matching import Layout, Wanted
 from .programs import (
     ChainRunner,
     Differs,
@@ -63,6 +63,8 @@ class Comparison:
     on_delegate: Callable[[], OnDelegate | None] = lambda: None
     #: Computes the operators that the later program has as int16 tables, which are judged apart.
     tables: Override | None = None
+    #: For each quantized tensor that was found in the later program: its name and its layout there.
+    places: dict[str, tuple[str, Layout]] = field(default_factory=dict)
 
     def require_alike(self, calls: Sequence[Call]) -> None:
         """Raises Differs, or Declined where that cannot be told."""
@@ -265,6 +267,7 @@ class Follower(ChainRunner):
         # Among a few values with a wide tolerance, a match can be chance.
         if match and (own.size >= _TELLING or np.max(noise) <= 2 * steps):
             value.copy_(torch.from_numpy(match.values.copy()))
+            self.comparison.places[node.name] = match.name, match.layout
             if self.found is not None:
                 self.found[node.name] = own.copy()
             return [] if is_sure else self._rounded_otherwise([value.float()] * NOISY_RUNS)
