@@ -150,7 +150,7 @@ class Link:
 class Proved:
     """How many `operators` are proved for all inputs, `of` those in the delegates.
 
-    `tested` names the others.
+    `tested` names the others, and the operators on the CPU.
     """
 
     operators: int

@@ -57,7 +57,9 @@ def test_a_right_lowering_agrees_at_every_link():
     assert {name: link.outcome for name, link in report.links.items()} == dict.fromkeys(
         LINKS, "agrees"
     )
-    assert report.verdict == "agrees" and str(report).rstrip().endswith("Verdict: agrees")
+    assert report.verdict == "agrees" and str(report).rstrip().endswith(
+        "Verdict: agrees: proved for all inputs"
+    )
 
 
 def test_a_lowering_without_a_pte_is_unknown():
@@ -92,7 +94,7 @@ def test_a_crash_of_the_stream_check_exits_2(command, part, cli, monkeypatch):
         ("rewritten", quantizer_links.interfaces, "require_alike"),
         ("quantized", quantizer_links, "require_quantization_of"),
         ("edge", following.Follower, "_meet_quantized"),
-        ("tosa", delegates.Lowered, "traces"),
+        ("tosa", delegates, "attempt"),
         ("pte", shipped.Shipped, "traces"),
     ],
 )

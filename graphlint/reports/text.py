@@ -11,7 +11,7 @@ from .locations import in_repository
 from .plain import counted, in_bytes, printable
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "fixed": "1;32", "frame": "34", "bold": "1"}
-_CHANGES_SHOWN = 10
+_CHANGES_SHOWN, _TESTED_SHOWN = 10, 3
 _PROGRAMS = {"tosa": "TOSA", "pte": ".pte", "tflite": "Vela's .tflite"}
 
 
@@ -137,12 +137,15 @@ def _verdict(report: Results) -> str:
 
 
 def _proof(report: Results) -> str:
-    if not (proved := report.proved) or report.verdict != "agrees":
+    if not (proved := report.proved) or not proved.of or report.verdict != "agrees":
         return ""
     if not proved.tested:
         return ": proved for all inputs"
-    share = f"{proved.operators:,} of {counted(proved.of, 'operator')} proved for all inputs"
-    return f": {share}. Only tested: {printable(', '.join(proved.tested))}"
+    more = len(proved.tested) - _TESTED_SHOWN
+    tested = "; ".join([*proved.tested[:_TESTED_SHOWN], *[f"and {more:,} more"] * (more > 0)])
+    share = f": {proved.operators:,} of {counted(proved.of, 'operator')} proved for all inputs"
+    share = ": proved for all inputs on the NPU" if proved.operators == proved.of else share
+    return f"{share * bool(proved.operators)}. Only tested: {printable(tested)}"
 
 
 def _chain(report: Results) -> str:

@@ -16,7 +16,7 @@ from ...analysis.state import mutated_buffers
 from ...backend import for_delegate
 from ...errors import Declined, GraphlintError
 from ...ethosu.isa import NotModelled
-from ...findings import Finding, Quality
+from ...findings import Finding, Proved, Quality
 from ...formats.pte_file import PteFile
 from ...ir.mirror import Mirror
 from ...rules import Event
@@ -183,6 +183,7 @@ class LoweringLinks:
                     return proved
 
                 settle(self.session, Link("pte", "runtime", edge, require_alike), method)
+                report.proved = (report.proved or Proved(0, 0)) + method.proved()
             if self.shared and report.verdict != "differs":
                 link = Link("pte", "runtime", edge, self._require_alike_in_order)
                 settle(self.session, link, methods)
@@ -297,14 +298,14 @@ class _Delegation:
         through_tosa = (m for m in modules if for_delegate(m.backend_id).lowers_to_tosa)
         return [module for module in through_tosa if bytes(module.processed_bytes) not in known]
 
-    def require_alike(self, result: Any) -> None:
+    def require_alike(self, result: Any) -> bool:
         modules = self._new_delegates(result)
         lowerings = [self.links.lowering_of(module, self.earlier.name) for module in modules]
         try:
             calls = self.sources(result).calls
         except Differs as differs:
             raise Declined("the partitioned program is wrong already") from differs
-        limit = None
+        limit, is_proved = None, True
         for module, lowered in zip(modules, lowerings):
             try:
                 if lowered is None:
@@ -315,11 +316,12 @@ class _Delegation:
                 usual = len(self.links.session.inputs.calls(self.earlier))
                 given = given[:usual] if mutated_buffers(self.earlier) else given
                 self.wrong = lowered, given
-                lowered.require_alike(given)
+                is_proved &= lowered.require_alike(given)
             except Declined as reason:
                 limit = reason
         if limit:
             raise limit
+        return is_proved
 
     def narrowed(self, mismatch: Mismatch) -> Link[Lowered]:
         assert self.wrong

@@ -13,6 +13,7 @@ from torch import fx
 from ...backend import all_backends
 from ...errors import Declined, GraphlintError, NotSimulated
 from ...ethosu.isa import NotModelled
+from ...findings import Proved
 from ...formats import pte_file
 from ...formats.pte_file import PteFile
 from ...ir.delegate import Blob
@@ -26,7 +27,9 @@ from ...vela.streams import Verdict, typed_like
 from ...vela.verdict import judge_blob
 from ..fx.execution import as_array, as_input, share_state
 from ..fx.inputs import Call
+from ..fx.programs import delegates_in
 from ..fx.reader import mirror_of
+from ..proof.shares import elsewhere, on_cpu, on_npu
 from .delegates import Lowered, as_tensor
 from .following import Comparison, Follower, float_share
 from .opened import Opened
@@ -57,6 +60,7 @@ class Shipped:
     host: Host
     _calls: list[_DelegateCall] = field(default_factory=list)
     _ran: dict[Blob, Lowered] = field(default_factory=dict)
+    _streams: dict[int, Verdict] = field(default_factory=dict)
     _opened: dict[Any, Opened] = field(default_factory=dict)
 
     def comparison(self) -> Comparison:
@@ -65,16 +69,27 @@ class Shipped:
     def require_alike(self, calls: Sequence[Call]) -> bool | None:
         """Whether the command streams are proved. Raises Differs, or Declined where that cannot be told."""
         self.comparison().require_alike(calls)
-        proofs = []
         for blob, lowered in self._ran.items():
             assert lowered.oracle and lowered.fixed
             last = (_maker(lowered.source, node) for *_, node in lowered.source.slots[:1])
             stream = judge_blob(blob, lowered.fixed.mirror, lowered.oracle)
-            proofs.append(require_right(lowered.fixed.joined(stream), *last))
+            verdict = self._streams[id(lowered)] = lowered.fixed.joined(stream)
+            require_right(verdict, *last)
         kernels = self.file.kernels(self.edge.name)
         for name in (name for backend in all_backends() for name in backend.stand_ins(kernels)):
             raise Declined(f"{name} itself was not run")
-        return all(proofs) if proofs else None
+        return all(own.is_proved for own in self._streams.values()) if self._streams else None
+
+    def proved(self) -> Proved:
+        """On this link and on the one before it."""
+        shares = []
+        for module in delegates_in(self.edge.origin):
+            lowered = self.lowered.get(bytes(module.processed_bytes))
+            if lowered and lowered.unproved is not None and id(lowered) in self._streams:
+                shares.append(on_npu(lowered.source, lowered.unproved, self._streams[id(lowered)]))
+            else:
+                shares.append(elsewhere(mirror_of(module.original_module), module.backend_id))
+        return sum([*shares, on_cpu(self.edge)], Proved(0, 0))
 
     def traces(
         self, calls: Sequence[Call], floats: bool, program: Program | None = None
