@@ -178,6 +178,13 @@ def fields(values: Values) -> tuple[Array, Array]:
     return np.asarray(values, np.int64), np.asarray(CONSTANT, np.int32)
 
 
+def widened(values: Values) -> Values:
+    """The same values, with nothing kept of their tables and constants but the bounds."""
+    if not isinstance(values, Fingerprints):
+        return values
+    return values.algebra.wide(values.algebra.residues(values), values.algebra.bounds(values))
+
+
 def compact(array: Array) -> Array:
     """The same array, with the size 1 along each axis where it does not change."""
     if array.size <= 1:

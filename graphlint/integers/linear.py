@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import Declined
-from .fingerprints import Fingerprints, compact
+from .fingerprints import Fingerprints, compact, widened
 from .primitives import Array, Values
 
 #: What float64 may have lost of a number that is meant to be whole.
@@ -121,9 +121,7 @@ class Linear:
         parts = []
         for (values, _), gain in zip(self.terms, gains):
             # A table for each constant would be slow, and nothing is known by them.
-            if isinstance(values, Fingerprints) and not is_uniform:
-                algebra = values.algebra
-                values = algebra.wide(algebra.residues(values), algebra.bounds(values))
+            values = values if is_uniform else widened(values)
             parts.append(values if (gain == 1).all() else values * gain)
         total = reduce(np.add, [*parts, offset] if offset.any() or not parts else parts)
         return total if np.shape(total) == self.shape else np.broadcast_to(total, self.shape)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..integers.estimates import Run, exact
+from ..integers.fingerprints import widened
 from ..integers.primitives import Values
 from ..integers.requantizing import Requantizings
 from ..ir.mirror import Mirror, Node
@@ -14,6 +15,7 @@ from .interpreter import interpret
 from .ops import array, constant
 
 _WIDE = "int32", "int48"
+_SUMS = "matmul", "reduce_sum", "resize"
 _WIDENING = "rescale", "matmul", "avg_pool2d"
 
 
@@ -43,7 +45,9 @@ class Estimation:
             self._accumulators |= {node.name} if node.dtype in _WIDE else set()
         self._run.doubts.clear()
         # A bias is a term of its sum, and so is held to the last unit.
-        is_final = "bias" in node.args or node.op == "resize" or self._stands_for_int16(node)
+        if "bias" in node.args or (node.op in _SUMS and node.dtype in _WIDE):
+            return self._run.estimate(widened(exact(values)))
+        is_final = node.dtype not in _WIDE or self._stands_for_int16(node)
         return self._run.estimate(exact(values)) if is_final else values
 
     def _stands_for_int16(self, node: Node) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...errors import Declined
-from ...integers.fingerprints import Fingerprints, compact
+from ...integers.fingerprints import Fingerprints, compact, widened
 from ...integers.linear import Linear
 from ...integers.primitives import Array, Values, matmul
 from ...integers.requantizing import PRECISION
@@ -67,6 +67,7 @@ def _convolution(real: Real, node: Node) -> Linear:
         units = compact(np.moveaxis(units, 2, 1).reshape(depth, -1, *weights.shape[2:]))
     gains = _along(units, weights.ndim, 0).reshape(-1, *trailing) * _single(unit)
     reach = int(abs(filters).max()) * weights.size // depth
+    x = x if reach else np.zeros(x.shape, np.int64)
     sums = summed(lambda x: called(node, {}, input=x, weight=filters, bias=None), x, reach)
     return _biased(real, node, Linear.of(sums, gains), trailing)
 
@@ -86,7 +87,7 @@ def _matrix_product(a: Linear, b: Linear) -> Linear:
     (left, unit), (right, units) = a.in_units(), b.in_units()
     if right.ndim < 2:
         raise Declined("graphlint has no proof for a product with a vector")
-    return Linear.of(matmul(left, right), _single(unit) * _along(units, right.ndim, -1))
+    return Linear.of(widened(matmul(left, right)), _single(unit) * _along(units, right.ndim, -1))
 
 
 def _linear(real: Real, node: Node) -> Linear:
