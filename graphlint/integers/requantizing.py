@@ -23,7 +23,8 @@ MARGIN = 0.01
 PRECISION = 2**-20
 #: The same for a sum of 48 bits, whose multiplier has only 15.
 LONG_SUM_PRECISION = 2**-15 + PRECISION
-_FILTER = 2**22
+#: The filter for keys has this many places for each sample.
+_SPARSENESS = 64
 _OTHER_OPERANDS = "its TOSA has other operands or constants"
 
 
@@ -79,7 +80,7 @@ class Requantizings:
             raise Declined(_OTHER_OPERANDS)
         samples, places, is_sampled = self._index[count]
         keys, row_of = np.broadcast_arrays(keys, row_of)
-        hits = np.nonzero(np.atleast_1d(is_sampled[keys & _FILTER - 1]))
+        hits = np.nonzero(np.atleast_1d(is_sampled[keys & len(is_sampled) - 1]))
         keys, own = np.atleast_1d(keys)[hits], np.atleast_1d(row_of)[hits]
         after = np.searchsorted(places, _place(keys, rows[own]))
         beside = np.concatenate([after - 1, after]).clip(0, len(samples) - 1)
@@ -101,9 +102,10 @@ class Requantizings:
         """The samples in order, their places in it, and a quick test for keys that are none of theirs."""
         index = {}
         for count, parts in self._samples.items():
-            samples, is_sampled = np.concatenate(parts), np.zeros(_FILTER, bool)
+            samples = np.concatenate(parts)
+            is_sampled = np.zeros(1 << (len(samples) * _SPARSENESS).bit_length(), bool)
             order = (places := _place(samples[:, 0], samples[:, 1:-1])).argsort()
-            is_sampled[samples[:, 0].astype(np.int64) & _FILTER - 1] = True
+            is_sampled[samples[:, 0].astype(np.int64) & len(is_sampled) - 1] = True
             index[count] = samples[order], places[order], is_sampled
         return index
 
