@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..integers.estimates import Run, exact
 from ..integers.fingerprints import widened
-from ..integers.primitives import Values
+from ..integers.primitives import Values, in_bits
 from ..integers.requantizing import Requantizings
 from ..ir.mirror import Mirror, Node
 from ..ir.operators import DATA_MOVEMENT
@@ -34,16 +34,16 @@ class Estimation:
                 yield node, exact(values)
 
     def _adjusted(self, node: Node, values: Values) -> Values:
-        # An index or an int32 of the model's own is out of range in torch too.
-        if (
-            node.op in _WIDENING
-            or "bias" in node.args
-            or not self._accumulators.isdisjoint(node.inputs)
-        ):
-            if self._run.doubts:
-                self.doubts[node] = self._run.doubts[0]
-            self._accumulators |= {node.name} if node.dtype in _WIDE else set()
-        self._run.doubts.clear()
+        doubts, self._run.doubts = self._run.doubts, []
+        is_widening = node.op in _WIDENING or "bias" in node.args
+        if not is_widening and self._accumulators.isdisjoint(node.inputs):
+            # An index or an int32 of the model's own is out of range in torch too.
+            own = exact(values)
+            return self._run.estimate(in_bits(own, 32) if node.dtype == "int32" else own)
+        if doubts:
+            self.doubts[node] = doubts[0]
+        if node.dtype in _WIDE:
+            self._accumulators.add(node.name)
         # A bias is a term of its sum, and so is held to the last unit.
         if "bias" in node.args or (node.op in _SUMS and node.dtype in _WIDE):
             return self._run.estimate(widened(exact(values)))

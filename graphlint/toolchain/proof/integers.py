@@ -11,7 +11,7 @@ import numpy as np
 
 from ...analysis.quantization import grid_of
 from ...errors import Declined
-from ...integers.primitives import Values, wrapped
+from ...integers.primitives import Values, in_bits, wrapped
 from ...ir.mirror import Node, Ref
 from .calls import no_proof
 from .regions import CASTS, OnGrid, Region, is_integer, shaped
@@ -72,10 +72,11 @@ def _elementwise(
     function: Callable[..., Values], types: tuple[str, ...], region: Region, node: Node
 ) -> Values:
     """For operands of the result's own type, if that is one of these."""
-    operands = (region.graph[name].dtype for name in node.inputs)
-    if node.dtype not in types or {*operands} != {node.dtype} or node.args.get("alpha", 1) != 1:
+    read = {region.graph[name].dtype for name in node.inputs}
+    if node.dtype not in types or read != {node.dtype} or node.args.get("alpha", 1) != 1:
         raise no_proof(node)
-    return function(*(region.integers(own) for key, own in node.args.items() if key != "alpha"))
+    operands = (region.integers(own) for key, own in node.args.items() if key != "alpha")
+    return in_bits(function(*operands), 32)
 
 
 def _argmax(region: Region, node: Node) -> Values:

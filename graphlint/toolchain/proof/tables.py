@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +68,7 @@ class Tables:
         table = min(tables, key=lambda table: function.errors(table, spacing).sum())
         if (distance := function.distance(table, spacing)) <= 0.5 + MARGIN:
             if before.dtype == "int8":
-                return Tabled(Linear.of(_looked_up(x, table, "int8")))
+                return Tabled(Linear.of(_looked_up("int8", table, x)))
             return _in_pieces(function, x, [Piece(0, 0, table)], 0)
         if own := before.dtype == "int16" and function_of(node, before, after):
             pieces, constant = wide_tables.in_pieces(own.values)
@@ -90,25 +90,21 @@ def _function(node: Node, x: Values, before: Grid, after: Grid) -> _Function:
     )
 
 
-def _looked_up(x: Values, table: Array, dtype: str) -> Values:
+def _looked_up(dtype: str, table: Array, x: Values) -> Values:
     return OPERATORS["TABLE"](Call(np.shape(x), dtype, dtype), x, table.astype(np.int64))
 
 
 def _in_pieces(function: _Function, x: Values, pieces: Sequence[Piece], constant: int) -> Tabled:
     """One int16 table, or the several that graphlint puts in place of a coarse one."""
 
-    def index(piece: Piece, x: Values) -> Values:
-        return np.clip(x * 2**piece.shift + piece.offset, LOWEST, -1 - LOWEST)
+    def total(look_up: Callable[[Array, Values], Values], x: Values) -> Values:
+        indices = (np.clip(x * 2**p.shift + p.offset, LOWEST, -1 - LOWEST) for p in pieces)
+        return sum(map(look_up, (piece.table for piece in pieces), indices), constant << FRACTION)
 
-    value, line = Linear.number(constant), np.full(wide_tables.INPUTS, float(constant))
-    for piece in pieces:
-        value = value.plus(
-            Linear.of(_looked_up(index(piece, x), piece.table, "int16"), 2**-FRACTION)
-        )
-        line += wide_tables.looked_up(piece.table, index(piece, np.arange(LOWEST, -LOWEST))) / 2**FRACTION  # fmt: skip
-    if (distance := function.distance(np.floor(line + 0.5))) > WIDE_TABLE_STEPS + MARGIN:
-        return Tabled(
-            value, f"its int16 table is up to {distance:,.0f} steps off between its points"
-        )
+    value = Linear.of(total(partial(_looked_up, "int16"), x), 2**-FRACTION)
+    lines = total(wide_tables.looked_up, np.arange(LOWEST, -LOWEST)) / 2**FRACTION
+    if (distance := function.distance(np.floor(lines + 0.5))) > WIDE_TABLE_STEPS + MARGIN:
+        flaw = f"its int16 table is up to {distance:,.1f} steps off between its points"
+        return Tabled(value, flaw)
     is_steep = any(abs(np.diff(piece.table.astype(int))).max() >= 2**15 for piece in pieces)
     return Tabled(value, "its int16 table is too steep for TOSA" if is_steep else None)
