@@ -21,7 +21,7 @@ def test_decode_goes_on_from_prefill(tmp_path, monkeypatch, capsys):
     llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, **heads)).eval()
     *seen, unseen = torch.randint(64, (4, 24), dtype=torch.int32)
     decoder.lower(decoder.Decoder(llama).eval(), seen)
-    assert capsys.readouterr().out.endswith("Verdict: agrees\n")
+    assert "Verdict: agrees" in capsys.readouterr().out.splitlines()[-1]
 
     pte, simulator = (tmp_path / "decoder.pte").read_bytes(), graphlint.Simulator("decoder.pte")
     steps = [node.op for node in instructions(pte, "decode")]

@@ -12,4 +12,4 @@ def test_the_demo_fits_one_screen(tmp_path):
     assert ran.returncode == 0, ran.stderr
     assert len((ran.stdout + ran.stderr).splitlines()) <= 24
     assert (tmp_path / "mobilevit.pte").stat().st_size
-    assert ran.stdout.endswith("Verdict: agrees\n")
+    assert ran.stdout.endswith("Verdict: agrees: proved for all inputs\n")

@@ -57,7 +57,9 @@ def test_a_configured_target_runs_no_code_from_a_model(tampering, cli):
 
 def test_ordinary_models_are_still_lowered(cli):
     Path("graphlint.toml").write_text(f'target = "{U85}"')
-    assert cli("check", saved(quantized(lambda m, x: x + x, (2, 4)))).stdout.endswith("agrees\n")
+    assert cli("check", saved(quantized(lambda m, x: x + x, (2, 4)))).stdout.endswith(
+        "all inputs\n"
+    )
 
 
 def test_sizes_branches_and_structures_are_no_code(tmp_path):

@@ -137,7 +137,12 @@ def _verdict(report: Results) -> str:
 
 
 def _proof(report: Results) -> str:
-    if not (proved := report.proved) or not proved.of or report.verdict != "agrees":
+    if (
+        not (proved := report.proved)
+        or not proved.of
+        or report.verdict != "agrees"
+        or report.errors
+    ):
         return ""
     if not proved.tested:
         return ": proved for all inputs"
