@@ -204,7 +204,7 @@ def _total(x: Values) -> Values:
     return matmul(x, np.ones((x.shape[-1], 1), np.int8))
 
 
-def _index(rows: Values, indices: Values) -> Values:
+def row_index(rows: Values, indices: Values) -> Values:
     return within(indices, low=0, high=rows.shape[1] - 1, what="an index beyond its table")
 
 
@@ -212,7 +212,7 @@ def _scatter(call: Call, rows: Values, indices: Values, new: Values) -> Values:
     if isinstance(indices, np.ndarray):
         gaps = np.diff(np.sort(indices))
         within(gaps, low=1, high=rows.shape[1], what="a scatter to one row twice")
-    return scattered(rows, _index(rows, indices), new, dtype=_code(call.dtype))
+    return scattered(rows, row_index(rows, indices), new, dtype=_code(call.dtype))
 
 
 def _resize(call: Call, x: Values, scale: Any, offset: Any, mode: int, **_: Any) -> Values:
@@ -240,7 +240,7 @@ OPERATORS: dict[str, Callable[..., Values]] = {
     "PAD": _pad,
     "TILE": lambda _, x, multiples: np.tile(x, multiples),
     "REVERSE": lambda _, x, axis: np.flip(x, axis),
-    "GATHER": lambda call, x, at: gathered(x, _index(x, at), dtype=_code(call.dtype)),
+    "GATHER": lambda call, x, at: gathered(x, row_index(x, at), dtype=_code(call.dtype)),
     "SCATTER": _scatter,
     "RESIZE": _resize,
     "CONV2D": _conv2d,

@@ -91,7 +91,7 @@ def _matrix_product(a: Linear, b: Linear) -> Linear:
 
 
 def _linear(real: Real, node: Node) -> Linear:
-    weights = real(node.args["weight"]).moved(lambda part: part.transpose((1, 0)))
+    weights = real(node.args["weight"]).moved(lambda part: np.moveaxis(part, 0, -1))
     return _biased(real, node, _matrix_product(real(node.args["input"]), weights))
 
 
@@ -104,13 +104,14 @@ def _total(real: Real, node: Node) -> Linear:
 
 def _bilinear(real: Real, node: Node) -> Linear:
     """Each weight is a whole number of parts, into which TOSA divides the way between two pixels."""
-    operand, corners = real(node.args["input"]), int(node.args["align_corners"])
+    key, corners = next(iter(node.args)), int(node.args["align_corners"])
+    operand = real(node.args[key])
     unit = _single(operand.in_units()[1])
     x = operand.affine(1 / unit, -operand.offset / unit).as_integers()
     sizes = zip(x.shape[2:], dims(node)[2:])
     ratios = (Fraction(new - corners, old - corners) if min(old, new) > 1 else Fraction(new, old) for old, new in sizes)  # fmt: skip
     parts = math.prod(2 * ratio.numerator for ratio in ratios)
-    sums = summed(lambda x: called(node, {}, input=x) * parts, x, parts, spare=20)
+    sums = summed(lambda x: called(node, {}, **{key: x}) * parts, x, parts, spare=20)
     return Linear.of(sums).affine(unit / parts, operand.offset)
 
 

@@ -20,12 +20,12 @@ from ...integers.primitives import (
     padded,
     scattered,
     taps,
-    within,
     wrapped,
 )
 from ...ir.mirror import Node, Ref
 from ...ir.operators import DATA_MOVEMENT
 from ...tosa.ops import dims
+from ...tosa.semantics import row_index
 from .calls import called, moved, no_proof
 
 
@@ -96,11 +96,6 @@ def _by_index(rule: Callable[[Operands, Node], Values], given: Operands, node: N
     return (rule if is_variable else _move)(given, node)
 
 
-def _rows(given: Operands, table: Values, at: Values) -> tuple[Values, Values]:
-    """TOSA defines no result for an index beyond its table."""
-    return table, within(at, low=0, high=table.shape[1] - 1, what="an index beyond its table")
-
-
 def _flat_index(given: Operands, x: Values, indices: tuple[Any, ...]) -> tuple[list[int], Values]:
     """The indexed axes, and one index for all of them together."""
     axes = [axis for axis, index in enumerate(indices) if index is not None]
@@ -118,7 +113,7 @@ def _picked(given: Operands, x: Values, indices: tuple[Any, ...]) -> Values:
     axes, at = _flat_index(given, x, indices)
     rest = np.moveaxis(x, axes, range(len(axes)))
     table = rest.reshape((1, math.prod(rest.shape[: len(axes)]), -1))
-    rows = gathered(*_rows(given, table, at.reshape((1, -1))), dtype=given.dtype)
+    rows = gathered(table, row_index(table, at.reshape((1, -1))), dtype=given.dtype)
     rows = rows.reshape((*at.shape, *rest.shape[len(axes) :]))
     # Indices that stand side by side keep their place among the axes.
     first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
@@ -139,7 +134,7 @@ def _gather(given: Operands, node: Node) -> Values:
     )
     x, at = np.moveaxis(x, axis, -1), np.moveaxis(at, axis, -1)
     table = x[tuple(map(slice, at.shape[:-1]))].reshape((-1, x.shape[-1], 1))
-    rows = gathered(*_rows(given, table, at.reshape((len(table), -1))), dtype=given.dtype)
+    rows = gathered(table, row_index(table, at.reshape((len(table), -1))), dtype=given.dtype)
     return np.moveaxis(rows.reshape(at.shape), -1, axis)
 
 
@@ -151,7 +146,8 @@ def _index_put(given: Operands, node: Node) -> Values:
     axis = axes[0]
     new = np.broadcast_to(new, (*x.shape[:axis], at.size, *x.shape[axis + 1 :]))
     x, new = np.moveaxis(x, axis, 0), np.moveaxis(new, axis, 0)
-    table, at = _rows(given, x.reshape((1, len(x), -1)), at.reshape((1, -1)))
+    table = x.reshape((1, len(x), -1))
+    at = row_index(table, at.reshape((1, -1)))
     rows = scattered(table, at, new.reshape((1, len(new), -1)), dtype=given.dtype)
     return np.moveaxis(rows.reshape(x.shape), 0, axis)
 
