@@ -66,7 +66,7 @@ def measure(stored: Path, side: str) -> dict[str, Any]:
     print(report, file=sys.stderr)
     return {
         "seconds": run.seconds,
-        "verdict": report.verdict + ", proved" * bool(report.links["pte"].proved),
+        "verdict": report.verdict + ", proved" * (report.proved.operators == report.proved.of),
         "gain": report.before.cycles / report.after.cycles,
         "scratch": [
             max(p.layout.scratch for p in side) for side in zip(*report._drawings["prices"])
