@@ -8,7 +8,7 @@ first operand:
     1 - self.conv(x).sigmoid()
 
 The fix lowers the delegate again without the pass at fault, and holds the result to the quantized
-program on the TOSA reference model.
+program.
 """
 
 from __future__ import annotations

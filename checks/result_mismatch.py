@@ -1,6 +1,6 @@
 """A step of the lowering made a program that computes something else than the one before it.
 
-Every lowering runs each of its programs beside the one before: float, rewritten by the quantizer,
+Every lowering compares each of its programs with the one before: float, rewritten by the quantizer,
 quantized, edge, TOSA and the `.pte`. Each operator gets the same inputs on both sides, so the
 finding names the first one that differs by more than rounding. It also names the pass, if the
 programs agree without it. The fix takes the step again without that pass. An operator that a
@@ -30,7 +30,7 @@ _LINKS = {
         ),
     ),
     "pte": (
-        "in the .pte", "the edge program, with delegates that pass through TOSA on the reference model",
+        "in the .pte", "the edge program, with its delegates as their TOSA graphs",
         (
             "miscompiled-delegate", "command-stream-hazard", "delegate-io-mismatch", "dim-order",
             "unused-delegate-input", "duplicate-output-slot", "pass-through-output",
