@@ -110,7 +110,7 @@ SIMPLE: dict[str, Draw] = {
     "masked_fill": lambda r: lambda x, y, at: x.masked_fill(at[0] > 1, -1.5),
     "index_select": lambda r: (lambda axis: lambda x, y, at: x.index_select(axis, at))(r.randint(1, 3)),
     "embedding": lambda r: (lambda rows: lambda x, y, at: F.embedding(at, rows))(torch.randn(4, 5)),
-    "index": lambda r: lambda x, y, at: x[0][at, at],
+    "index": lambda r: lambda x, y, at: x[0][at, at.clamp(0, 3)],
     "gather": lambda r: lambda x, y, at: x[0, 0].gather(1, at.view(3, 1).expand(3, 2).long()),
     "index_put": lambda r: lambda x, y, at: x[0].index_put((at[:1],), y[0, :1]),
     "integers": lambda r: lambda x, y, at: (at * 3 - at + 1) * ((at > 1) & (at != 3)).int(),

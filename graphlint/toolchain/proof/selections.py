@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -101,12 +101,17 @@ def _flat_index(given: Operands, x: Values, indices: tuple[Any, ...]) -> tuple[l
     axes = [axis for axis, index in enumerate(indices) if index is not None]
     if any(given.node(indices[axis]).dtype == "bool" for axis in axes):
         raise Declined("graphlint has no proof for a mask as an index")
-    strides = [math.prod(x.shape[later] for later in axes[i + 1 :]) for i in range(len(axes))]
-    parts = (
-        wrapped(given.integers(indices[axis]) * stride, dtype="i4")
-        for axis, stride in zip(axes, strides)
-    )
-    return axes, reduce(np.add, parts)
+    total: Values = 0
+    for axis in axes:
+        at = given.integers(indices[axis])
+        if not isinstance(at, Fingerprints):
+            at = np.where(at < 0, at + x.shape[axis], at)
+        elif axis != axes[0] and at.algebra.bounds(at).low < 0:
+            # TOSA would have a result then, and take it from the row before.
+            raise Declined("an index along a later axis may be negative")
+        stride = math.prod(x.shape[later] for later in axes if later > axis)
+        total = wrapped(at * stride, dtype="i4") + total
+    return axes, total
 
 
 def _picked(given: Operands, x: Values, indices: tuple[Any, ...]) -> Values:
@@ -159,7 +164,7 @@ def _chosen(given: Operands, mask: Ref, a: Any, b: Any) -> Values:
 
 def _clamp(given: Operands, node: Node, low: Any, high: Any) -> Values:
     x = given.codes(node.args["self"])
-    if isinstance(low, Ref) or isinstance(high, Ref):
+    if isinstance(low, Ref) or isinstance(high, Ref) or given.dtype == "i4":
         x = x if low is None else np.maximum(x, given.codes(low))
         return x if high is None else np.minimum(x, given.codes(high))
     limits = np.iinfo(given.dtype)
