@@ -31,7 +31,13 @@ class _AsTheyAre:
 
     def __init__(self, region: Region, node: Node) -> None:
         self.dtype, self.node = _code(node), region.node
-        self.codes = self.integers = region.integers
+        self.integers, self.codes = region.integers, partial(_operand, region, node.dtype)
+
+
+def _operand(region: Region, dtype: str | None, argument: Any) -> Values:
+    """A number takes the type of the tensors beside it."""
+    is_flag = dtype == "bool" and not isinstance(argument, Ref)
+    return region.integers(-bool(argument) if is_flag else argument)
 
 
 def _code(node: Node) -> str:
@@ -48,7 +54,10 @@ def _quantize(region: Region, node: Node) -> Values:
 def _compared(relation: Callable[[Any, Any], Any], region: Region, node: Node) -> Values:
     sides = node.args["self"], node.args["other"]
     if all(region.graph[name].dtype == "bool" for name in node.inputs) and node.op in ("eq", "ne"):
-        return ~operator.xor(*map(region.integers, sides)) ^ -(node.op == "ne")
+        if not isinstance(sides[1], Ref | bool):
+            raise no_proof(node)
+        differ = operator.xor(*(_operand(region, "bool", side) for side in sides))
+        return differ if node.op == "ne" else ~differ
     if any(region.graph[name].dtype == "bool" for name in node.inputs):
         raise no_proof(node)
     if is_integer(region.node(sides[0])):
@@ -75,7 +84,9 @@ def _elementwise(
     read = {region.graph[name].dtype for name in node.inputs}
     if node.dtype not in types or read != {node.dtype} or node.args.get("alpha", 1) != 1:
         raise no_proof(node)
-    operands = (region.integers(own) for key, own in node.args.items() if key != "alpha")
+    operands = (
+        _operand(region, node.dtype, own) for key, own in node.args.items() if key != "alpha"
+    )
     return in_bits(function(*operands), 32)
 
 

@@ -66,7 +66,7 @@ class Region:
         if not isinstance(argument, Ref):
             if argument % 1:
                 raise Declined("it mixes integers with a fraction")
-            return np.asarray(-1 if argument is True else int(argument))
+            return np.asarray(int(argument))
         if not is_integer(node := self.node(argument)):
             raise Declined(f"it makes integers of the result of {node.op}")
         if node.name in constants(self.graph):
