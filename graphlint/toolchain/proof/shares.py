@@ -14,15 +14,15 @@ from .regions import CASTS
 
 
 def on_npu(source: Mirror, unproved: Mapping[Node, str], stream: Verdict) -> Proved:
-    operators = operators_of(source)
+    count = len({*operators_of(source), *unproved})
     # The moves beside an operator that is not proved go without saying.
     named = [node for node in unproved if node.op not in DATA_MOVEMENT] or list(unproved)
     tested = [f"{_place(node)} ({unproved[node]})" for node in named]
-    if len(named) > 1 and len(unproved) >= len(operators) and len({*unproved.values()}) == 1:
+    if len(named) > 1 and len(unproved) == count and len({*unproved.values()}) == 1:
         tested = [f"a whole delegate ({unproved[named[0]]})"]
     if not stream.is_proved:
-        return Proved(0, len(operators), (f"a command stream ({stream.unproved})", *tested))
-    return Proved(sum(node not in unproved for node in operators), len(operators), tuple(tested))
+        return Proved(0, count, (f"a command stream ({stream.unproved})", *tested))
+    return Proved(count - len(unproved), count, tuple(tested))
 
 
 def elsewhere(source: Mirror, backend_id: str) -> Proved:

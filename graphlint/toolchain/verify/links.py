@@ -183,7 +183,9 @@ class LoweringLinks:
                     return proved
 
                 settle(self.session, Link("pte", "runtime", edge, require_alike), method)
-                report.proved = (report.proved or Proved(0, 0)) + method.proved()
+                proved = (report.proved or Proved(0, 0)) + method.proved()
+                is_tested = report.verdict != "differs" and report.links["pte"].outcome == "agrees"
+                report.proved = proved if is_tested else replace(proved, tested=())
             if self.shared and report.verdict != "differs":
                 link = Link("pte", "runtime", edge, self._require_alike_in_order)
                 settle(self.session, link, methods)
