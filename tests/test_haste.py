@@ -143,14 +143,14 @@ def test_an_unchanged_model_is_lowered_without_torch(tmp_path):
     assert (first[:-1], pte) == (second[:-1], again) and "cpu-fallback" in first[0]
 
 
-def test_the_pte_is_run_on_the_calls_that_the_reference_model_has_had(monkeypatch):
+def test_the_tosa_graph_runs_once_for_each_call(monkeypatch):
     runs, run = [], Lowered._run
     monkeypatch.setattr(Lowered, "_run", lambda *args: runs.append(1) or run(*args))
     with graphlint.guard() as report:
         edge = lower(quantized(lambda m, x: x.tanh(), (4, 16)))
         before = len(runs)
         edge.to_executorch()
-    assert report.verdict == "agrees" and len(runs) == before == 2
+    assert report.verdict == "agrees" and (before, len(runs)) == (1, 2)
 
 
 def test_a_large_model_is_judged_alike_in_pieces(monkeypatch):

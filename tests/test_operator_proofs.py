@@ -170,3 +170,29 @@ def test_a_long_list_of_tested_operators_is_cut_short():
     report = Results(proved=Proved(0, 9, tuple("abcde")))
     report.note_link("pte", graphlint.findings.Link("agrees"))
     assert next(verdicts([report])).endswith("agrees. Only tested: a; b; c; and 2 more")
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_a_negative_index_that_lands_in_the_row_before_is_not_proved(is_constant):
+    rows = torch.tensor([1, 2, 3], dtype=torch.int32)
+    parts = {"last": -torch.ones(3, dtype=torch.int32), "rows": rows}
+    picks = (lambda m, x, n: x[n + 1, m.last]) if is_constant else lambda m, x, n: x[m.rows, n - 1]
+    program = quantized(picks, (4, 5), rows - 1, **parts)
+    with pytest.raises(graphlint.LintError) as raised:
+        guarded(program)
+    assert raised.value.report.links["tosa"].outcome == "differs"
+
+
+def test_a_true_among_integers_is_one():
+    def filling(value):
+        return lowered(lambda _: lambda x, y, at: at.masked_fill(at > 1, value), 0, 8)[0]
+
+    (source, right), (_, wrong) = filling(True), filling(-1)
+    assert not attempt(source, right, {}).unproved and attempt(source, wrong, {}).unproved
+
+
+def test_a_quantize_that_may_overflow_counts_as_not_proved():
+    report = guarded(
+        quantized(lambda m, x, n: n.float().sigmoid() + x, (3,), torch.arange(3).int())
+    )
+    assert report.links["tosa"].proved is False and report.proved.operators < report.proved.of

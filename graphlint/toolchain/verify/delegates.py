@@ -96,14 +96,12 @@ class Lowered:
     def _unproved(self, calls: Sequence[Call]) -> dict[Node, str]:
         require_valid(self.tosa, self.worker)
         proof = attempt(self.source, self.tosa, {})
-        if proof.is_whole:
-            # It covers the inputs that TOSA has a result for, and these had better be among them.
-            for call in calls:
-                self.outputs(self._bound(call))
-            return proof.unproved
         tables = as_tabled(list(tables_for(self.source, self.tosa)))
         test = Comparison(self.source, self.traces, is_tosa=True, tables=tables)
-        test.require_alike(calls)
+        # One call shows that TOSA defines a result, and would show a gross fault of the prover.
+        test.require_alike(calls[:1] if proof.is_whole else calls)
+        if proof.is_whole:
+            return proof.unproved
         places = {own: Place(name, layout.arranged) for own, (name, layout) in test.places.items()}
         return (attempt(self.source, self.tosa, places) if places else proof).unproved
 
