@@ -145,6 +145,13 @@ def test_a_sum_that_can_overflow_is_named(length, may_overflow):
     assert proof.is_whole and ["beyond" in why for why in proof.unproved.values()] == [True] * may_overflow  # fmt: skip
 
 
+def test_a_product_with_a_sum_that_is_not_clamped_may_overflow():
+    weights = torch.randn(4, 4, 3, 3, generator=torch.Generator().manual_seed(0))
+    (pair,) = lowered(lambda _: lambda x, y, at: F.conv2d(x, weights, padding=1) * y, 0, 16)
+    proof = attempt(*pair, {})
+    assert proof.is_whole and "a product beyond 32 bits" in "".join(proof.unproved.values())
+
+
 def test_a_coarse_int16_table_is_named_and_its_finer_pieces_are_proved():
     x = torch.linspace(0.003, 7, 4096).view(64, 64)
     program = quantize(export(lambda m, x: x.rsqrt(), x), bits=16)

@@ -11,7 +11,7 @@ import numpy as np
 from .fingerprints import MOVES, Fingerprints
 from .kinds import LONGEST
 from .linear import Linear
-from .primitives import Symbolic, Values, rounded, within, wrapped
+from .primitives import Symbolic, Values, in_bits, rounded, within, wrapped
 from .requantizing import Requantizings
 
 
@@ -39,6 +39,8 @@ class Estimate(Symbolic):
             return self.shape
         if function in MOVES:
             return self._moved(lambda part: function(part, *args[1:], **options))
+        if function is wrapped and options["dtype"] == "i4":
+            return in_bits(self, 32, "a product")
         if function is within and not self._fits(options["low"], options["high"]):
             self.run.doubts.append(options["what"])
         linear = _RULES[function](*args, **options) if function in _RULES else None
@@ -92,16 +94,11 @@ def _rounded(x: Estimate, *constants: Any) -> Linear | None:
     return x.linear.affine(multiplier, (up + down - 1) / 2, (abs(up - down) + 1) / 2)
 
 
-def _wrapped(x: Estimate, dtype: str) -> Linear | None:
-    return x.linear if x._fits(np.iinfo(dtype).min, np.iinfo(dtype).max) else None
-
-
 _RULES: dict[Any, Callable[..., Linear | None]] = {
     np.add: lambda a, b: _linear(a).plus(_linear(b)),
     np.subtract: lambda a, b: _linear(a).plus(_linear(b).affine(-1)),
     np.negative: lambda x: x.linear.affine(-1),
     np.multiply: _product,
     rounded: _rounded,
-    wrapped: _wrapped,
     within: lambda x, low, high, what: x.linear if high - low >= LONGEST else None,
 }

@@ -107,8 +107,7 @@ _LOGIC: dict[str, Callable[..., Values]] = {
     "not": operator.invert,
 }
 _ARITHMETIC: dict[str, Callable[..., Values]] = {
-    "add": operator.add, "sub": operator.sub, "neg": operator.neg, "abs": abs,
-    "mul": lambda a, b: wrapped(a * b, dtype="i4"),
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg, "abs": abs,
 }  # fmt: skip
 _SIGNED = "bool", "int8", "int16", "int32"
 _OPERATORS: dict[str, Callable[[Region, Node], Values]] = {

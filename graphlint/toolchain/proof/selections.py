@@ -20,7 +20,6 @@ from ...integers.primitives import (
     padded,
     scattered,
     taps,
-    wrapped,
 )
 from ...ir.mirror import Node, Ref
 from ...ir.operators import DATA_MOVEMENT
@@ -109,8 +108,7 @@ def _flat_index(given: Operands, x: Values, indices: tuple[Any, ...]) -> tuple[l
         elif axis != axes[0] and at.algebra.bounds(at).low < 0:
             # TOSA would have a result then, and take it from the row before.
             raise Declined("an index along a later axis may be negative")
-        stride = math.prod(x.shape[later] for later in axes if later > axis)
-        total = wrapped(at * stride, dtype="i4") + total
+        total = total * x.shape[axis] + at
     return axes, total
 
 
