@@ -1,5 +1,6 @@
 """Shortcuts, caches and more cores change no byte, and leave nothing behind."""
 
+import copy
 import gc
 import os
 import subprocess
@@ -151,6 +152,11 @@ def test_the_tosa_graph_runs_once_for_each_call(monkeypatch):
         before = len(runs)
         edge.to_executorch()
     assert report.verdict == "agrees" and (before, len(runs)) == (1, 2)
+
+
+def test_a_report_that_holds_something_on_a_shelf_can_be_copied():
+    values = np.arange(shelf.MIN_BYTES)
+    assert (np.asarray(copy.deepcopy(shelf.Shelf().put(values))) == values).all()
 
 
 def test_a_large_model_is_judged_alike_in_pieces(monkeypatch):

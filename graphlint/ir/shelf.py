@@ -39,6 +39,10 @@ class Shelved:
     size: int
     dtype: Any
 
+    def __deepcopy__(self, memo: Any) -> Shelved:
+        """It never changes, and an open file cannot be copied."""
+        return self
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         self.shelf.file.seek(self.offset)
         return np.fromfile(self.shelf.file, self.dtype, self.size).reshape(self.shape)
