@@ -152,6 +152,18 @@ def test_a_product_with_a_sum_that_is_not_clamped_may_overflow():
     assert proof.is_whole and "a product beyond 32 bits" in "".join(proof.unproved.values())
 
 
+def test_a_value_that_tosa_rounds_in_two_ways_is_proved():
+    weights = torch.randn(4, 4, 1, 1, generator=torch.Generator().manual_seed(0)) / 4
+    zeros = torch.zeros(4, 1, 1)
+
+    def model(x, y, at):
+        first = F.conv2d(x / 8, weights)
+        return F.conv2d(first, weights), F.conv2d(first + zeros, weights.flip(0))
+
+    (pair,) = lowered(lambda _: model, 0, 16)
+    assert attempt(*pair, {}).is_whole
+
+
 def test_a_coarse_int16_table_is_named_and_its_finer_pieces_are_proved():
     x = torch.linspace(0.003, 7, 4096).view(64, 64)
     program = quantize(export(lambda m, x: x.rsqrt(), x), bits=16)

@@ -8,6 +8,7 @@ If their numbers are near its own, it takes those in their place, and so comes t
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -36,6 +37,8 @@ class Requantizings:
 
     def made(self, x: Linear) -> Values:
         """The integer that a program has computed, of which `x` is all that is known."""
+        # Two ways to round one value must not be told apart, since either may serve for it.
+        x = replace(x, error=np.asarray(np.maximum(x.error, 0.5 + MARGIN / 2)))
         residues = [self.algebra.residues(term.values) for term in x.terms]
         *numbers, keys = np.broadcast_arrays(*map(compact, x.numbers), self._keys(residues))
         first = tuple(slice(None if any(n.strides[i] for n in numbers) else 1) for i in range(keys.ndim))  # fmt: skip
