@@ -164,6 +164,14 @@ def test_a_value_that_tosa_rounds_in_two_ways_is_proved():
     assert attempt(*pair, {}).is_whole
 
 
+def test_twins_of_which_one_is_fused_with_its_operand_are_proved():
+    def model(m, x, y):
+        total = x + y
+        return total - y, total.flip(0).flip(0) - y
+
+    assert guarded(quantize(export(model, (4, 8), (4, 8)), bits=16)).links["tosa"].proved
+
+
 def test_a_coarse_int16_table_is_named_and_its_finer_pieces_are_proved():
     x = torch.linspace(0.003, 7, 4096).view(64, 64)
     program = quantize(export(lambda m, x: x.rsqrt(), x), bits=16)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..integers.estimates import Run, exact
-from ..integers.fingerprints import widened
+from ..integers.fingerprints import fields, widened
 from ..integers.primitives import Values, in_bits
 from ..integers.requantizing import Requantizings
 from ..ir.mirror import Mirror, Node
@@ -24,6 +24,8 @@ class Estimation:
         self.mirror, self._run = mirror.with_nodes(_on_stored_values), Run(requantizings)
         #: The steps of quantized arithmetic whose bounds do not rule out an overflow.
         self.doubts: dict[Node, str] = {}
+        #: For each operator of the source that passes have kept track of, cores of its results.
+        self.witnesses: dict[str, list[int]] = {}
         self._accumulators: set[str] = set()
 
     def tensors(self, inputs: Sequence[Values]) -> Iterator[tuple[Node, Values]]:
@@ -31,7 +33,12 @@ class Estimation:
         estimates = list(map(self._run.estimate, inputs))
         for node, values in interpret(self.mirror, estimates, self._adjusted):
             if node.dtype not in _WIDE or node.name in self.mirror.returned:
-                yield node, exact(values)
+                values = exact(values)
+                if node.op == "rescale" and node.marks.lineage:
+                    self.witnesses.setdefault(node.marks.lineage, []).append(
+                        fields(values)[0].flat[0]
+                    )
+                yield node, values
 
     def _adjusted(self, node: Node, values: Values) -> Values:
         doubts, self._run.doubts = self._run.doubts, []

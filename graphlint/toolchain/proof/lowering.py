@@ -72,13 +72,13 @@ class _Proof:
 
     def attempt(self) -> Attempt:
         inputs = as_booleans(self.tosa, unknowns(self.algebra, self.tosa))
-        given, doubts = self._bound(inputs), self._run_tosa(inputs)
-        program = Source(self.source, self.requantizings, Tables(self.tosa))
+        given, estimation = self._bound(inputs), self._run_tosa(inputs)
+        program = Source(self.source, self.requantizings, Tables(self.tosa), estimation.witnesses)
         outputs = program.outputs(given, self._shared)
         for (*_, own), (*_, theirs), tensor in zip(self.source.slots, self.tosa.slots, outputs):
             if tensor.values is None or not self._are_equal(own, tensor.values, theirs):
                 self.broken.setdefault(own, tensor.flaw or _ANOTHER_FORMULA)
-        unproved = program.flaws | self._overflows(doubts)
+        unproved = program.flaws | self._overflows(estimation.doubts)
         for node, flaw in self.broken.items():
             before = upstream(self.source, node, self.shared.__contains__)
             unproved |= dict.fromkeys([n for n in before if n.op not in _GLUE] or [node], flaw)
@@ -102,7 +102,7 @@ class _Proof:
             bound[node.name] = stored.transpose(np.argsort(_order(node)))
         return bound
 
-    def _run_tosa(self, inputs: Sequence[Values]) -> dict[Node, str]:
+    def _run_tosa(self, inputs: Sequence[Values]) -> Estimation:
         estimation, shelf = Estimation(self.tosa, self.requantizings), Shelf()
         kept = {*self.tosa.returned, *(place.name for place in self.places.values())}
         for node, values in estimation.tensors(inputs):
@@ -110,7 +110,7 @@ class _Proof:
                 self.theirs[node.name] = list(map(shelf.put, fields(values)))
             if self.places and node.op != "const":
                 self.checksums.add(self._checksum(values))
-        return estimation.doubts
+        return estimation
 
     def _shared(self, node: Node, tensor: Tensor) -> Tensor:
         if self.places and tensor.values is not None and self._checksum(tensor.values) in self.checksums:  # fmt: skip

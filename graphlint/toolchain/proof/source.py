@@ -13,7 +13,7 @@ from torch import fx
 from ...analysis.quantization import grid_of
 from ...analysis.state import constants
 from ...errors import Declined
-from ...integers.fingerprints import Fingerprints
+from ...integers.fingerprints import Fingerprints, fields
 from ...integers.linear import Linear
 from ...integers.primitives import Array, Values
 from ...integers.requantizing import Requantizings
@@ -48,7 +48,11 @@ class Tensor:
 
 
 class Source:
-    def __init__(self, graph: Mirror, requantizings: Requantizings, tables: Tables) -> None:
+    def __init__(
+        self, graph: Mirror, requantizings: Requantizings, tables: Tables,
+        witnesses: Mapping[str, Sequence[int]],
+    ) -> None:  # fmt: skip
+        self.witnesses = witnesses
         self.graph, self.requantizings, self.tables = graph, requantizings, tables
         self._constants = stored_values(graph)
         #: The operators that are right but for something, such as a coarse table.
@@ -82,7 +86,7 @@ class Source:
     def _tensor(self, node: Node, operands: Mapping[str, Tensor]) -> Tensor:
         flaws, unrounded = [tensor.flaw for tensor in operands.values()], list[Linear]()
         maker, is_full = self.graph.operand(node), _clamps_to_its_type(node)
-        choices = product(*(tensor.readings() for tensor in operands.values()))
+        first, choices = None, product(*(tensor.readings() for tensor in operands.values()))
         for choice in islice(choices, _MOST_READINGS):
             region, values = self._region(dict(zip(operands, choice))), None
             try:
@@ -93,9 +97,17 @@ class Source:
             if values is not None:
                 self.flaws |= region.flaws
                 unclamped = self._unclamped(node, region, operands) if is_full else None
-                return Tensor(values, None, unclamped, own)
+                tensor = Tensor(values, None, unclamped, own)
+                if self._is_its_own(maker, values):
+                    return tensor
+                first = first or tensor
             unrounded += own
-        return Tensor(None, next(filter(None, flaws)), unrounded=unrounded)
+        return first or Tensor(None, next(filter(None, flaws)), unrounded=unrounded)
+
+    def _is_its_own(self, maker: Node, values: Values) -> bool:
+        """TOSA may have an operator's twin too, which reads the same operands in another way."""
+        cores = self.witnesses.get(maker.name)
+        return not cores or any((fields(values)[0] == core).any() for core in cores)
 
     def _unclamped(self, node: Node, region: Region, operands: Mapping[str, Tensor]) -> int | None:
         """Only a quantize's own clamp may be left out, and never an activation's."""
