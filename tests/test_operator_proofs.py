@@ -183,6 +183,16 @@ def test_a_coarse_int16_table_is_named_and_its_finer_pieces_are_proved():
     assert report.proved == Proved(1, 1)
 
 
+def test_a_piece_of_a_finer_table_is_not_taken_for_a_sum_that_was_fused():
+    program = export(
+        lambda m, x: F.layer_norm(m.f(x / 50).permute(0, 2, 3, 1), (8,), eps=1e-6),
+        (1, 3, 8, 8), f=nn.Conv2d(3, 8, 2, 2),
+    )  # fmt: skip
+    report = guarded(quantize(program, bits=16), fix=True)
+    assert any(finding.rule == "coarse-table" and finding.fixed for finding in report.findings)
+    assert report.verdict == "agrees"
+
+
 def test_operators_on_the_cpu_are_named_in_text_and_json(cli):
     model = saved(quantized(lambda m, x: m.fc(x).topk(2).values, (4, 8), fc=nn.Linear(8, 8)))
     arguments = "verify", model, "--target", U85

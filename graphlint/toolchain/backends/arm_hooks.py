@@ -118,7 +118,13 @@ class ArmHooks:
         def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
             if edited.edit and edited.edit.corrects_results:
                 # The link to the source holds it, and later fixes are held to it.
-                lowered.tosa = replace(edited, edit=replace(edited.edit, corrects_results=False))
+                # Its new tensors stand for none of the source's, as one with no lineage might.
+                marked = edited.with_nodes(
+                    lambda node: (
+                        node if node.name in old.by_name else node.marked(lineage=node.name)
+                    )
+                )
+                lowered.tosa = replace(marked, edit=replace(edited.edit, corrects_results=False))
                 return Proof(lowered.tosa)
             if not edited.edit or not edited.edit.without_pass:
                 return session.prove_tosa(old, edited, unsafe)
