@@ -193,6 +193,15 @@ def test_a_piece_of_a_finer_table_is_not_taken_for_a_sum_that_was_fused():
     assert report.verdict == "agrees"
 
 
+def test_a_table_that_is_left_over_does_not_speak_against_a_proof():
+    def model(m, x):
+        normal = F.layer_norm(m.f(x).permute(0, 2, 3, 1), (8,))
+        return F.layer_norm(normal, (8,)) + F.layer_norm(normal + m.nothing * normal.relu(), (8,))
+
+    program = export(model, (1, 3, 8, 8), f=nn.Conv2d(3, 8, 2, 2), nothing=torch.zeros(8))
+    assert guarded(quantize(program, bits=16), ignore=["coarse-table"]).verdict == "agrees"
+
+
 def test_operators_on_the_cpu_are_named_in_text_and_json(cli):
     model = saved(quantized(lambda m, x: m.fc(x).topk(2).values, (4, 8), fc=nn.Linear(8, 8)))
     arguments = "verify", model, "--target", U85

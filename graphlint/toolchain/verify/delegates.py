@@ -97,7 +97,13 @@ class Lowered:
         require_valid(self.tosa, self.worker)
         proof = attempt(self.source, self.tosa, {})
         tables = as_tabled(list(tables_for(self.source, self.tosa)))
-        test = Comparison(self.source, self.traces, is_tosa=True, tables=tables)
+        test = Comparison(
+            self.source,
+            self.traces,
+            is_tosa=True,
+            tables=tables,
+            pairs_leftovers=not proof.is_whole,
+        )
         # One call shows that TOSA defines a result, and would show a gross fault of the prover.
         test.require_alike(calls[:1] if proof.is_whole else calls)
         if proof.is_whole:

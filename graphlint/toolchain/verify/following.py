@@ -63,6 +63,8 @@ class Comparison:
     on_delegate: Callable[[], OnDelegate | None] = lambda: None
     #: Computes the operators that the later program has as int16 tables, which are judged apart.
     tables: Override | None = None
+    #: Whether a tensor that is left over on both sides counts as a difference. Pairing those is a guess.
+    pairs_leftovers: bool = True
     #: For each quantized tensor that was found in the later program: its name and its layout there.
     places: dict[str, tuple[str, Layout]] = field(default_factory=dict)
 
@@ -138,7 +140,7 @@ class Follower(ChainRunner):
         self.borders, self.noisy = Borders(self.mirror, trace), {}
         outputs = run_earlier(self, call)
         _require_numbers(outputs)
-        if wrong := self.borders.first_wrong():
+        if wrong := self.comparison.pairs_leftovers and self.borders.first_wrong():
             raise Differs(f"the result of {wrong[0].op} {wrong[1]}", wrong[0])
         if len(outputs) != len(trace.outputs):
             raise Differs(f"there are {len(trace.outputs)} outputs in place of {len(outputs)}")
