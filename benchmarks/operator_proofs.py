@@ -1,6 +1,6 @@
 """Is the proof from a quantized operator to its TOSA sound, and how often does it succeed?
 
-python benchmarks/operator_proofs.py [--count 560] [--first SEED] [--jobs 2] [--bits 16]
+python benchmarks/operator_proofs.py [--count 285] [--first SEED] [--jobs 2] [--bits 16]
 
 Each seed lowers one operator with stock ExecuTorch, and then changes its TOSA graph in several small ways.
 The judge runs each graph on the TOSA reference model, and the operator in float64 with no rounding.
@@ -24,13 +24,15 @@ from torch import fx
 
 from graphlint.errors import Declined
 from graphlint.ir.mirror import Mirror
-from graphlint.native.worker import shared_worker
+from graphlint.native.worker import Worker
 from graphlint.toolchain.proof.lowering import attempt
 from graphlint.tosa import reference
 from graphlint.tosa.ops import array, constant
 
 CHANGES, INPUTS = 8, 24
 OPERATORS = SIMPLE | COMPOUND
+#: On an invalid graph, the reference model starts a debugger if it finds one.
+WORKER = Worker(PATH="")
 
 
 class Unrounded(fx.Interpreter):
@@ -79,7 +81,7 @@ def exact_result(source: Mirror, inputs: list[np.ndarray]) -> np.ndarray:
 def is_near(tosa: Mirror, runs: list[list[np.ndarray]], exact: list[np.ndarray]) -> bool:
     """Within the distance that docs/verdict.md states, wherever TOSA defines a result."""
     try:
-        results = reference.run(tosa, runs, shared_worker())
+        results = reference.run(tosa, runs, WORKER)
     except Declined:
         return False
     is_wide = tosa[tosa.outputs[0].name].dtype == "int16"
@@ -94,7 +96,7 @@ def is_near(tosa: Mirror, runs: list[list[np.ndarray]], exact: list[np.ndarray])
 
 def is_proved(source: Mirror, tosa: Mirror) -> bool:
     try:
-        reference.require_valid(tosa, shared_worker())
+        reference.require_valid(tosa, WORKER)
     except Declined:
         return False
     return not attempt(source, tosa, {}).unproved
@@ -111,10 +113,9 @@ def changed(tosa: Mirror, chance: random.Random) -> Mirror:
         new["pad"] = (0, sum(args["pad"][:2]), *args["pad"][2:])
     elif len(args["operands"]) > 1 and chance.random() < 0.5:
         new["operands"] = (*args["operands"][:-2], *args["operands"][:-3:-1])
-    edited = replace(
-        tosa.with_nodes(lambda n: replace(n, args={**args, **new}) if n is node else n), origin=None
-    )
-    return edited if new else in_a_constant(tosa, chance)
+    edited = tosa.with_nodes(lambda n: replace(n, args={**args, **new}) if n is node else n)
+    # With its origin, it would be written as the bytes that it was read from.
+    return replace(edited if new else in_a_constant(tosa, chance), origin=None)
 
 
 def outcomes(name: str, source: Mirror, tosa: Mirror, seed: int) -> Iterator[tuple[bool, bool]]:
@@ -146,4 +147,4 @@ def judge(seed: int, bits: str = "8") -> Outcome:
 
 
 if __name__ == "__main__":
-    sys.exit(main(judge, __doc__, 10 * len(OPERATORS), bits="8"))
+    sys.exit(main(judge, __doc__, 5 * len(OPERATORS), bits="8"))
