@@ -4,11 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 _BLOCK = 2**16
+
+
+class Element(NamedTuple):
+    """One element of a result, as it should be and as it is."""
+
+    place: tuple[int, ...]
+    wanted: Any
+    got: Any
+
+    @staticmethod
+    def at(offset: int, wanted: Any, got: Any) -> Element:
+        index = tuple(map(int, np.unravel_index(offset, wanted.shape)))
+        return Element(index, wanted[index].item(), got[index].item())
 
 
 @dataclass(frozen=True)
@@ -21,6 +34,7 @@ class Difference:
     sqnr: float
     types: tuple[str, str] | None = None
     unit: str = ""
+    worst: Element | None = None
 
     def __str__(self) -> str:
         if self.types:
@@ -36,18 +50,21 @@ def difference(wanted: Any, got: Any, tolerance: Any = 0.0) -> Difference | None
         return Difference(
             wanted.size, wanted.size, np.inf, -np.inf, (type_of(wanted), type_of(got))
         )
-    count, largest, noise = 0, 0.0, np.float64(0)
+    count, largest, noise, worst = 0, 0.0, np.float64(0), (-1.0, 0)
     with np.errstate(all="ignore"):
-        for own, other, allowed in blocks(wanted, got, tolerance):
+        for number, (own, other, allowed) in enumerate(blocks(wanted, got, tolerance)):
             if (off := (own != other) & ((own == own) | (other == other))).any():
                 gaps = np.where(off, abs(_widened(other) - own), 0)
                 off &= ~(gaps <= allowed) & np.isfinite(allowed) | (allowed == 0)
                 count, noise = count + int(off.sum()), noise + np.square(gaps).sum()
                 largest = np.maximum(largest, gaps[off].max(initial=0))
+                gaps = np.where(off, np.nan_to_num(gaps, nan=np.inf), -1)
+                worst = max(worst, (gaps.max(), -number * _BLOCK - int(gaps.argmax())))
         if not count:
             return None
         signal = sum(np.square(abs(_widened(own))).sum() for (own,) in blocks(wanted))
-        return Difference(count, wanted.size, float(largest), float(10 * np.log10(signal / noise)))
+        sqnr, element = float(10 * np.log10(signal / noise)), Element.at(-worst[1], wanted, got)
+        return Difference(count, wanted.size, float(largest), sqnr, worst=element)
 
 
 def _widened(values: Any) -> Any:
