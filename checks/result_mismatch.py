@@ -38,7 +38,7 @@ _LINKS = {
             "state-reset-on-load",
         ),
     ),
-    "stream": ("on the NPU", "that TOSA graph, on three probes", ()),
+    "stream": ("on the NPU", "that TOSA graph", ()),
     "tflite": ("on the NPU", "TFLite Micro's interpreter, on the same inputs", ()),
 }  # fmt: skip
 
@@ -50,12 +50,12 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[str | None]]:
         return
     where, judge, causes = _LINKS[mismatch.link]
     if mismatch.told.isdisjoint(causes):
-        guilty = mismatch.guilty()
+        example, guilty = mismatch.counterexample(), mismatch.guilty()
         yield Fault(
             f"{where}, {mismatch.description}",
             mismatch.nodes,
             "error",
-            {"compared with": judge},
+            {"compared with": judge} | ({"counterexample": example} if example else {}),
             fix=guilty and f"go on without {guilty}",
             plan=guilty,
             topic=mismatch.link,

@@ -40,6 +40,8 @@ class Mismatch:
     guilty: Callable[[], str | None] = lambda: None
     #: The rules that have reported an error so far.
     told: frozenset[str] = frozenset()
+    #: Operand values and both results. None where there are no values, as when a program raises.
+    counterexample: Callable[[], str | None] = lambda: None
 
 
 @dataclass(frozen=True)

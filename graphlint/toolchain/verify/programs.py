@@ -42,8 +42,12 @@ class Program(Protocol):
 class Differs(Exception):
     """Ends a comparison at its first mismatch."""
 
-    def __init__(self, description: str, *nodes: Node | None) -> None:
-        self.mismatch = Mismatch(description, tuple(filter(None, nodes)))
+    def __init__(
+        self, description: str, *nodes: Node | None,
+        counterexample: Callable[[], str | None] = lambda: None,
+    ) -> None:  # fmt: skip
+        culprits = tuple(filter(None, nodes))
+        self.mismatch = Mismatch(description, culprits, counterexample=counterexample)
 
 
 class Unusable(Exception):
