@@ -5,6 +5,9 @@ The NPU picks bytes, and knows nothing of the elements that they make.
 
 from __future__ import annotations
 
+import zlib
+from itertools import combinations
+
 import numpy as np
 
 from .fingerprints import Algebra, Fingerprints, fields
@@ -18,6 +21,8 @@ def gather(algebra: Algebra, rows: Values, indices: Values, dtype: str) -> Value
     picked = rows[np.arange(len(indices))[:, None], np.where(kind, 0, core)]
     if not isinstance(indices, Fingerprints):
         return picked
+    if not isinstance(rows, Fingerprints):
+        algebra.memory.setdefault(gather, []).append(_checksums(rows, dtype))
     name, which = algebra.field.name("gather", rows.shape[1]), algebra.residues(indices)[..., None]
 
     def byte(position: int) -> Values:
@@ -26,6 +31,17 @@ def gather(algebra: Algebra, rows: Values, indices: Values, dtype: str) -> Value
 
     whole = from_bytes(algebra, list(map(byte, range(int(dtype[1])))), dtype)
     return algebra.where((kind == CONSTANT)[..., None], picked, whole)
+
+
+def disputed_rows(algebra: Algebra) -> Array:
+    """Where two constant tables that were gathered from differ, if most of their rows are alike."""
+    pairs = (pair for pair in combinations(algebra.memory.get(gather, ()), 2) if len({*map(len, pair)}) == 1)  # fmt: skip
+    differ = (a != b for a, b in pairs)
+    return np.concatenate([np.zeros(0, int), *(np.flatnonzero(d) for d in differ if d.mean() <= 0.5)])  # fmt: skip
+
+
+def _checksums(rows: Array, dtype: str) -> Array:
+    return np.array([zlib.crc32(row.astype(dtype, order="C")) for row in np.moveaxis(rows, 1, 0)])
 
 
 def scatter(algebra: Algebra, rows: Values, indices: Values, new: Values, dtype: str) -> Values:

@@ -53,11 +53,14 @@ def interpret(
     return walk(mirror, evaluate)
 
 
-def run(mirror: Mirror, inputs: Sequence[Array], shelf: Shelf | None = None) -> list[Array] | None:
+def run(
+    mirror: Mirror, inputs: Sequence[Array], shelf: Shelf | None = None,
+    adjust: Adjust | None = None,
+) -> list[Array] | None:  # fmt: skip
     """The outputs, in the graph's own types. None where TOSA leaves the result undefined."""
     numbers, outputs = [v * -1 if v.dtype == bool else v.astype(np.int64) for v in inputs], {}
     try:
-        for node, values in interpret(mirror, numbers):
+        for node, values in interpret(mirror, numbers, adjust):
             if node.name in mirror.returned:
                 typed = values.astype(node.dtype)
                 outputs[node.name] = shelf.put(typed) if shelf else typed

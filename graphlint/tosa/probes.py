@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from .ops import Array, dims
 SEED = 20240229
 KINDS = "noise", "levels", "faint"
 _SMALL_INDICES = "faint", "extremes"
+#: All trials of a delegate compute about this many elements. Each operator counts as some more.
+_WORK, _OVERHEAD = 2**25, 2**12
+_TRIALS = 16, 256
 
 
 def probes(mirror: Mirror, kinds: Sequence[str] = KINDS) -> list[list[Array]]:
@@ -21,9 +25,28 @@ def probes(mirror: Mirror, kinds: Sequence[str] = KINDS) -> list[list[Array]]:
     """
     random = np.random.default_rng(SEED)
     # The reference model crashes on an index past the rows of a table.
-    tables = (mirror.operand(node) for node in mirror.nodes if node.op in ("gather", "scatter"))
-    rows = min((dims(table)[1] for table in tables), default=0)
+    rows = min(_rows(mirror), default=0)
     return [[_probe(node, kind, rows, random) for node in mirror.user_inputs] for kind in kinds]
+
+
+def rows_gathered(mirror: Mirror) -> int:
+    """Of the first table that the graph picks from, or 0."""
+    return next(_rows(mirror), 0)
+
+
+def trials_for(mirror: Mirror, tests: int = 1) -> int:
+    """How often a graph is run on forced values. Large ones meet more values in each run."""
+    work = sum(math.prod(dims(node)) + _OVERHEAD for node in mirror.nodes if node.inputs)
+    return int(np.clip(_WORK // (tests * work + 1), *_TRIALS))
+
+
+def is_small(mirror: Mirror) -> bool:
+    """Whether it can be run a few dozen more times."""
+    return trials_for(mirror) > _TRIALS[0]
+
+
+def _rows(mirror: Mirror) -> Iterator[int]:
+    return (dims(mirror.operand(n))[1] for n in mirror.nodes if n.op in ("gather", "scatter"))
 
 
 def _probe(node: Node, kind: str, rows: int, random: np.random.Generator) -> Array:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..errors import Declined
 from ..formats.tosa_writer import is_writable
-from ..ir.mirror import Mirror
+from ..ir.mirror import Mirror, Node
 from ..ir.shelf import Shelf
 from ..native.worker import Worker
 from . import interpreter, reference
@@ -27,7 +29,7 @@ def tensors(
         graph = returning(mirror, wanted) if is_writable(mirror) else mirror
         results = (
             interpreter.run(graph, inputs, Shelf())
-            if _is_runnable(graph)
+            if is_runnable(graph)
             else reference.outputs(graph, worker, inputs, Shelf())
         )
         if results is None:
@@ -36,9 +38,23 @@ def tensors(
     return given
 
 
-def _is_runnable(mirror: Mirror) -> bool:
+def is_runnable(mirror: Mirror) -> bool:
     try:
         interpreter.require_runnable(mirror)
     except Declined:
         return False
     return True
+
+
+def interpreted(
+    mirror: Mirror, inputs: Sequence[Array], names: Sequence[str]
+) -> list[Array] | None:
+    """These tensors as our interpreter holds them. None where TOSA leaves the result undefined."""
+    kept = dict.fromkeys(names, np.zeros(0))
+
+    def keep(node: Node, values: Array) -> Array:
+        if node.name in kept:
+            kept[node.name] = np.asarray(values)
+        return values
+
+    return None if interpreter.run(mirror, inputs, adjust=keep) is None else list(kept.values())
