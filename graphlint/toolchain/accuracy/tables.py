@@ -17,10 +17,10 @@ from ...analysis.state import constants
 from ...analysis.tally import Tally
 from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node
-from ...ir.operators import ELEMENTWISE
 from ...rules.tables import CoarseTable
 from ...tosa.ops import Array, array
 from ...tosa.wide_tables import FRACTION, INPUTS, LOWEST, as_function
+from ..fx.exact import is_pointwise
 from ..fx.execution import Override, Runner, as_array
 from .study import Call, Outputs, run
 
@@ -64,11 +64,6 @@ def function_of(node: Node, before: Grid, after: Grid) -> Function | None:
     with np.errstate(over="ignore"):
         values = after.quantize(results[nearest]).astype(np.int32)
     return Function(node, (before, after), values, is_defined)
-
-
-def is_pointwise(node: Node) -> bool:
-    tags = getattr(node.origin.target, "tags", ())
-    return node.op.rstrip("_") in ELEMENTWISE or torch.Tag.pointwise in tags
 
 
 def tables_for(program: Mirror, tosa: Mirror) -> Iterator[tuple[Node, Function]]:

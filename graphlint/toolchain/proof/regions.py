@@ -18,7 +18,7 @@ from ...integers.requantizing import LONG_SUM_PRECISION, MARGIN, PRECISION, Requ
 from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node, Ref
 from ...tosa.ops import dims
-from ..accuracy.tables import is_pointwise
+from ..fx.exact import is_pointwise
 from .arithmetic import ARITHMETIC, LONG_SUMS
 from .calls import no_proof
 from .selections import SELECTIONS, only_moves
