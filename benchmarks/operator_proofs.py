@@ -99,7 +99,7 @@ def is_proved(source: Mirror, tosa: Mirror) -> bool:
         reference.require_valid(tosa, WORKER)
     except Declined:
         return False
-    return not attempt(source, tosa, {}).unproved
+    return not attempt(source, tosa).unproved
 
 
 def changed(tosa: Mirror, chance: random.Random) -> Mirror:
@@ -135,7 +135,7 @@ def judge(seed: int, bits: str = "8") -> Outcome:
         return Outcome(f"{seed} {name}", "not lowered", repr(error)[:100])
     if not delegates:
         return Outcome(f"{seed} {name}", "not lowered")
-    reasons = {why for pair in delegates for why in attempt(*pair, {}).unproved.values()}
+    reasons = {why for pair in delegates for why in attempt(*pair).unproved.values()}
     verdict, counts = "not proved" if reasons else "proved", Counter[tuple[bool, bool]]()
     if name in SIMPLE and len(delegates) == len(delegates[0][0].outputs) == 1:
         stock, *others = outcomes(name, *delegates[0], seed)

@@ -88,15 +88,15 @@ def shrinking(share):
 )
 def test_a_small_fault_is_not_proved(name, bits, kind, argument, change, reason):
     source, tosa = delegate(name, bits)
-    assert attempt(source, tosa, {}).is_whole
-    wrong = attempt(source, edited(tosa, kind, argument, change), {})
+    assert attempt(source, tosa).is_whole
+    wrong = attempt(source, edited(tosa, kind, argument, change))
     assert not wrong.is_whole and all(reason in why for why in wrong.unproved.values())
 
 
 def test_a_clamp_that_is_an_activation_may_not_be_left_out():
     source, tosa = delegate("relu, then add", 16)
-    assert not attempt(source, tosa, {}).unproved
-    assert attempt(source, edited(tosa, "CLAMP", "min_val", adding(-(2**15), 0)), {}).unproved
+    assert not attempt(source, tosa).unproved
+    assert attempt(source, edited(tosa, "CLAMP", "min_val", adding(-(2**15), 0))).unproved
 
 
 def guarded(program, target=U85, **options):
@@ -141,14 +141,14 @@ def test_the_proof_goes_on_after_an_operator_that_is_only_tested(monkeypatch):
 def test_a_sum_that_can_overflow_is_named(length, may_overflow):
     total = lambda _: lambda x, y, at: x.view(1, -1).repeat(1, 228)[:, :length].sum(1)  # noqa: E731
     (pair,) = lowered(total, 0, 16)
-    proof = attempt(*pair, {})
+    proof = attempt(*pair)
     assert proof.is_whole and ["beyond" in why for why in proof.unproved.values()] == [True] * may_overflow  # fmt: skip
 
 
 def test_a_product_with_a_sum_that_is_not_clamped_may_overflow():
     weights = torch.randn(4, 4, 3, 3, generator=torch.Generator().manual_seed(0))
     (pair,) = lowered(lambda _: lambda x, y, at: F.conv2d(x, weights, padding=1) * y, 0, 16)
-    proof = attempt(*pair, {})
+    proof = attempt(*pair)
     assert proof.is_whole and "a product beyond 32 bits" in "".join(proof.unproved.values())
 
 
@@ -161,7 +161,7 @@ def test_a_value_that_tosa_rounds_in_two_ways_is_proved():
         return F.conv2d(first, weights), F.conv2d(first + zeros, weights.flip(0))
 
     (pair,) = lowered(lambda _: model, 0, 16)
-    assert attempt(*pair, {}).is_whole
+    assert attempt(*pair).is_whole
 
 
 def test_twins_of_which_one_is_fused_with_its_operand_are_proved():
@@ -176,7 +176,7 @@ def test_a_coarse_int16_table_is_named_and_its_finer_pieces_are_proved():
     x = torch.linspace(0.003, 7, 4096).view(64, 64)
     program = quantize(export(lambda m, x: x.rsqrt(), x), bits=16)
     ((source, tosa),) = lowered(COMPOUND["rsqrt"], 0, 16)
-    (why,) = attempt(source, tosa, {}).unproved.values()
+    (why,) = attempt(source, tosa).unproved.values()
     assert "steps off between its points" in why
     report = guarded(program, fix=True, unsafe_fixes=True)
     assert any(finding.rule == "coarse-table" and finding.fixed for finding in report.findings)
@@ -234,7 +234,7 @@ def test_a_true_among_integers_is_one():
         return lowered(lambda _: lambda x, y, at: at.masked_fill(at > 1, value), 0, 8)[0]
 
     (source, right), (_, wrong) = filling(True), filling(-1)
-    assert not attempt(source, right, {}).unproved and attempt(source, wrong, {}).unproved
+    assert not attempt(source, right).unproved and attempt(source, wrong).unproved
 
 
 def test_a_quantize_that_may_overflow_counts_as_not_proved():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from ...tosa.proof import as_booleans, unknowns
 from .source import Source, Tensor, upstream
 from .tables import Tables
 
-_GLUE = "input", "quantize", "dequantize", "getitem"
+GLUE = "input", "quantize", "dequantize", "getitem"
 _ANOTHER_FORMULA = "its TOSA has another formula"
 
 
@@ -38,19 +39,24 @@ class Attempt(NamedTuple):
     unproved: dict[Node, str]
     #: Whether it has got through to the outputs, though some of its operators may overflow or be coarse.
     is_whole: bool = False
+    #: What it has found on its way. None if it could not start.
+    proof: Proof | None = None
 
 
 def operators_of(source: Mirror) -> list[Node]:
-    return [n for n in source.nodes if n.op not in _GLUE and n.name not in constants(source)]
+    return [n for n in source.nodes if n.op not in GLUE and n.name not in constants(source)]
 
 
 # Products modulo the prime wrap in int64 by design.
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")
-def attempt(source: Mirror, tosa: Mirror, places: Mapping[str, Place]) -> Attempt:
-    """After an operator that is not proved, the proof goes on from the tensor in its place."""
+def attempt(
+    source: Mirror, tosa: Mirror, places: Mapping[str, Place] | None = None,
+    kept: Collection[Node] = (),
+) -> Attempt:  # fmt: skip
+    """With `places`, it goes on after an operator that is not proved, from the tensor in its place."""
     try:
         require_runnable(tosa)
-        return _Proof(source, tosa, places).attempt()
+        return Proof(source, tosa, places, kept).attempt()
     except (Declined, OutOfRange) as obstacle:
         undefined = "TOSA leaves the result undefined: " * isinstance(obstacle, OutOfRange)
         return Attempt(
@@ -58,33 +64,61 @@ def attempt(source: Mirror, tosa: Mirror, places: Mapping[str, Place]) -> Attemp
         )
 
 
-class _Proof:
-    def __init__(self, source: Mirror, tosa: Mirror, places: Mapping[str, Place]) -> None:
-        self.source, self.tosa, self.places = source, tosa, places
+class Proof:
+    """`kept` are the nodes of either graph whose fingerprints are wanted afterwards."""
+
+    def __init__(
+        self, source: Mirror, tosa: Mirror, places: Mapping[str, Place] | None,
+        kept: Collection[Node],
+    ) -> None:  # fmt: skip
+        self.source, self.tosa, self.kept = source, tosa, {*kept}
+        self.is_matching, self.places = places is not None, places or {}
+        self.kept |= {tosa[name] for name in (*tosa.returned, *(p.name for p in self.places.values()))}  # fmt: skip
         self.algebra = Algebra(RULES, fuses=False)
         self.requantizings = Requantizings(self.algebra)
-        #: TOSA's outputs and the tensors in the places, and a checksum of each one that it has.
-        self.theirs: dict[str, list[Any]] = {}
-        self.checksums: set[int] = set()
-        #: The source's tensors that TOSA has too, and why some of them are only taken from there.
-        self.shared: set[Node] = set(source.user_inputs)
+        #: Of TOSA's tensors, and of those of the source that TOSA has too, in any layout.
+        self.checksums: dict[Node, int] = {}
+        #: Why each of these tensors of the source is only taken from TOSA, or is not its output.
         self.broken: dict[Node, str] = {}
+        #: The operators with a product that may wrap. Any other overflow leaves the result undefined.
+        self.may_wrap: set[Node] = set()
+        self._theirs: set[int] = set()
+        self._shelf, self._fields = Shelf(), dict[Node, list[Any]]()
 
     def attempt(self) -> Attempt:
         inputs = as_booleans(self.tosa, unknowns(self.algebra, self.tosa))
         given, estimation = self._bound(inputs), self._run_tosa(inputs)
         program = Source(self.source, self.requantizings, Tables(self.tosa), estimation.witnesses)
         outputs = program.outputs(given, self._shared)
-        for (*_, own), (*_, theirs), tensor in zip(self.source.slots, self.tosa.slots, outputs):
-            if tensor.values is None or not self._are_equal(own, tensor.values, theirs):
+        for (own, place), tensor in zip(self.outputs(), outputs):
+            if tensor.values is None or not self._are_equal(own, tensor.values, place):
                 self.broken.setdefault(own, tensor.flaw or _ANOTHER_FORMULA)
+        products = {node: what for node, what in estimation.doubts.items() if node.op == "mul"}
+        self.may_wrap = {*self._overflows(products)}
         unproved = program.flaws | self._overflows(estimation.doubts)
         for node, flaw in self.broken.items():
-            before = upstream(self.source, node, self.shared.__contains__)
-            unproved |= dict.fromkeys([n for n in before if n.op not in _GLUE] or [node], flaw)
-        return Attempt(
-            {n: unproved[n] for n in self.source.nodes if n in unproved}, not self.broken
-        )
+            unproved |= dict.fromkeys(self.operators_for(node) or [node], flaw)
+        in_order = {n: unproved[n] for n in self.source.nodes if n in unproved}
+        return Attempt(in_order, not self.broken, self)
+
+    def operators_for(self, node: Node) -> list[Node]:
+        """What computes a tensor of the source from the nearest ones that TOSA has too."""
+        before = upstream(self.source, node, self.checksums.__contains__)
+        return [own for own in before if own.op not in GLUE]
+
+    def outputs(self) -> list[tuple[Node, Place]]:
+        slots = zip(self.source.slots, self.tosa.slots)
+        return [(own, Place(theirs.name, partial(_as_read, own))) for (*_, own), (*_, theirs) in slots]  # fmt: skip
+
+    def fingerprints(self, node: Node) -> Values:
+        """Of one that is kept."""
+        return self.algebra.tensor(*map(np.asarray, self._fields[node]))
+
+    def _note(self, node: Node, values: Values) -> None:
+        if node in self.kept:
+            self._fields[node] = list(map(self._shelf.put, fields(values)))
+        if node.op == "input" or (self.is_matching and node.op != "const"):
+            self.checksums[node] = self._checksum(values)
 
     def _bound(self, inputs: Sequence[Values]) -> dict[str, Values]:
         """The runtime binds by position, and copies bytes."""
@@ -96,43 +130,41 @@ class _Proof:
             if list(map(_storage, ours)) != list(map(_storage, theirs)):
                 raise Declined("TOSA has other inputs or outputs")
         bound = {}
-        for node, values in zip(given, inputs):
-            stored = values.reshape([dims(node)[axis] for axis in _order(node)])
-            stored = wrapped(stored, dtype="u1") if node.dtype == "uint8" else stored
-            bound[node.name] = stored.transpose(np.argsort(_order(node)))
+        for node, twin, values in zip(given, self.tosa.user_inputs, inputs):
+            self._note(twin, values)
+            self._note(node, read := _as_read(node, values))
+            bound[node.name] = wrapped(read, dtype="u1") if node.dtype == "uint8" else read
         return bound
 
     def _run_tosa(self, inputs: Sequence[Values]) -> Estimation:
-        estimation, shelf = Estimation(self.tosa, self.requantizings), Shelf()
-        kept = {*self.tosa.returned, *(place.name for place in self.places.values())}
+        estimation = Estimation(self.tosa, self.requantizings)
         for node, values in estimation.tensors(inputs):
-            if node.name in kept:
-                self.theirs[node.name] = list(map(shelf.put, fields(values)))
-            if self.places and node.op != "const":
-                self.checksums.add(self._checksum(values))
+            if node.op != "input":
+                self._note(self.tosa[node.name], values)
+        self._theirs = {*self.checksums.values()}
         return estimation
 
     def _shared(self, node: Node, tensor: Tensor) -> Tensor:
-        if self.places and tensor.values is not None and self._checksum(tensor.values) in self.checksums:  # fmt: skip
-            self.shared.add(node)
-        elif place := self.places.get(node.name):
-            self.shared.add(node)
+        if not self.is_matching:
+            return tensor
+        if tensor.values is None or self._checksum(tensor.values) not in self._theirs:
+            if not (place := self.places.get(node.name)):
+                return tensor
             self.broken[node] = tensor.flaw or _ANOTHER_FORMULA
-            return Tensor(place.arranged(self._their(place.name)), unrounded=tensor.unrounded)
+            tensor = Tensor(self._in(place), unrounded=tensor.unrounded)
+        self._note(node, tensor.values)
         return tensor
 
-    def _their(self, name: str) -> Values:
-        return self.algebra.tensor(*map(np.asarray, self.theirs[name]))
+    def _in(self, place: Place) -> Values:
+        return place.arranged(self.fingerprints(self.tosa[place.name]))
 
     def _checksum(self, values: Values) -> int:
-        """The same in any layout."""
         field = self.algebra.field
         return int(field.hashed(field.name("checksum"), self.algebra.residues(values)).sum())
 
-    def _are_equal(self, node: Node, values: Values, theirs: Node) -> bool:
+    def _are_equal(self, node: Node, values: Values, place: Place) -> bool:
         stored = wrapped(values, dtype="i1") if node.dtype == "uint8" else values
-        sides = stored.transpose(_order(node)), self._their(theirs.name)
-        own, other = (self.algebra.residues(side).ravel() for side in sides)
+        own, other = (self.algebra.residues(side).ravel() for side in (stored, self._in(place)))
         return np.array_equal(own, other)
 
     def _overflows(self, doubts: Mapping[Node, str]) -> dict[Node, str]:
@@ -146,8 +178,9 @@ class _Proof:
         return found
 
 
-def _order(node: Node) -> tuple[int, ...]:
-    return node.dim_order or tuple(range(len(dims(node))))
+def _as_read(node: Node, stored: Values) -> Values:
+    order = node.dim_order or tuple(range(len(dims(node))))
+    return stored.reshape([dims(node)[axis] for axis in order]).transpose(np.argsort(order))
 
 
 def _storage(node: Node) -> tuple[Any, ...]:
