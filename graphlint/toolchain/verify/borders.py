@@ -89,7 +89,7 @@ class Borders:
                 if found := missed.wanted.against(
                     next(missed.wanted.layouts(theirs)).arranged(theirs)
                 ):
-                    return self.culprit(missed.node), replace(found, unit="steps")
+                    return missed.node, replace(found, unit="steps")
         return None
 
     def culprit(self, node: Node) -> Node:
@@ -128,6 +128,8 @@ class Borders:
         return node.source if node.is_float else node.marks.lineage
 
     def _counterparts(self, node: Node, alike: list[str]) -> list[str]:
+        if not self.later:
+            return [name for name in alike if name == node.name]
         marks, region = self._marks(node), self._region(node, self.found)
         read = {self.found[name] for n in region for name in n.inputs if name in self.found}
 

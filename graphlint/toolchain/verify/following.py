@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,18 @@ from torch.utils._pytree import tree_leaves
 from ...analysis.quantization import grid_of
 from ...analysis.state import constants
 from ...errors import Declined
-from ...ir.difference import difference
+from ...ir.bias import Bias, bias
+from ...ir.difference import Difference, difference
+from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node, Ref
 from ...ir.operators import DATA_MOVEMENT, is_in_place
+from ...ir.shelf import Shelf
 from ...native.jobs import release_memory
 from ..fx.execution import Override, as_array, storage_of
 from ..fx.inputs import MASK, Call
 from .borders import Borders
 from .matching import Layout, Wanted
+from .operands import counterexample
 from .programs import (
     ChainRunner,
     Differs,
@@ -63,8 +68,8 @@ class Comparison:
     on_delegate: Callable[[], OnDelegate | None] = lambda: None
     #: Computes the operators that the later program has as int16 tables, which are judged apart.
     tables: Override | None = None
-    #: Whether a tensor that is left over on both sides counts as a difference. Pairing those is a guess.
-    pairs_leftovers: bool = True
+    #: If not, a sharper test follows, and this one neither judges bias nor pairs left-over tensors by a guess.
+    is_last: bool = True
     #: For each quantized tensor that was found in the later program: its name and its layout there.
     places: dict[str, tuple[str, Layout]] = field(default_factory=dict)
 
@@ -135,13 +140,16 @@ class Follower(ChainRunner):
         self.noise_of_outputs: dict[str, list[Any]] = {}
         #: If set, it gets the later program's value for each quantize node that is found there.
         self.found: dict[str, Any] | None = None
+        #: With `floats`, every tensor of the latest call, for a counterexample.
+        self._kept, self._shelf = dict[str, Any](), Shelf()
 
     def follow(self, call: Call, trace: Trace) -> None:
         self.borders, self.noisy = Borders(self.mirror, trace), {}
+        self._kept, self._shelf = {}, Shelf()
         outputs = run_earlier(self, call)
         _require_numbers(outputs)
-        if wrong := self.comparison.pairs_leftovers and self.borders.first_wrong():
-            raise Differs(f"the result of {wrong[0].op} {wrong[1]}", wrong[0])
+        if wrong := self.comparison.is_last and self.borders.first_wrong():
+            raise self._differs(*wrong)
         if len(outputs) != len(trace.outputs):
             raise Differs(f"there are {len(trace.outputs)} outputs in place of {len(outputs)}")
         specs = list(zip(self.mirror.output_specs, self.mirror.outputs))
@@ -156,6 +164,15 @@ class Follower(ChainRunner):
                 update = updates.get(target) or (last and Ref(last.inputs[-1]))
                 self._compare(target, update, own, trace.state[target])
         self.start_from(trace.state)
+
+    def _differs(self, border: Node, found: Difference | Bias, what: str | None = None) -> Differs:
+        culprit, grid = self.borders.culprit(border), grid_of(border)
+        example = partial(
+            counterexample, self.mirror, culprit, self._kept, found.worst,
+            grid if border.op == "quantize" else None, what or "the result",
+        )  # fmt: skip
+        told = what or f"the result of {culprit.op}"
+        return Differs(f"{told} {found}", culprit, counterexample=example)
 
     def _compare(self, what: str, made_by: Any, own: Any, theirs: Any) -> None:
         node = self.mirror[made_by.name] if isinstance(made_by, Ref) else None
@@ -178,7 +195,8 @@ class Follower(ChainRunner):
             if not found and np.median(noise) > max(_BLIND * span, 8 * (step or 0)) > 0:
                 raise Declined(f"rounding noise could hide a wrong {what}")
         if found:
-            raise Differs(f"{what} {found}", node and self.borders.culprit(node))
+            cause = self.borders.first_wrong() or (node and (node, found, what))
+            raise self._differs(*cause) if cause else Differs(f"{what} {found}")
 
     def _step(self, node: Node) -> float | None:
         """The size of one step, if the value has just been quantized."""
@@ -204,6 +222,13 @@ class Follower(ChainRunner):
 
     def run_node(self, n: fx.Node) -> Any:
         node = self.mirror.by_name.get(n.name)
+        value = self._followed(n, node)
+        is_shown = node and node.op != "dequantize" and node.name not in self.fixed
+        if self.floats and is_shown and isinstance(value, torch.Tensor):
+            self._kept[n.name] = self._shelf.put(np.array(as_array(value)))
+        return value
+
+    def _followed(self, n: fx.Node, node: Node | None) -> Any:
         if n.op == "output":
             self.noise_of_outputs = {source.name: runs for source, runs in self.noisy.items()}
         if node is None or n.op != "call_function" or node.name in self.fixed:
@@ -268,6 +293,8 @@ class Follower(ChainRunner):
         match, is_sure = self.borders.find(node, wanted)
         # Among a few values with a wide tolerance, a match can be chance.
         if match and (own.size >= _TELLING or np.max(noise) <= 2 * steps):
+            if grid and is_sure and not runs and self.comparison.is_last:
+                self._require_unbiased(node, grid, wanted, match.values)
             value.copy_(torch.from_numpy(match.values.copy()))
             self.comparison.places[node.name] = match.name, match.layout
             if self.found is not None:
@@ -284,6 +311,14 @@ class Follower(ChainRunner):
             unclamped[len(unclamped) > 1],
             *self._rounded_otherwise(noisy or [exact] * NOISY_RUNS)[1:],
         ]
+
+    def _require_unbiased(self, node: Node, grid: Grid, wanted: Wanted, theirs: Any) -> None:
+        if np.array_equal(theirs, wanted.own):
+            return
+        is_saturated = (wanted.exact <= grid.lowest) | (wanted.exact >= grid.highest)
+        errors = np.where(is_saturated, np.nan, theirs.astype(np.float32) - wanted.own)
+        if found := bias(wanted.exact, theirs, errors):
+            raise self._differs(node, found)
 
     def _rounded_otherwise(self, runs: list[Any]) -> list[Any]:
         noise = (2 * torch.rand(run.shape, generator=self.random) - 1 for run in runs[2:])

@@ -30,7 +30,9 @@ def by_module(method: Method, inputs: Sequence[Any], source: Any) -> dict[str, A
         if (grid := output_grid(graph, node)) and not call[at].is_floating_point():
             call[at] = torch.from_numpy(grid.dequantize(call[at].numpy()))
     floats = {name: value for name, value in state.items() if value.is_floating_point()}
-    follower = Follower(Comparison(graph, lambda *_: iter(()), is_tosa=True, state=floats), False)
+    follower = Follower(
+        Comparison(graph, lambda *_: iter(()), is_tosa=True, state=floats, is_last=False), False
+    )
     follower.found = found = dict[str, Any]()
     # What was found before the two part is what the user is after.
     with contextlib.suppress(Differs, Declined):

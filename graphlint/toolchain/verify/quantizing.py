@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ from torch import fx
 from ...analysis.quantization import grid_of
 from ...analysis.state import constants
 from ...errors import Declined
-from ...ir.difference import difference
+from ...ir.difference import Difference, difference
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import may_alias, written_operands
 from ..fx.execution import as_array
 from ..fx.inputs import MASK, Call
 from ..fx.programs import snapshot
 from .following import FLOAT_OPERATOR, require_repeatable, usable
+from .operands import counterexample
 from .programs import ChainRunner, Differs, Tracer, Unusable, run_earlier, run_later
 
 _ROUNDING = "quantize", "dequantize"
@@ -55,7 +57,7 @@ def require_quantization_of(rewritten: Mirror, quantized: Mirror, calls: Sequenc
                 own, theirs = map(as_array, pair)
                 if found := difference(own, theirs, _tolerance(own, 0)):
                     made_by = getattr(rewritten.outputs[slot], "name", "")
-                    raise Differs(f"output {slot} {found}", rewritten.by_name.get(made_by))
+                    raise earlier.differs(f"output {slot}", found, rewritten.by_name.get(made_by))
     except Unusable as reason:
         raise Declined(f"the source program has no result to compare: {reason}") from reason
     except Differs as differs:
@@ -102,12 +104,20 @@ class _Unrounded(ChainRunner):
             node = self.mirror[n.name if is_operand and n.op != "output" else source.name]
             found = replace(found, largest=found.largest / float(step.max()), unit="steps")
             what = f"the operand {source.name}" if is_operand else "the result"
-            raise Differs(f"{what} of {node.op} {found}", node)
+            raise self.differs(f"{what} of {node.op}", found, node, is_result=not is_operand)
         if source.name in constants(self.mirror):
             self.weights[source, twin] = theirs
         elif n.name in self.shared and source is n.args[0]:
             return own.copy_(theirs)
         return theirs
+
+    def differs(
+        self, what: str, found: Difference, node: Node | None, is_result: bool = True
+    ) -> Differs:
+        graph = self.later.mirror
+        twin = graph.by_name.get(node.name) if node and is_result else None
+        example = partial(counterexample, graph, twin, self.later.seen, found.worst, result=what)
+        return Differs(f"{what} {found}", node, counterexample=example)
 
     def _roundings(self, node: Node) -> list[Node]:
         """The dequantize nodes behind an operand, of which there are several where scales meet."""
