@@ -36,6 +36,7 @@ from ..proof.lowering import Place, attempt
 from ..rewrites import Fixed
 from .chain import Link, shows_mismatch
 from .following import Comparison
+from .forced import unproved_after_tests
 from .programs import ChainRunner, Differs, Trace
 
 _NARROW = "int8", "int16"
@@ -95,21 +96,17 @@ class Lowered:
 
     def _unproved(self, calls: Sequence[Call]) -> dict[Node, str]:
         require_valid(self.tosa, self.worker)
-        proof = attempt(self.source, self.tosa, {})
+        unproved, is_whole, proof = attempt(self.source, self.tosa)
+        if proof and is_whole and not proof.may_wrap:
+            # Of a graph that is never defined anything could be proved. An overflow shows here too.
+            for call in calls if unproved else calls[:1]:
+                self.outputs(self._bound(call))
+            return unproved
         tables = as_tabled(list(tables_for(self.source, self.tosa)))
-        test = Comparison(
-            self.source,
-            self.traces,
-            is_tosa=True,
-            tables=tables,
-            pairs_leftovers=not proof.is_whole,
-        )
-        # One call shows that TOSA defines a result, and would show a gross fault of the prover.
-        test.require_alike(calls[:1] if proof.is_whole else calls)
-        if proof.is_whole:
-            return proof.unproved
+        test = Comparison(self.source, self.traces, is_tosa=True, tables=tables, is_last=not proof)
+        test.require_alike(calls)
         places = {own: Place(name, layout.arranged) for own, (name, layout) in test.places.items()}
-        return (attempt(self.source, self.tosa, places) if places else proof).unproved
+        return unproved_after_tests(self.source, self.tosa, places) if proof else unproved
 
     def require_fine_tables(self) -> None:
         for coarse in self.tables.coarse(self.tosa) if self.tables else ():
@@ -160,20 +157,23 @@ class Lowered:
             value.contiguous().reshape(-1).view(torch.uint8).numpy().tobytes() for value in ordered
         ]
 
-    def _run(self, inputs: Sequence[bytes], watched: Sequence[str]) -> dict[str, Array]:
-        tosa = self.tosa
-        given = {}
+    def as_inputs(self, inputs: Sequence[bytes]) -> list[Array]:
+        tosa, given = self.tosa, []
         for node, data in zip(tosa.user_inputs, inputs):
             if len(data) != np.prod(dims(node), dtype=int) * np.dtype(_numpy_type(node)).itemsize:
                 raise Differs(
                     f"the delegate takes {node.type} where the call passes {len(data)} bytes", node
                 )
-            given[node.name] = np.frombuffer(data, node.dtype).reshape(dims(node))
+            given.append(np.frombuffer(data, node.dtype).reshape(dims(node)))
         if len(inputs) != len(tosa.user_inputs):
             raise Differs(
                 f"the delegate takes {len(tosa.user_inputs)} inputs, and the call passes {len(inputs)}"
             )
-        values = tensors(tosa, list(given.values()), watched, self.worker)
+        return given
+
+    def _run(self, inputs: Sequence[bytes], watched: Sequence[str]) -> dict[str, Array]:
+        tosa = self.tosa
+        values = tensors(tosa, self.as_inputs(inputs), watched, self.worker)
         if values is None:
             raise Declined("TOSA leaves the result undefined for these inputs")
         self._results[_digest(inputs)] = [np.asarray(values[own.name]) for own in tosa.outputs]
