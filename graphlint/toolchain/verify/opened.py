@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 
-from ...analysis.quantization import is_quantized
+from ...analysis.quantization import grid_of, is_quantized
 from ...analysis.state import constants, mutated
 from ...errors import Declined, RuntimeFailed
 from ...formats.pte_writer import Compiled
@@ -26,7 +26,7 @@ from ..patching import raised_by_toolchain, unhooked
 from .following import Comparison
 from .programs import Differs, Trace, is_border
 
-Twin = Callable[[Call], list[Any]]
+Twin = Callable[[Call], dict[str, Any]]
 
 
 @dataclass
@@ -52,8 +52,8 @@ class Opened:
                 if not (isinstance(error, RuntimeFailed) or raised_by_toolchain(error)):
                     raise
                 # The outputs are still compared, within the noise of the roundings that are not seen.
-                self._twins[floats], values = lambda _: [], []
-            yield Trace(results, {f"value {i}": _as_torch(v) for i, v in enumerate(values)})
+                self._twins[floats], values = lambda _: {}, {}
+            yield Trace(results, values)
 
         Comparison(self.source, traces).require_alike([list(map(_as_torch, inputs))])
         return results
@@ -79,14 +79,20 @@ class Opened:
         hidden = source.by_name.keys() - source.returned - constants(source)
         borders = [n for n in source.nodes if n.name in hidden and _can_be_seen(source, n, floats)]
         if not borders:
-            return lambda _: []
+            return lambda _: {}
         with unhooked():
             program = _returning_too(source, borders)
             lowered = to_backend(self.module.backend_id, program, self.module.compile_specs)
-        return _runner(lowered, source, borders)
+        run = _runner(lowered, source, borders)
+        # A back end may choose a dynamic scale in another way, so such a tensor may differ.
+        ends = *(node for *_, node in source.slots), *borders
+        names = [
+            n.name if grid_of(n) and n in borders else f"value {i}" for i, n in enumerate(ends)
+        ]
+        return lambda call: dict(zip(names, map(_as_torch, run(call))))
 
 
-def _runner(lowered: Any, source: Mirror, borders: Sequence[Node]) -> Twin:
+def _runner(lowered: Any, source: Mirror, borders: Sequence[Node]) -> Callable[[Call], list[Any]]:
     store, specs = (
         lowered.named_data_store_output,
         {s.key: s.value for s in lowered.compile_specs},
