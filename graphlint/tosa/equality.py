@@ -1,4 +1,4 @@
-"""Holding a rewritten TOSA graph to the one before it: by a proof, or else on probes."""
+"""Holding a rewritten TOSA graph to the one before it: by a proof, or else by tests."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from ..ir.difference import difference
 from ..ir.mirror import Mirror
 from ..native.worker import Worker
 from .bounds import pinning
+from .disproof import Contest
+from .frontier import Graph
 from .interpreter import Adjust
 from .ops import NUMPY_TYPES
 from .probes import KINDS, probes
 from .proof import on_fingerprints, prove
 from .reference import require_valid
-from .running import tensors
+from .running import is_runnable, tensors
 from .windows import is_wide
 
 
@@ -38,6 +40,9 @@ def require_equal(before: Mirror, after: Mirror, worker: Worker) -> str | None:
     unproved = obstacle_to_proof(before, after)
     if unproved and (differs := next(filter(None, probed), None)):
         raise Declined(differs)
+    can_be_forced = unproved and is_runnable(before) and is_runnable(after)
+    if can_be_forced and (found := Contest(before, Graph(after)).on_forced_operands()):
+        raise Declined(found.description)
     return unproved
 
 
