@@ -34,7 +34,7 @@ from graphlint.native.worker import shared_worker
 from graphlint.target import NPUS
 from graphlint.tosa import reference, stretches
 from graphlint.tosa.probes import KINDS, probes
-from graphlint.vela.streams import fits, obstacle_to_proof, typed_like
+from graphlint.vela.streams import fits, obstacle_to_proof, typed_as
 
 #: The probes, each this many times with other numbers.
 ROUNDS = 8
@@ -78,7 +78,7 @@ def seen(blob: Blob, graph: Mirror, checkout: str | None) -> str:
                 continue
             results = executor.run([value.tobytes() for value in inputs])
             if not all(
-                np.array_equal(typed_like(a, b), b.ravel()) for a, b in zip(results, wanted)
+                np.array_equal(typed_as(a, b.dtype), b.ravel()) for a, b in zip(results, wanted)
             ):
                 return "wrong"
             outcome = "right"

@@ -1,8 +1,8 @@
 """Vela's command stream computes something else than the TOSA graph that it was given.
 
 Nothing raises, and the model is wrong on the device alone. graphlint tries to prove that the stream
-gives the graph's bits for all inputs. Where that fails, it runs both on three probes, and reports
-any difference. Vela 5.2 gets this wrong on Ethos-U55, for one:
+gives the graph's bits for all inputs. Where that fails, it runs both, with the operands there
+forced over their whole range, and reports any difference. Vela 5.2 gets this wrong on Ethos-U55, for one:
 
     x[:, 1:] - x[:, :-1]
 
@@ -26,7 +26,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], l
     if oracle is None or graph.dialect != "tosa":
         return
     from graphlint.tosa.windows import part
-    from graphlint.vela.verdict import judge, miscompiled_operators
+    from graphlint.vela.verdict import counterexample, judge, miscompiled_operators
 
     verdict = judge(graph, oracle)
     if verdict.unknown and oracle.try_price(graph):
@@ -39,14 +39,16 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], l
             yield Fault(f"Vela miscompiles the delegate for {oracle.target}", [], "error", notes)
             return
         shown = [node for node in few if node.op not in ("rescale", "reshape")] or few
+        operators = {"operators": "\n".join(_plainly(graph, node) for node in shown[-6:])}
+        example = counterexample(piece := part(graph, few), oracle)
         yield Fault(
             f"Vela miscompiles {shown[-1].target.removeprefix('tosa.')} for {oracle.target}",
             list(dict.fromkeys(shown[::-1] + few)),
             "error",
-            notes | {"operators": "\n".join(_plainly(graph, node) for node in shown[-6:])},
+            notes | operators | ({"counterexample": example} if example else {}),
             fix="rewrite these operators in a form that Vela compiles rightly",
             plan=(prefix, few),
-            evidence=part(graph, few),
+            evidence=piece,
         )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from .. import extra
@@ -20,9 +20,9 @@ from ..ir.mirror import Mirror, Node
 from ..native.worker import shared_worker
 from ..reports.report import Report
 from ..rules import Context
-from ..rules.failures import Mismatch, Unverified
+from ..rules.failures import Failure, Mismatch, Unverified
 from ..settings import Settings
-from ..vela.streams import Verdict, fits, share_proved, verdict_on
+from ..vela.streams import Verdict, counterexample_to, fits, share_proved, verdict_on
 from .tasks import Progress, examine_all
 
 
@@ -50,9 +50,10 @@ def verify(paths: Sequence[Path], settings: Settings, progress: Progress) -> Rep
         report.note_link("pte", Link(outcome, verdict.wrong or verdict.unknown, verdict.is_proved))
         if not verdict.is_right:
             told = f"{name} does not compute {given}: {verdict.wrong}"
-            failure = (
-                Unverified("pte", verdict.unknown) if verdict.unknown else Mismatch(told, (node,), method, "stream")
-            )  # fmt: skip
+            failure: Failure = Unverified("pte", verdict.unknown or "")
+            if given and verdict.wrong:
+                example = partial(counterexample_to, blob, graphs[given])
+                failure = Mismatch(told, (node,), method, "stream", counterexample=example)
             Ledger(report).record(examine(method, Context(settings, failure=failure)).findings)
     report.proved, used = proved, {file for file, _ in pairs.values()}
     report.remarks += [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -42,6 +42,8 @@ class Executor:
         self._runs = 0
         #: If set, it gets each operation's result.
         self.stored: list[Array] | None = None
+        #: Gives what is used in place of each tensor that is read or stored, or that goes into a table.
+        self.adjust: Callable[[Values], Values] = lambda values: values
         self.memory = Memory({region: np.zeros(size, np.uint8) for region, size in sizes.items()})
         self.memory.regions[CONSTANTS] = np.frombuffer(blob.weights, np.uint8)
         self.reset()
@@ -106,7 +108,7 @@ class Executor:
         if tensor.scalar is not None:
             return np.full((1, 1, 1), tensor.scalar, np.int64)
         if not tensor.chained:
-            return self.memory.load(tensor)
+            return self.adjust(self.memory.load(tensor))
         if tensor.region in self._chained and self._chained[tensor.region].shape == tensor.shape:
             return self._chained[tensor.region].astype(tensor.dtype)
         raise NotModelled("a chained operand that is not the chain's whole result")
@@ -219,12 +221,12 @@ class Executor:
             values = in_bits(values, 32)
         if kernel.table and not kernel.curve:
             return arithmetic.through_table(
-                values, kernel.table, self.memory.constant(kernel.table.span)
+                self.adjust(values), kernel.table, self.memory.constant(kernel.table.span)
             )
         return values
 
     def _store(self, kernel: Kernel, output: FeatureMap, values: Values) -> None:
-        values = values.astype(output.dtype)
+        values = self.adjust(values.astype(output.dtype))
         if self.stored is not None:
             self.stored.append(values)
         if kernel.reversed_axis is not None:

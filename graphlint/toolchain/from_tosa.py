@@ -37,14 +37,16 @@ def examined(mirror: Mirror, session: Session) -> Fixed:
 
 
 def verify_shipped(blob: Blob, fixed: Fixed, session: Session) -> None:
-    _settle(session, fixed, lambda: judge_blob(blob, fixed.mirror, _oracle(session)))
+    _settle(session, fixed, lambda: judge_blob(blob, fixed.mirror, _oracle(session)), blob)
 
 
-def _settle(session: Session, fixed: Fixed, on_stream: Callable[[], Verdict]) -> None:
+def _settle(
+    session: Session, fixed: Fixed, on_stream: Callable[[], Verdict], blob: Blob | None = None
+) -> None:
     def require_alike(_: None) -> bool:
         verdict = fixed.joined(on_stream())
         session.report.proved = share_proved(fixed.mirror, verdict, "the command stream")
-        return require_right(verdict)
+        return require_right(verdict, blob, fixed.mirror)
 
     settle(session, Link("pte", "runtime", fixed.mirror, require_alike), None)
 

@@ -1,10 +1,11 @@
-"""Holding a command stream to a TOSA graph: by a proof, or else on probes. It needs no compiler."""
+"""Holding a command stream to a TOSA graph: by a proof, or else by tests. It needs no compiler."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +18,10 @@ from ..findings import Proved
 from ..integers.fingerprints import Algebra
 from ..integers.primitives import Array, Values
 from ..ir.delegate import Blob, BlobTensor
-from ..ir.difference import differences
 from ..ir.mirror import ELEMENT_BYTES, Mirror, Node
+from ..tosa.disproof import Contest
+from ..tosa.frontier import Hook
 from ..tosa.interpreter import require_runnable, run
-from ..tosa.probes import probes
 from ..tosa.proof import prove
 
 
@@ -31,6 +32,8 @@ class Verdict(NamedTuple):
     unknown: str | None = None
     #: Why a right one was only tested.
     unproved: str | None = None
+    #: The position of the graph's operator at which a wrong one parts from it, if that is known.
+    at: int | None = None
 
     @property
     def is_right(self) -> bool:
@@ -54,7 +57,7 @@ def verdict_on(blob: Blob, mirror: Mirror) -> Verdict:
     found = []
     try:
         found = hazards(blob)
-        verdict = _run_in_order(Executor(blob), mirror)
+        verdict = _run_in_order(_Stream(Executor(blob), mirror))
     except NotModelled as error:
         verdict = Verdict(unknown=f"the executor does not model {error}")
     except BadStream as error:
@@ -76,57 +79,76 @@ def share_proved(mirror: Mirror, verdict: Verdict, name: str) -> Proved:
     return Proved(0, count, (f"{name} ({verdict.unproved})",) * verdict.is_right)
 
 
-def _run_in_order(executor: Executor, mirror: Mirror) -> Verdict:
-    """The first probe shows that TOSA defines a result, and would show a gross fault of the prover."""
-    probed = _on_probes(executor, mirror)
-    if wrong := next(probed):
-        return Verdict(wrong)
-    unproved = obstacle_to_proof(executor, mirror)
-    return Verdict(next(filter(None, probed), None) if unproved else None, unproved=unproved)
+def counterexample_to(
+    blob: Blob, mirror: Mirror, inputs: Sequence[Array] | None = None
+) -> str | None:
+    """For a stream that is wrong on these inputs, or that has been judged so. A hazard alone has none."""
+    with suppress(BadStream, NotModelled, Declined):
+        contest = Contest(mirror, _Stream(Executor(blob), mirror))
+        if inputs:
+            found = contest.on_inputs(inputs, run(mirror, inputs) or [])
+        else:
+            found = next(filter(None, contest.on_probes()), None) or contest.on_forced_operands()
+        return found.counterexample() if found else None
+    return None
+
+
+def _run_in_order(stream: _Stream) -> Verdict:
+    """The first probe shows that TOSA defines a result: of a graph that has none anything could be proved."""
+    require_runnable(mirror := stream.mirror)
+    contest = Contest(mirror, stream)
+    probed = contest.on_probes()
+    if not (found := next(probed)):
+        if not (unproved := obstacle_to_proof(stream.executor, mirror)):
+            return Verdict()
+        if not (found := next(filter(None, probed), None) or contest.on_forced_operands()):
+            return Verdict(unproved=unproved)
+    return Verdict(found.description, at=mirror.position[found.node.name] if found.node else None)
 
 
 def obstacle_to_proof(executor: Executor, mirror: Mirror) -> str | None:
     """None if the stream, run in order, gives the graph's bits for all inputs."""
     try:
-        prove(mirror, partial(_on_fingerprints, executor, mirror))
+        prove(mirror, partial(_Stream(executor, mirror).on_fingerprints, hook=executor.adjust))
     except Declined as reason:
         return str(reason)
     return None
 
 
-def _on_fingerprints(
-    executor: Executor, mirror: Mirror, algebra: Algebra, inputs: Sequence[Values]
-) -> list[Values]:
-    """All memory but the inputs' holds anything at all."""
+class _Stream(NamedTuple):
+    executor: Executor
+    mirror: Mirror
 
-    def place(tensor: BlobTensor, node: Node) -> Span:
-        width = ELEMENT_BYTES[node.dtype or ""]
-        return Span(SCRATCH, tensor.offset, (tensor.size // width,), (width,), width)
-
-    blob, executor = executor.blob, executor.on_fingerprints(algebra)
-    for span, values in zip(map(place, blob.inputs, mirror.user_inputs), inputs):
-        executor.memory.write(span, values)
-    executor.execute()
-    spans = map(place, blob.outputs, (node for *_, node in mirror.slots))
-    return [executor.memory.read(span, f"i{span.width}") for span in spans]
-
-
-def _on_probes(executor: Executor, mirror: Mirror) -> Iterator[str | None]:
-    """How the outputs differ, for each probe on which TOSA defines them."""
-    require_runnable(mirror)
-    is_defined = False
-    for inputs in probes(mirror):
-        if (outputs := run(mirror, inputs)) is None:
-            continue
-        is_defined = True
+    def on_values(self, inputs: Sequence[Array], hook: Hook) -> list[Array]:
+        executor, usual = self.executor, self.executor.adjust
         executor.reset()
-        got = map(typed_like, executor.run([value.tobytes() for value in inputs]), outputs)
-        yield next(differences([wanted.ravel() for wanted in outputs], list(got)), None)
-    if not is_defined:
-        raise Declined("TOSA leaves the result undefined for every probe")
+        executor.adjust = hook
+        try:
+            results = executor.run([value.tobytes() for value in inputs])
+        except NotModelled as error:
+            raise Declined(f"the executor does not model {error}") from error
+        finally:
+            executor.adjust = usual
+        return [typed_as(data, n.dtype) for data, (*_, n) in zip(results, self.mirror.slots)]
+
+    def on_fingerprints(
+        self, algebra: Algebra, inputs: Sequence[Values], hook: Hook
+    ) -> list[Values]:
+        """All memory but the inputs' holds anything at all."""
+
+        def place(tensor: BlobTensor, node: Node) -> Span:
+            width = ELEMENT_BYTES[node.dtype or ""]
+            return Span(SCRATCH, tensor.offset, (tensor.size // width,), (width,), width)
+
+        blob, executor = self.executor.blob, self.executor.on_fingerprints(algebra)
+        executor.adjust = hook
+        for span, values in zip(map(place, blob.inputs, self.mirror.user_inputs), inputs):
+            executor.memory.write(span, values)
+        executor.execute()
+        spans = map(place, blob.outputs, (node for *_, node in self.mirror.slots))
+        return [executor.memory.read(span, f"i{span.width}") for span in spans]
 
 
-def typed_like(data: bytes, wanted: Array) -> Array:
+def typed_as(data: bytes, dtype: Any) -> Array:
     """The NPU's true is any byte but zero."""
-    is_bool = wanted.dtype == bool
-    return np.frombuffer(data, "u1") != 0 if is_bool else np.frombuffer(data, wanted.dtype)
+    return np.frombuffer(data, "u1") != 0 if dtype == "bool" else np.frombuffer(data, dtype)

@@ -11,7 +11,7 @@ from ..ir.mirror import Mirror, Node
 from ..tosa.culprits import culprits, repeats
 from ..tosa.windows import part
 from .oracle import Oracle
-from .streams import Verdict, verdict_on
+from .streams import Verdict, counterexample_to, verdict_on
 
 
 def judge(mirror: Mirror, oracle: Oracle) -> Verdict:
@@ -50,6 +50,13 @@ def miscompiled_operators(mirror: Mirror, oracle: Oracle) -> list[tuple[list[Nod
     prefix, few = culprits(mirror, fails)
     others = repeats(mirror, few) if few else ()
     return [(prefix, few), *((nodes, nodes) for nodes in others if fails(part(mirror, nodes)))]
+
+
+def counterexample(mirror: Mirror, oracle: Oracle) -> str | None:
+    """For a graph that Vela miscompiles."""
+    with oracle.replaying(False):
+        price = oracle.try_price(mirror)
+    return counterexample_to(price.blob, mirror) if price else None
 
 
 def objection_to_stream(new: Mirror, old: Mirror, oracle: Oracle) -> str | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +25,7 @@ from ...runtime.host import Host, OnNpu
 from ...runtime.method import Instruction, Method
 from ...runtime.program import DIRTY_RAM, Program
 from ...runtime.values import Tensor
-from ...vela.streams import Verdict, typed_like
+from ...vela.streams import Verdict, counterexample_to, typed_as
 from ...vela.verdict import judge_blob
 from ..fx.execution import as_array, as_input, share_state
 from ..fx.inputs import Call
@@ -33,8 +35,9 @@ from ..proof.shares import elsewhere, on_cpu, on_npu
 from .delegates import Lowered, as_tensor
 from .following import Comparison, Follower, float_share
 from .opened import Opened
+from .operands import counterexample
 from .programs import Differs, Trace, Unusable
-from .streams import first_operator, first_wrong
+from .streams import first_operator, first_wrong, origins
 
 #: The CPU's kernels round a tie to either side, and nothing more.
 _STEPS = 0.6
@@ -74,7 +77,9 @@ class Shipped:
             last = (_maker(lowered.source, node) for *_, node in lowered.source.slots[:1])
             stream = judge_blob(blob, lowered.fixed.mirror, lowered.oracle)
             verdict = self._streams[id(lowered)] = lowered.fixed.joined(stream)
-            require_right(verdict, *last)
+            graph = lowered.fixed.mirror
+            first = () if verdict.at is None else origins(lowered, graph.nodes[verdict.at])
+            require_right(verdict, blob, graph, next(chain(first, last)))
         kernels = self.file.kernels(self.edge.name)
         for name in (name for backend in all_backends() for name in backend.stand_ins(kernels)):
             raise Declined(f"{name} itself was not run")
@@ -149,7 +154,9 @@ class Shipped:
             )
             if found := difference(own, theirs, noise):
                 reader = first_operator(source, source.user_inputs[slot])
-                raise Differs(f"a delegate's input {slot} {found}", reader)
+                what = f"a delegate's input {slot}"
+                example = partial(counterexample, source, None, {}, found.worst, result=what)
+                raise Differs(f"{what} {found}", reader, counterexample=example)
         if not call.blob:
             opened = self._opened.setdefault(module, Opened(module, source))
             return opened.followed(call.inputs[: len(inputs)], call.outputs[len(inputs) :])
@@ -161,14 +168,18 @@ class Shipped:
         results = lowered.outputs(call.raw_inputs)
         for slot, (wanted, data) in enumerate(zip(results, call.raw_outputs)):
             got = (
-                typed_like(data, wanted)
+                typed_as(data, wanted.dtype)
                 if len(data) == wanted.nbytes
                 else np.frombuffer(data, "u1")
             )
             if found := difference(wanted.ravel(), got):
                 culprit = first_wrong(call.blob, lowered, call.raw_inputs)
                 culprit = culprit or _maker(source, source.slots[slot][2])
-                raise Differs(f"a delegate's output {slot} {found}", culprit)
+                given = lowered.as_inputs(call.raw_inputs)
+                example = partial(counterexample_to, call.blob, lowered.tosa, given)
+                raise Differs(
+                    f"a delegate's output {slot} {found}", culprit, counterexample=example
+                )
         return list(map(as_tensor, results, node.meta["val"]))
 
 
@@ -197,10 +208,11 @@ def _copies(method: Method, indices: Sequence[int]) -> tuple[list[Any], list[byt
     return arrays, [tensor.raw.tobytes() for tensor in tensors if isinstance(tensor, Tensor)]
 
 
-def require_right(verdict: Verdict, *nodes: Node) -> bool:
+def require_right(verdict: Verdict, blob: Blob | None, graph: Mirror, *nodes: Node) -> bool:
     """Whether that is proved."""
     if verdict.wrong:
-        raise Differs(f"on the NPU, {verdict.wrong}", *nodes)
+        example = partial(counterexample_to, blob, graph) if blob else lambda: None
+        raise Differs(f"on the NPU, {verdict.wrong}", *nodes, counterexample=example)
     if verdict.unknown:
         raise Declined(verdict.unknown)
     return verdict.is_proved

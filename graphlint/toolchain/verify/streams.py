@@ -26,7 +26,7 @@ def first_wrong(blob: Blob, lowered: Lowered, inputs: Sequence[bytes]) -> Node |
     values = lowered.narrow_values(inputs)
     wrong = (lowered.tosa[name] for name, value in values.items() if _signature(value) in lost)
     return next(
-        (node for tensor in wrong if tensor.inputs for node in _origins(lowered, tensor)), None
+        (node for tensor in wrong if tensor.inputs for node in origins(lowered, tensor)), None
     )
 
 
@@ -37,7 +37,7 @@ def first_operator(graph: Mirror, node: Node | None = None) -> Node | None:
     return node
 
 
-def _origins(lowered: Lowered, tensor: Node) -> Iterator[Node]:
+def origins(lowered: Lowered, tensor: Node) -> Iterator[Node]:
     """Tables lose their origin, but keep their order."""
     source = lowered.source
     if origin := source.by_name.get(tensor.marks.lineage or ""):
@@ -50,7 +50,9 @@ def _origins(lowered: Lowered, tensor: Node) -> Iterator[Node]:
         if n.name not in kept and n.op not in ("input", "quantize", "dequantize")
     )
     tables = (node for node in lowered.tosa.nodes if node.op == "table")
-    yield from (node for node, table in zip(filter(_is_function, lost), tables) if table is tensor)
+    yield from (
+        node for node, table in zip(filter(_is_function, lost), tables) if table.name == tensor.name
+    )
 
 
 def _is_function(node: Node) -> bool:
