@@ -7,15 +7,15 @@ import itertools
 import random
 import re
 import struct
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
+import networkx as nx
 import torch
-import tosa_reference_model
 from executorch.backends.arm._passes.arm_pass_manager import ArmPassManager
 from executorch.backends.arm.ethosu import EthosUBackend
 from executorch.backends.arm.quantizer import EthosUQuantizer
@@ -24,28 +24,27 @@ from executorch.exir.dialects._ops import ops as edge_ops
 from executorch.exir.pass_base import ExportPass, PassResult
 from executorch.exir.passes import MemoryPlanningPass
 from torch import fx
+from torch.utils._pytree import tree_leaves
+from tosa_faults import FAULTS, OTHER, changes_a_result, written
 from tosa_serializer import TosaSerializer
 
 from graphlint.formats.tosa import read_tosa
-from graphlint.formats.tosa_writer import tosa_bytes
-from graphlint.tosa.ops import array, constant
-from graphlint.tosa.windows import returning
 
 _FX = "operator", "operand", "attribute", "constant"
 #: The places in the toolchain, and the kinds of fault that each can have.
 PLACES = {
     "rewrite": _FX,
     "conversion": (*_FX, "scale"),
-    "edge pass": (*_FX, "scale"),
-    "Arm pass": (*_FX, "scale"),
-    "serializer": (*_FX, "scale"),
-    "Vela": (*_FX, "scale"),
+    "edge pass": (*_FX, "scale", "bias"),
+    "Arm pass": (*_FX, "scale", "bias"),
+    "serializer": tuple(FAULTS),
+    "Vela": tuple(FAULTS),
     "file": ("binding", "address"),
     "plan": ("address",),
-    "XNNPACK": _FX,
+    "XNNPACK": (*_FX, "bias"),
 }
-_OTHER = {"add": "sub", "sub": "add", "maximum": "minimum", "mul": "add", "sigmoid": "tanh", "tanh": "sigmoid"}  # fmt: skip
 _CONVOLUTIONS = "conv2d", "convolution"
+_CALLS = 8
 
 
 @dataclass
@@ -64,9 +63,12 @@ class Plant:
 
     victim: Any = None
     what: str = ""
-    #: The lines at which a finding is right, and how far the fault moves a tensor.
+    #: The lines at which a finding is right, and whether the fault changes a result on some input.
     lines: set[int] = field(default_factory=set)
-    steps: float = 0.0
+    counts: bool = False
+
+    def __post_init__(self) -> None:
+        self.seed = self.chance.random()
 
     def line_of(self, node: fx.Node) -> int | None:
         found = re.findall(
@@ -130,39 +132,47 @@ class Plant:
             self.victim = self.chance.choice(list(edits))
         # A user's pass writes to a weight of the exported program, which later runs share.
         if self.victim not in edits or (
-            (self.place, self.kind) == ("edge pass", "constant") and not is_first
+            self.place == "edge pass" and self.kind in ("constant", "bias") and not is_first
         ):
             return
         node, edit = edits[self.victim]
-        before = _values(module, self.stored) if is_first else {}
+        before = _values(module, self.stored) if is_first else []
         producer = _producer(node)
         edit()
         module.recompile()
         if is_first:
             self.what, self.lines = _op(node), {self.victim[0]}
             self.lines |= {self.line_of(producer) or 0} if self.kind == "scale" else set()
-            self.steps = _moved(before, _values(module, self.stored), node.name)
+            after = _values(module, self.stored)
+            self.counts = not all(map(torch.equal, before, after))
 
     def in_tosa(self, data: Any, traces: dict[str, int | None]) -> bytes | None:
-        graph = read_tosa(bytes(data), "forward")
-        tables = dict(zip((node for node in graph.nodes if node.op == "table"), self.tables))
-        edits = {}
-        for node in graph.nodes:
-            line = tables.get(node) or traces.get(node.name)
-            if line and node.inputs and (edited := _tosa_edit(self.kind, node)):
-                edits[node.target, node.args.get("table") or line] = node, edited, line
+        graph, edits, seen = read_tosa(bytes(data), "forward"), {}, Counter[Any]()
+        for node in (node for node in graph.nodes if node.inputs):
+            line = traces.get(node.name)
+            seen[key := (node.target, node.args.get("table") or line)] += 1
+            if key[1] and (wrong := FAULTS[self.kind](graph, node, random.Random(self.seed))):
+                edits[(*key, seen[key])] = node, wrong
         is_first = self.victim is None
         if is_first and edits:
             self.victim = self.chance.choice(list(edits))
         if self.victim not in edits:
             return None
-        node, edited, line = edits[self.victim]
-        wrong = replace(graph.with_nodes(lambda n: edited if n is node else n), origin=None)
+        node, wrong = edits[self.victim]
         if is_first:
-            self.what, self.lines = node.target, {line}
-            pairs = zip(_tosa_values(graph), _tosa_values(wrong))
-            self.steps = max(abs(a.astype(int) - b).max() for a, b in pairs)
-        return tosa_bytes(wrong)
+            self.what, self.counts = node.target, changes_a_result(graph, wrong)
+            self.lines = self._lines_of(graph, node, traces)
+        return written(wrong)
+
+    def _lines_of(self, graph: Any, node: Any, traces: dict[str, int | None]) -> set[int]:
+        """A table has lost its line, which lies between those of its operand and its first reader."""
+        if line := traces.get(node.name):
+            return {line}
+        first, last = (
+            [line for name in names(graph.graph, node.name) if (line := traces.get(name))]
+            for names in (nx.ancestors, nx.descendants)
+        )
+        return {at for at in self.tables if max(first, default=0) <= at <= min(last, default=at)}
 
     def in_blob(self, result: Any, *_: Any) -> Any:
         """The first two entries of a table change places."""
@@ -174,7 +184,7 @@ class Plant:
         if count > 1:
             rows = blob[first : first + 2 * row]
             blob[first : first + 2 * row] = rows[row:] + rows[:row]
-            self.lines, self.steps = self.ends[self.what == "outputs"], np.inf
+            self.lines, self.counts = self.ends[self.what == "outputs"], True
         is_plain = isinstance(result, bytes)
         return bytes(blob) if is_plain else replace(result, processed_bytes=bytes(blob))
 
@@ -193,7 +203,7 @@ class Plant:
         ]
         early, late = self.chance.choice(pairs)
         specs[late].mem_offset = specs[early].mem_offset
-        self.what, self.steps = f"{late.name} on {early.name}", np.inf
+        self.what, self.counts = f"{late.name} on {early.name}", True
         is_input = any("delegate" in user.name for node in (early, late) for user in node.users)
         self.lines = self.ends[not is_input and early.op != "placeholder"]
 
@@ -252,6 +262,13 @@ def _producer(node: fx.Node) -> fx.Node:
     return node
 
 
+def _has_its_shape(operand: fx.Node, node: fx.Node) -> bool:
+    """A dequantize that conversion has just made has no shape yet."""
+    while "val" not in operand.meta and operand.all_input_nodes:
+        operand = operand.all_input_nodes[0]
+    return len({getattr(n.meta.get("val"), "shape", None) for n in (operand, node)}) == 1
+
+
 def _edit(kind: str, node: fx.Node, stored: dict[str, Any]) -> Callable[[], Any] | None:
     """What brings a fault of this kind into a node, if it can have one. Shapes stay."""
     op, args = _op(node), node.args
@@ -259,15 +276,15 @@ def _edit(kind: str, node: fx.Node, stored: dict[str, Any]) -> Callable[[], Any]
     def with_args(*new: Any) -> Callable[[], None]:
         return lambda: setattr(node, "args", new)
 
-    if kind == "operator" and op in _OTHER:
+    if kind == "operator" and op in OTHER:
         ops = edge_ops.edge.aten if hasattr(node.target, "to_out_variant") else torch.ops.aten
-        packet = getattr(ops, _OTHER[op])
+        packet = getattr(ops, OTHER[op])
         return lambda: setattr(
-            node, "target", packet.Tensor if _OTHER[op] in ("add", "sub") else packet.default
+            node, "target", packet.Tensor if OTHER[op] in ("add", "sub") else packet.default
         )
-    if kind == "operand" and op == "sub":
+    if kind == "operand" and op == "sub" and isinstance(args[1], fx.Node):
         return with_args(args[1], args[0])
-    if kind == "operand" and op in ("add", "mul", "maximum"):
+    if kind == "operand" and op in ("add", "mul", "maximum") and _has_its_shape(args[0], node):
         return with_args(args[0], args[0])
     if kind == "operand" and op == "cat":
         return with_args(args[0][::-1], *args[1:])
@@ -282,11 +299,21 @@ def _edit(kind: str, node: fx.Node, stored: dict[str, Any]) -> Callable[[], Any]
     if kind == "constant" and op in (*_CONVOLUTIONS, "linear"):
         weight = args[1].all_input_nodes[0] if args[1].all_input_nodes else args[1]
         return lambda: _held(weight, stored).data[1].neg_()
+    if kind == "bias" and op in (*_CONVOLUTIONS, "linear") and "dequantize" in _op(args[2]):
+        return lambda: _one_step_more(node, stored)
     if kind == "scale" and op in (*_CONVOLUTIONS, "add", "sub", "mul", "sigmoid", "tanh"):
         reader = args[0]
         if _op(reader) == "dequantize_per_tensor" and len(reader.users) == 1:
             return lambda: reader.update_arg(1, reader.args[1] * 1.5)
     return None
+
+
+def _one_step_more(node: fx.Node, stored: dict[str, Any]) -> None:
+    bias, scale = node.args[2].args[:2]
+    while "quantize" not in _op(node):
+        node = next(iter(node.users))
+    scale = _held(scale, stored) if isinstance(scale, fx.Node) else torch.tensor(scale)
+    _held(bias, stored).data.add_((node.args[1] / scale).round().int())
 
 
 def _held(node: fx.Node, stored: dict[str, Any]) -> Any:
@@ -295,65 +322,24 @@ def _held(node: fx.Node, stored: dict[str, Any]) -> Any:
     return fx.Interpreter(node.graph.owning_module).fetch_attr(node.target)
 
 
-def _values(module: fx.GraphModule, stored: dict[str, Any]) -> dict[str, Any]:
-    """Every tensor of a graph, for inputs like those of calibration."""
-    noise, inputs = torch.Generator().manual_seed(0), []
-    for node in module.graph.find_nodes(op="placeholder"):
+def _values(module: fx.GraphModule, stored: dict[str, Any]) -> list[Any]:
+    """A graph's outputs, for a few inputs like those of calibration."""
+    noise, outputs = torch.Generator().manual_seed(0), []
+    state = [(buffer, buffer.clone()) for buffer in module.buffers()]
+
+    def drawn(node: fx.Node) -> Any:
         fake = node.meta["val"]
-        drawn = torch.randn(tuple(fake.shape), generator=noise)
-        drawn = drawn if fake.is_floating_point() else (32 * drawn).clamp(-128, 127).to(fake.dtype)
-        inputs.append(stored.get(node.name, drawn))
-    interpreter = fx.Interpreter(module, garbage_collect_values=False)
-    with torch.no_grad():
-        interpreter.run(*inputs, enable_io_processing=False)
-    computed = ((n, v) for n, v in interpreter.env.items() if n.op == "call_function")
-    return {node.name: value for node, value in computed if isinstance(value, torch.Tensor)}
+        values = torch.randn(tuple(fake.shape), generator=noise)
+        if fake.dtype in (torch.int8, torch.int16):
+            return (values.clamp(-4, 4) / 4 * torch.iinfo(fake.dtype).max).to(fake.dtype)
+        return values if fake.is_floating_point() else (8 * values).abs().to(fake.dtype)
 
-
-def _moved(before: dict[str, Any], after: dict[str, Any], victim: str) -> float:
-    """In a float graph, a step is what it would be in int8."""
-    quantized = [name for name, value in before.items() if value.dtype == torch.int8]
-    if quantized:
-        return max(float((before[name].int() - after[name]).abs().max()) for name in quantized)
-    return float(
-        (before[victim] - after[victim]).abs().max() * 255 / np.ptp(before[victim].numpy())
-    )
-
-
-def _tosa_edit(kind: str, node: Any) -> Any:
-    args, operands = node.args, node.args["operands"]
-
-    def with_args(**new: Any) -> Any:
-        return replace(node, args={**args, **new})
-
-    if kind == "operator" and node.op in ("add", "sub", "maximum"):
-        return replace(node, target=f"tosa.{_OTHER[node.op].upper()}")
-    if kind == "operand" and node.target in ("tosa.SUB", "tosa.CONCAT"):
-        return with_args(operands=operands[::-1])
-    if kind == "operand" and node.op in ("add", "mul", "maximum"):
-        return with_args(operands=(operands[0], operands[0]))
-    if kind == "attribute" and any(args.get("pad", ())) and "weight" in args:
-        top, bottom, left, right = args["pad"]
-        return with_args(pad=(0, top + bottom, left + right, 0))
-    if kind == "attribute" and node.target == "tosa.PAD":
-        pairs = zip(args["padding"][1::2], args["padding"][::2])
-        return with_args(padding=tuple(itertools.chain(*pairs)))
-    if kind == "constant" and node.op == "table":
-        return with_args(table=constant(np.roll(array(args["table"]), 8)))
-    if kind == "constant" and "weight" in args:
-        weight = array(args["weight"]).copy()
-        weight[1] *= -1
-        return with_args(weight=constant(weight))
-    if kind == "scale" and node.op == "rescale":
-        return with_args(multiplier=constant(array(args["multiplier"]) // 4 * 3))
-    return None
-
-
-def _tosa_values(graph: Any) -> list[Any]:
-    noise = np.random.default_rng(0)
-    inputs = [
-        noise.normal(0, 1 if n.is_float else 32, n.shape).clip(-128, 127).astype(n.dtype)
-        for n in graph.user_inputs
-    ]
-    names = [node.name for node in graph.nodes if node.inputs and node.dtype == "int8"]
-    return list(tosa_reference_model.run(tosa_bytes(returning(graph, names)), inputs)[0])
+    for _ in range(_CALLS):
+        nodes = module.graph.find_nodes(op="placeholder")
+        inputs = [stored[n.name].clone() if n.name in stored else drawn(n) for n in nodes]
+        with torch.no_grad():
+            results = fx.Interpreter(module).run(*inputs, enable_io_processing=False)
+        outputs += [value.clone() for value in tree_leaves(results)]
+    for buffer, contents in state:
+        buffer.data.copy_(contents)
+    return outputs
