@@ -48,6 +48,13 @@ class _Function(NamedTuple):
     def distance(self, values: Array, spacing: int = 1) -> float:
         return float(self.errors(values, spacing).max(where=self.is_reached[::spacing], initial=0))
 
+    def distance_at_end(self, table: Array) -> float:
+        """An int16 table's last point lies one beyond the last operand, so it is held less closely."""
+        before, last = self.exact[0, -2:]
+        beyond = abs(table[-1] - last) - 2 * abs(last - before)
+        is_far = len(table) % 2 and self.is_reached[-1] and beyond > WIDE_TABLE_STEPS
+        return float(beyond) if is_far else 0
+
 
 class Tables:
     def __init__(self, tosa: Mirror) -> None:
@@ -66,13 +73,14 @@ class Tables:
             raise no_proof(node)
         function = _function(node, x, before, after)
         table = min(tables, key=lambda table: function.errors(table, spacing).sum())
-        if (distance := function.distance(table, spacing)) <= 0.5 + MARGIN:
+        distance = max(function.distance(table, spacing), function.distance_at_end(table))
+        if distance <= 0.5 + MARGIN:
             if before.dtype == "int8":
                 return Tabled(Linear.of(_looked_up("int8", table, x)))
             return _in_pieces(function, x, [Piece(0, 0, table)], 0)
         if own := before.dtype == "int16" and function_of(node, before, after):
             pieces, constant = wide_tables.in_pieces(own.values)
-            if all(any(np.array_equal(piece.table, own) for own in tables) for piece in pieces):
+            if pieces and all(any(np.array_equal(p.table, t) for t in tables) for p in pieces):
                 return _in_pieces(function, x, pieces, constant)
         raise Declined(f"no table is nearer to it than {distance:,.2f} steps")
 
