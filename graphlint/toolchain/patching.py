@@ -26,6 +26,7 @@ _PASSING_ON = (
     __name__,
     "graphlint.toolchain.passes",
     "graphlint.toolchain.haste",
+    "graphlint.toolchain.fx.lines",
     "graphlint.toolchain.plain_arguments",
     "contextlib",
 )

@@ -21,6 +21,7 @@ from ...rules.accuracy import NOISE_SQNR, Measurer
 from ...rules.services import CalibratedOn, IdleOverrides, SeparateCopies
 from ..accuracy.requantizing import Calibration
 from ..fx import proof
+from ..fx.lines import keeping_lines
 from ..fx.programs import own_copy, snapshot
 from ..fx.reader import mirror_of
 from ..patching import raised_by_toolchain
@@ -73,7 +74,8 @@ class QuantizerHooks:
         calibration = Calibration(model, quantizer, oracle, session.progress, has_goal, is_trained)
         links = QuantizerLinks(session, calibration, is_trained)
         session.progress("preparing the model for quantization")
-        prepared = original(model, quantizer)
+        with keeping_lines():
+            prepared = original(model, quantizer)
         written = [target for target in mutated_buffers(before) if not is_statistic(target)]
         outline = [(node.op, node.type) for node in before.nodes]
         member = Member(prepared, calibration.source_buffers, written, outline)
