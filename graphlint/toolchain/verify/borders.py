@@ -71,8 +71,8 @@ class Borders:
             self.missed[node.name] = _Missed(node, wanted, self._counterparts(node, alike))
         return match, is_sure
 
-    def first_wrong(self) -> tuple[Node, Difference] | None:
-        """The first border whose counterpart holds other values, not just in another order."""
+    def leftovers(self) -> Iterator[tuple[Node, Match, Wanted]]:
+        """The borders whose counterparts hold other values, not just in another order."""
         for missed in self.missed.values():
             missed.counterparts = [n for n in missed.counterparts if n not in self.claimed]
         moved = {
@@ -85,11 +85,13 @@ class Borders:
         for missed in self.missed.values():
             left = [name for name in missed.counterparts if name not in explained]
             if left and missed.node.op == "quantize" and missed.node.name not in explained:
-                theirs = self._value(left[-1])
-                if found := missed.wanted.against(
-                    next(missed.wanted.layouts(theirs)).arranged(theirs)
-                ):
-                    return missed.node, replace(found, unit="steps")
+                layout = next(missed.wanted.layouts(theirs := self._value(left[-1])))
+                yield missed.node, Match(left[-1], layout, layout.arranged(theirs), np.inf), missed.wanted  # fmt: skip
+
+    def first_wrong(self) -> tuple[Node, Difference] | None:
+        for node, match, wanted in self.leftovers():
+            if found := wanted.against(match.values):
+                return node, replace(found, unit="steps")
         return None
 
     def culprit(self, node: Node) -> Node:

@@ -68,7 +68,7 @@ class Comparison:
     on_delegate: Callable[[], OnDelegate | None] = lambda: None
     #: Computes the operators that the later program has as int16 tables, which are judged apart.
     tables: Override | None = None
-    #: If not, a sharper test follows, and this one neither judges bias nor pairs left-over tensors by a guess.
+    #: If not, a sharper test follows. It is left to judge bias, and tensors that only a guess has paired.
     is_last: bool = True
     #: For each quantized tensor that was found in the later program: its name and its layout there.
     places: dict[str, tuple[str, Layout]] = field(default_factory=dict)
@@ -148,7 +148,10 @@ class Follower(ChainRunner):
         self._kept, self._shelf = {}, Shelf()
         outputs = run_earlier(self, call)
         _require_numbers(outputs)
-        if wrong := self.comparison.is_last and self.borders.first_wrong():
+        if not self.comparison.is_last:
+            for node, match, _ in self.borders.leftovers():
+                self.comparison.places.setdefault(node.name, (match.name, match.layout))
+        elif wrong := self.borders.first_wrong():
             raise self._differs(*wrong)
         if len(outputs) != len(trace.outputs):
             raise Differs(f"there are {len(trace.outputs)} outputs in place of {len(outputs)}")
