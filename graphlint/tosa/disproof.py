@@ -15,7 +15,7 @@ from ..integers.forcing import Placing
 from ..integers.primitives import Array
 from ..ir.counterexample import Operand, fewest, in_words
 from ..ir.difference import Difference, difference
-from ..ir.mirror import Mirror, Node
+from ..ir.mirror import Mirror
 from .frontier import Graph, Hook, Program, Suspect, suspects
 from .probes import is_small, probes, trials_for
 from .running import interpreted
@@ -27,8 +27,6 @@ Wrong = tuple[int, Difference]
 class Disproof(NamedTuple):
     description: str
     counterexample: Callable[[], str]
-    #: The operator whose operands were forced.
-    node: Node | None = None
 
 
 @dataclass
@@ -81,7 +79,6 @@ class Contest:
                 return Disproof(
                     f"output {wrong[0]} {wrong[1]}, for some operands of {kind}",
                     partial(self._in_words, operands, compared, wrong, "operand"),
-                    suspect.node,
                 )
         return None
 

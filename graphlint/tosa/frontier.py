@@ -151,6 +151,7 @@ def _firsts(mirror: Mirror, shared: set[Node]) -> Iterator[tuple[Node, list[Node
         own = None if None in parts else list(dict.fromkeys(n for p in parts for n in p or ()))
         is_last = node.name in mirror.returned or not (is_wide(node) or node.op in DATA_MOVEMENT)
         if own and is_last and node.name not in is_fused and count < _MOST_SUSPECTS:
-            yield node, own
+            maker = mirror.operand(node) if node.op == "rescale" else node
+            yield maker if is_wide(maker) and maker.inputs else node, own
             own, count = None, count + 1
         leaves[node] = own

@@ -20,7 +20,7 @@ from ..integers.primitives import Array, Values
 from ..ir.delegate import Blob, BlobTensor
 from ..ir.mirror import ELEMENT_BYTES, Mirror, Node
 from ..tosa.disproof import Contest
-from ..tosa.frontier import Hook
+from ..tosa.frontier import Hook, suspects
 from ..tosa.interpreter import require_runnable, run
 from ..tosa.proof import prove
 
@@ -32,8 +32,6 @@ class Verdict(NamedTuple):
     unknown: str | None = None
     #: Why a right one was only tested.
     unproved: str | None = None
-    #: The position of the graph's operator at which a wrong one parts from it, if that is known.
-    at: int | None = None
 
     @property
     def is_right(self) -> bool:
@@ -93,6 +91,13 @@ def counterexample_to(
     return None
 
 
+def first_unshared(blob: Blob, mirror: Mirror) -> list[Node]:
+    """The first operators of the graph whose results a stream does not compute."""
+    with suppress(BadStream, NotModelled, Declined):
+        return [own.node for own in suspects(mirror, _Stream(Executor(blob), mirror))]
+    return []
+
+
 def _run_in_order(stream: _Stream) -> Verdict:
     """The first probe shows that TOSA defines a result: of a graph that has none anything could be proved."""
     require_runnable(mirror := stream.mirror)
@@ -103,7 +108,7 @@ def _run_in_order(stream: _Stream) -> Verdict:
             return Verdict()
         if not (found := next(filter(None, probed), None) or contest.on_forced_operands()):
             return Verdict(unproved=unproved)
-    return Verdict(found.description, at=mirror.position[found.node.name] if found.node else None)
+    return Verdict(found.description)
 
 
 def obstacle_to_proof(executor: Executor, mirror: Mirror) -> str | None:

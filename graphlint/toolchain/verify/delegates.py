@@ -136,12 +136,6 @@ class Lowered:
             self._run(inputs, [])
         return self._results[_digest(inputs)]
 
-    def narrow_values(self, inputs: Sequence[bytes]) -> dict[str, Array]:
-        """The quantized tensors in the graph's order."""
-        names = [node.name for node in self.tosa.nodes if node.inputs and node.dtype in _NARROW]
-        values = self._run(inputs, names)
-        return {name: np.asarray(values[name]) for name in names if name in values}
-
     def _bound(self, call: Call) -> list[bytes]:
         """The runtime binds by position and copies bytes: shapes are never compared."""
         pairs = list(zip(self.source.user_inputs, call))

@@ -37,7 +37,7 @@ from .following import Comparison, Follower, float_share
 from .opened import Opened
 from .operands import counterexample
 from .programs import Differs, Trace, Unusable
-from .streams import first_operator, first_wrong, origins
+from .streams import first_missing, first_operator, first_wrong
 
 #: The CPU's kernels round a tie to either side, and nothing more.
 _STEPS = 0.6
@@ -78,7 +78,7 @@ class Shipped:
             stream = judge_blob(blob, lowered.fixed.mirror, lowered.oracle)
             verdict = self._streams[id(lowered)] = lowered.fixed.joined(stream)
             graph = lowered.fixed.mirror
-            first = () if verdict.at is None else origins(lowered, graph.nodes[verdict.at])
+            first = first_missing(blob, lowered) if verdict.wrong else ()
             require_right(verdict, blob, graph, next(chain(first, last)))
         kernels = self.file.kernels(self.edge.name)
         for name in (name for backend in all_backends() for name in backend.stand_ins(kernels)):

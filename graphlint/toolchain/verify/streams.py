@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from ...ethosu.executor import Executor
 from ...ir.delegate import Blob
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import ELEMENTWISE, FUSED
-from ...tosa.ops import Array
+from ...vela.streams import first_unshared
 from .delegates import Lowered
 
 
@@ -22,12 +19,13 @@ def first_wrong(blob: Blob, lowered: Lowered, inputs: Sequence[bytes]) -> Node |
     if (blob.commands, blob.weights) == (price.blob.commands, price.blob.weights):
         moved = (n for n, a, b in zip(source.user_inputs, blob.inputs, price.blob.inputs) if a != b)
         return next((first_operator(source, node) for node in moved), None)
-    lost = _results(price.blob, inputs) - _results(blob, inputs)
-    values = lowered.narrow_values(inputs)
-    wrong = (lowered.tosa[name] for name, value in values.items() if _signature(value) in lost)
-    return next(
-        (node for tensor in wrong if tensor.inputs for node in origins(lowered, tensor)), None
-    )
+    return next(first_missing(blob, lowered), None)
+
+
+def first_missing(blob: Blob, lowered: Lowered) -> Iterator[Node]:
+    """The first operators of the source whose results the stream does not compute."""
+    graph = lowered.fixed.mirror if lowered.fixed else lowered.tosa
+    return (own for node in first_unshared(blob, graph) for own in _origins(lowered, node))
 
 
 def first_operator(graph: Mirror, node: Node | None = None) -> Node | None:
@@ -37,7 +35,7 @@ def first_operator(graph: Mirror, node: Node | None = None) -> Node | None:
     return node
 
 
-def origins(lowered: Lowered, tensor: Node) -> Iterator[Node]:
+def _origins(lowered: Lowered, tensor: Node) -> Iterator[Node]:
     """Tables lose their origin, but keep their order."""
     source = lowered.source
     if origin := source.by_name.get(tensor.marks.lineage or ""):
@@ -57,15 +55,3 @@ def origins(lowered: Lowered, tensor: Node) -> Iterator[Node]:
 
 def _is_function(node: Node) -> bool:
     return len(node.inputs) == 1 and node.op in ELEMENTWISE - FUSED
-
-
-def _signature(values: Array) -> bytes:
-    """Equal for the same values in any layout."""
-    return np.sort(values.astype(np.int32), None).tobytes()
-
-
-def _results(blob: Blob, inputs: Sequence[bytes]) -> set[bytes]:
-    executor = Executor(blob)
-    executor.stored = []
-    executor.run(inputs)
-    return set(map(_signature, executor.stored))
