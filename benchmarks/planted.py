@@ -14,6 +14,7 @@ import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -28,6 +29,7 @@ import graphlint
 from graphlint.backend import for_target
 from graphlint.settings import Settings
 from graphlint.toolchain.quantization import quantized
+from graphlint.toolchain.verify import chain
 
 SHAPE = 1, 8, 8, 8
 DEEP, DEEP_SHARE = 20, 0.25
@@ -121,12 +123,12 @@ def written(chance: random.Random, depth: int, plant: Plant) -> Any:
 
 def lowered(model: Any, inputs: Any, settings: Settings, plant: Plant | None) -> graphlint.Report:
     exported = torch.export.export(copy.deepcopy(model), inputs)
-    # Costs have no part in the verdict, and take time.
+    # Costs and the search for the guilty pass have no part in the verdict, and take time.
     costs = [name for name, rule in graphlint.rules.all_rules().items() if rule.cost]
     backend, guard = for_target(settings.target), graphlint.guard(ignore=costs, no_cache=True)
     planting = plant.planted(type(backend.quantizer(settings))) if plant else nullcontext()
     try:
-        with planting, guard as report:
+        with planting, patch.object(chain, "MAX_SUSPECTS", 0), guard as report:
             calls = [("forward", inputs)] * 2
             programs = quantized({"forward": exported}, calls, lambda: backend.quantizer(settings))
             if plant:
@@ -167,7 +169,7 @@ def judge(seed: int, target: str = "ethos-u") -> Outcome:
     else:
         return Outcome(seed, "not planted", f"{place}, {kind}: {report.errors[:1]}")
     verdict = "stopped at the right line" if lines & plant.lines else "stopped elsewhere"
-    told = "; ".join(f"{f.rule} by {f.introduced_by}: {f.message}" for f in report.errors)
+    told = "; ".join(f"{f.rule}: {f.message}" for f in report.errors)
     example = any("counterexample" in error.notes for error in report.errors)
     detail = (
         f"{place}, {kind}, {'deep' if is_deep else 'tiny'}, {npu}, {settings.quantize}, {plant.what}, "

@@ -299,8 +299,8 @@ def _edit(kind: str, node: fx.Node, stored: dict[str, Any]) -> Callable[[], Any]
     if kind == "constant" and op in (*_CONVOLUTIONS, "linear"):
         weight = args[1].all_input_nodes[0] if args[1].all_input_nodes else args[1]
         return lambda: _held(weight, stored).data[1].neg_()
-    if kind == "bias" and op in (*_CONVOLUTIONS, "linear") and "dequantize" in _op(args[2]):
-        return lambda: _one_step_more(node, stored)
+    if kind == "bias" and op in (*_CONVOLUTIONS, "linear") and len(args) > 2 and args[2]:
+        return lambda: one_step_more(node, stored)
     if kind == "scale" and op in (*_CONVOLUTIONS, "add", "sub", "mul", "sigmoid", "tanh"):
         reader = args[0]
         if _op(reader) == "dequantize_per_tensor" and len(reader.users) == 1:
@@ -308,12 +308,18 @@ def _edit(kind: str, node: fx.Node, stored: dict[str, Any]) -> Callable[[], Any]
     return None
 
 
-def _one_step_more(node: fx.Node, stored: dict[str, Any]) -> None:
-    bias, scale = node.args[2].args[:2]
+def one_step_more(node: fx.Node, stored: dict[str, Any]) -> None:
+    """XNNPACK's quantizer leaves a bias in float."""
+    bias = node.args[2]
     while "quantize" not in _op(node):
         node = next(iter(node.users))
-    scale = _held(scale, stored) if isinstance(scale, fx.Node) else torch.tensor(scale)
-    _held(bias, stored).data.add_((node.args[1] / scale).round().int())
+    step = torch.tensor(node.args[1])
+    if "dequantize" in _op(bias):
+        bias, scale = bias.args[:2]
+        step = (
+            (step / (_held(scale, stored) if isinstance(scale, fx.Node) else scale)).round().int()
+        )
+    _held(bias, stored).data.add_(step)
 
 
 def _held(node: fx.Node, stored: dict[str, Any]) -> Any:
