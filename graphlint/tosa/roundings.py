@@ -31,6 +31,10 @@ def rounds_only_last(mirror: Mirror) -> bool:
             rounded.add(node.name)
         elif node.op == "rescale" and node.args["rounding_mode"] != _SINGLE_ROUND:
             return False
+        elif node.op == "table" and node.dtype == "int32":
+            # It gives a line between its points, with seven bits to spare.
+            if any(user.op != "rescale" or user.dtype != "int16" for user in mirror.users(node)):
+                return False
         elif node.op in ("rescale", "avg_pool2d", "table"):
             if not ((gains % 1 == 0) | (gains >= _FINE)).all():
                 rounded.add(node.name)

@@ -26,8 +26,8 @@ class Reading:
 
     #: If not, a result is NaN where it depends on a value that a quantize would have saturated.
     rounds: bool = True
-    #: Whether a function of an int16 is a line between each two points of a table.
-    is_tabled: bool = False
+    #: If set, a function of an int16 is a line between each two points of a table. They are rounded with this nudge.
+    tabled: float = 0
     #: Each quantized operand is off by this share, and each of its elements by these steps, to either side.
     share: float = 0
     steps: float = 0
@@ -83,10 +83,10 @@ class Exact:
             return _in_steps(args[0], grid).clamp(grid.lowest, grid.highest)
         if grid and all(grid_of(user) for user in self.graph.users(node)):
             return _between(_in_steps(args[0], grid), grid, reading)
-        if reading.is_tabled and len(node.inputs) == 1 and is_pointwise(node):
+        if reading.tabled and len(node.inputs) == 1 and is_pointwise(node):
             before, after = input_grid(self.graph.operand(node)), output_grid(self.graph, node)
             if before and after and before.dtype == "int16" and torch.is_tensor(args[0]):
-                return _as_table(node, args, kwargs, before, after)
+                return _as_table(node, args, kwargs, before, after, reading.tabled)
         return _computed(node, args, kwargs)
 
     def _signs(self, shape: Sequence[int]) -> Any:
@@ -120,11 +120,14 @@ def _between(steps: Any, grid: Grid, reading: Reading) -> Any:
     return clamped.where((steps - clamped).abs() < 0.5, torch.nan) if is_whole_type else clamped
 
 
-def _as_table(node: Node, args: Any, kwargs: Any, before: Grid, after: Grid) -> Any:
+def _as_table(node: Node, args: Any, kwargs: Any, before: Grid, after: Grid, nudge: float) -> Any:
     spacing = before.scale * 2**FRACTION
     place = args[0] / spacing
-    ends = (
-        node.origin.target(point * spacing, *args[1:], **kwargs).clamp(after.low, after.high)
-        for point in (place.floor(), place.floor() + 1)
-    )
-    return torch.lerp(*ends, place - place.floor())
+
+    def entry(point: Any) -> Any:
+        # The first and the last point lie just beyond the grid, and may stand for its ends.
+        operand = (point * spacing).clamp(before.low, before.high) if nudge < 0 else point * spacing
+        result = node.origin.target(operand, *args[1:], **kwargs).clamp(after.low, after.high)
+        return (result / after.scale + nudge).round() * after.scale
+
+    return torch.lerp(entry(place.floor()), entry(place.floor() + 1), place - place.floor())

@@ -93,12 +93,9 @@ class _Test:
         self.proof, self.piece, self.trials = proof, piece, trials
         self.has_run = False
         self.exact = Exact(proof.source, piece.node, piece.leaves)
-        has_wide_table = any(n.op == "table" and n.dtype == "int32" for n in piece.cut.nodes)
-        self.readings = [
-            Reading(),
-            Reading(rounds=False),
-            *[Reading(is_tabled=True)] * has_wide_table,
-        ]
+        self.readings = [Reading(), Reading(rounds=False)]
+        if any(node.op == "table" and node.dtype == "int32" for node in piece.cut.nodes):
+            self.readings += [Reading(tabled=-MARGIN), Reading(tabled=MARGIN)]
         self.grid, self.is_tight = grid_of(piece.node), rounds_only_last(piece.cut)
         self.grids = [_grid_of_leaf(proof.source, leaf) for leaf in piece.leaves]
         own = list(map(proof.fingerprints, piece.leaves))
@@ -202,7 +199,9 @@ class _Test:
 
     def _excess(self, operands: Sequence[Array], got: Array, low: Array, high: Array) -> Array:
         """Operators that round once have the proof's distance. Others get two steps, and their noise."""
-        share = LONG_SUM_PRECISION if got.dtype.itemsize > 1 else PRECISION
+        has_long_sum = any(node.dtype == "int48" for node in self.piece.cut.nodes)
+        is_long = got.dtype.itemsize > 1 and (has_long_sum or len(self.piece.operators) > 1)
+        share = LONG_SUM_PRECISION if is_long else PRECISION
         steps, noise = (0.5 + MARGIN, 0.0) if self.is_tight else (STEPS, 0.5)
         allowed = steps + share * abs(got - float(self.grid.zero_point)) if self.grid else 0
         ways, least, most = self.readings, low, high
