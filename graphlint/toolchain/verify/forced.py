@@ -1,8 +1,8 @@
-"""Testing each operator that is not proved on its own, with operands that are forced over their whole range."""
+"""Testing an operator that is not proved on its own, with operands that are forced over their whole range."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -23,12 +23,12 @@ from ...ir.mirror import Mirror, Node
 from ...ir.operators import DATA_MOVEMENT
 from ...tosa import interpreter
 from ...tosa.ops import Array
-from ...tosa.probes import rows_gathered, trials_for
+from ...tosa.probes import rows_gathered
 from ...tosa.roundings import rounds_only_last
 from ...tosa.windows import cut_out, returning
 from ..fx.exact import Exact, Reading
-from ..proof.lowering import Place, Proof, attempt
-from ..proof.pieces import Piece, is_read_alike, pieces
+from ..proof.lowering import Place, Proof
+from ..proof.pieces import Piece
 from .following import STEPS
 from .matching import Wanted
 from .programs import Differs
@@ -37,50 +37,10 @@ from .programs import Differs
 _NOISY_READINGS = 48
 #: Bias is judged on about this many results.
 _MOST_SAMPLES = 2**22
-#: Each place that turns out wrong costs another proof.
-_ROUNDS = 4
 _PASSING = DATA_MOVEMENT | {"clamp", "rescale"}
 
 
-def unproved_after_tests(
-    source: Mirror, tosa: Mirror, places: Mapping[str, Place]
-) -> dict[Node, str]:
-    """Why each of these operators is only tested. Raises Differs."""
-    places = dict(places)
-    for _ in range(_ROUNDS):
-        unproved, _, proof = attempt(source, tosa, places)
-        if not (found := list(pieces(proof)) if proof else []):
-            break
-        leaves = (tosa[n.name] for piece in found for n in piece.cut.user_inputs)
-        kept = {*leaves, *(leaf for piece in found for leaf in piece.leaves)}
-        proof = attempt(source, tosa, places, kept).proof
-        assert proof
-        if not (misplaced := _misplaced(proof, found)):
-            break
-        places = {name: place for name, place in places.items() if name not in misplaced}
-    return unproved
-
-
-def _misplaced(proof: Proof, found: Sequence[Piece]) -> set[str]:
-    """The tensors whose places may not be theirs. Raises Differs for a fault that is beyond such doubt."""
-    names, suspect = set[str](), set[int | None]()
-    guesses = [piece for piece in found if piece.node.name not in proof.source.returned]
-    for piece in found:
-        read, doubted = {proof.checksums[leaf] for leaf in piece.leaves}, list[Piece]()
-        if read and read.isdisjoint(suspect):
-            test = _Test(proof, piece, trials_for(piece.cut, len(found)))
-            if not (failure := test.failure()) and test.has_run:
-                continue
-            near = (p for p in guesses if p is piece or proof.checksums[p.node] in read)
-            doubted = [own for own in near if not is_read_alike(proof, own)]
-            if failure and not doubted and not (piece in guesses and test.fits_nearby(failure)):
-                raise test.differs(failure)
-            names |= {own.node.name for own in doubted or [piece] if own in guesses}
-        suspect |= {proof.checksums.get(own.node) for own in (piece, *doubted)}
-    return names
-
-
-class _Failure(NamedTuple):
+class Failure(NamedTuple):
     description: str
     operands: Sequence[Array]
     element: Element
@@ -88,7 +48,7 @@ class _Failure(NamedTuple):
     steps: float
 
 
-class _Test:
+class ForcedTest:
     def __init__(self, proof: Proof, piece: Piece, trials: int) -> None:
         self.proof, self.piece, self.trials = proof, piece, trials
         self.has_run = False
@@ -107,7 +67,7 @@ class _Test:
             for grid, ends in zip(self.grids, self.forced.ranges)
         ]  # fmt: skip
 
-    def failure(self) -> _Failure | None:
+    def failure(self) -> Failure | None:
         tried, samples = list[list[Array]](), list[tuple[Array, ...]]()
         for trial in islice(self.forced.trials(self.usual), self.trials):
             operands = list(map(_on_grid, trial, self.grids))
@@ -120,16 +80,16 @@ class _Test:
                 amount = f"{largest:,.2f} steps" if self.grid else f"{largest:,.0f}"
                 element = Element.at(int(steps.argmax()), exact, got)
                 description = f"is off by up to {amount}, in {wrong.sum():,} of {wrong.size:,} values"  # fmt: skip
-                return _Failure(description, operands, element, 0)
+                return Failure(description, operands, element, 0)
             if self.grid and len(samples) * exact.size < _MOST_SAMPLES:
                 tried.append(operands)
                 samples.append((exact, got, errors))
         if not samples or not (found := bias(*map(np.stack, zip(*samples)))):
             return None
         element = found.worst._replace(place=found.worst.place[1:])
-        return _Failure(str(found), tried[found.worst.place[0]], element, 0.5 + MARGIN)
+        return Failure(str(found), tried[found.worst.place[0]], element, 0.5 + MARGIN)
 
-    def fits_nearby(self, failure: _Failure) -> bool:
+    def fits_nearby(self, failure: Failure) -> bool:
         """The user's inputs may not tell two layouts apart, or a tensor from its clamped copy."""
         piece, tosa = self.piece, self.proof.tosa
         judged = self._judged(failure.operands)
@@ -140,19 +100,19 @@ class _Test:
             theirs = interpreter.run(other, self._operands(failure.operands)[1])
             for layout in wanted.layouts(theirs[0]) if theirs else ():
                 place = Place(other.outputs[0].name, layout.arranged)
-                test = _Test(self.proof, replace(piece, place=place, cut=other), self.trials)
+                test = ForcedTest(self.proof, replace(piece, place=place, cut=other), self.trials)
                 if theirs and (layout.arranged(theirs[0]) != got).any() and not test.failure():
                     return True
         return False
 
-    def differs(self, failure: _Failure) -> Differs:
+    def differs(self, failure: Failure) -> Differs:
         operators = self.piece.operators or [self.piece.node]
         named = [node for node in operators if node.op not in DATA_MOVEMENT] or operators
         example = partial(self._counterexample, failure)
         told = f"the result of {named[0].op} {failure.description}"
         return Differs(told, *named, counterexample=example)
 
-    def _counterexample(self, failure: _Failure) -> str:
+    def _counterexample(self, failure: Failure) -> str:
         index = failure.element.place
 
         def element(operands: Sequence[Array]) -> Element | None:
