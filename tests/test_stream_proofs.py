@@ -25,7 +25,7 @@ from graphlint.formats.tosa_writer import tosa_bytes
 from graphlint.rewrite.editor import Editor
 from graphlint.tosa import equality, ops
 from graphlint.tosa.windows import scratch_graph
-from graphlint.vela.streams import obstacle_to_proof, verdict_on
+from graphlint.vela.streams import counterexample_to, obstacle_to_proof, verdict_on
 
 U65 = "ethos-u65-256"
 
@@ -225,3 +225,10 @@ def test_the_command_names_the_file_that_does_not_fit(cli):
 def test_a_region_of_no_bytes_has_no_view():
     with pytest.raises(isa.BadStream, match="byte 255 of the state, which has 0"):
         Memory({PERSISTENT: np.zeros(0, np.uint8)}).view(Span.of(PERSISTENT, 0, 256))
+
+
+@pytest.mark.parametrize(("seed", "rare"), [(304, False), (310, True), (324, True)])
+def test_a_miscompile_that_the_probes_miss_is_found_on_forced_operands(seed, rare):
+    graph, blob = proofs.compiled(seed, rare)
+    assert proofs.seen(blob, graph, None) == "wrong" and verdict_on(blob, graph).wrong
+    assert ", and should be " in counterexample_to(blob, graph)

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice, permutations
 from typing import NamedTuple
 
+import networkx as nx
 import numpy as np
 
 from ..errors import Declined
@@ -16,9 +17,11 @@ from ..integers.primitives import Array
 from ..ir.counterexample import Operand, fewest, in_words
 from ..ir.difference import Difference, difference
 from ..ir.mirror import Mirror
+from ..ir.operators import DATA_MOVEMENT
 from .frontier import Graph, Hook, Program, Suspect, suspects
 from .probes import is_small, probes, trials_for
 from .running import interpreted
+from .windows import is_wide
 
 #: The first output that differs, and how.
 Wrong = tuple[int, Difference]
@@ -75,12 +78,23 @@ class Contest:
         for values in islice(suspect.forced.trials(rests), trials):
             if wrong := compared(values):
                 operands = [Operand(own, rest=rest) for own, rest in zip(values, rests)]
-                kind = suspect.node.target.removeprefix("tosa.")
+                kind = suspect.node and suspect.node.target.removeprefix("tosa.")
                 return Disproof(
-                    f"output {wrong[0]} {wrong[1]}, for some operands of {kind}",
-                    partial(self._in_words, operands, compared, wrong, "operand"),
+                    f"output {wrong[0]} {wrong[1]}" + f", for some operands of {kind}" * bool(kind),
+                    partial(
+                        self._in_words, operands, compared, wrong, "operand" if kind else "input"
+                    ),
                 )
         return None
+
+    def _noun(self, suspect: Suspect) -> str:
+        if not suspect.node:
+            return "input"
+        graph, leaves = self.mirror.graph, suspect.leaves
+        after = {name for leaf in leaves for name in nx.descendants(graph, leaf.name)}
+        between = (self.mirror[name] for name in after & nx.ancestors(graph, suspect.node.name))
+        is_direct = all(is_wide(node) or node.op in DATA_MOVEMENT for node in between)
+        return "operand" if is_direct else "tensor before it"
 
     def _forced(
         self, suspect: Suspect, inputs: Sequence[Array], values: Sequence[Array]

@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 import networkx as nx
 import numpy as np
 
+from ..analysis.state import constants
 from ..errors import Declined
 from ..integers.fingerprints import Algebra, Fingerprints
 from ..integers.forcing import Forced, Placing
@@ -18,7 +20,7 @@ from ..integers.kinds import CONSTANT
 from ..integers.primitives import Array, Values
 from ..integers.rules import RULES
 from ..ir.mirror import Mirror, Node
-from ..ir.operators import DATA_MOVEMENT
+from ..ir.operators import DATA_MOVEMENT, ELEMENTWISE
 from . import interpreter
 from .ops import dims
 from .probes import rows_gathered
@@ -55,9 +57,12 @@ class Graph(NamedTuple):
 
 @dataclass
 class Suspect:
-    """`node` is computed from `leaves`, which both programs have."""
+    """`node` is computed from `leaves`, which both programs have.
 
-    node: Node
+    None stands for the whole graph, whose right elements may end up in wrong places.
+    """
+
+    node: Node | None
     leaves: list[Node]
     forced: Forced
     #: Where forced values go: into the inputs, and into the tensors of each program in turn.
@@ -71,7 +76,8 @@ def suspects(mirror: Mirror, other: Program) -> list[Suspect]:
     """Raises Declined where the graph itself has no fingerprints."""
     runs = [_Runs(mirror, other, Algebra(RULES, fuses)) for fuses in (False, True)]
     shared, own = max(((own.shared(), own) for own in runs), key=lambda pair: len(pair[0]))
-    return own.placed(dict(_firsts(mirror, shared)))
+    firsts: dict[Node | None, list[Node]] = dict(islice(_firsts(mirror, shared), _MOST_SUSPECTS))
+    return own.placed(firsts | {None: list(mirror.user_inputs)} if mirror.user_inputs else firsts)
 
 
 class _Runs:
@@ -95,7 +101,7 @@ class _Runs:
             if sample.size and (known[np.searchsorted(known[:-1], sample)] == sample).all()
         }  # fmt: skip
 
-    def placed(self, firsts: dict[Node, list[Node]]) -> list[Suspect]:
+    def placed(self, firsts: dict[Node | None, list[Node]]) -> list[Suspect]:
         mirror, nodes = self.mirror, iter(self.mirror.nodes)
         kept: dict[Node, Values] = {leaf: None for leaves in firsts.values() for leaf in leaves}
 
@@ -142,16 +148,30 @@ def _firsts(mirror: Mirror, shared: set[Node]) -> Iterator[tuple[Node, list[Node
     is_fused = nx.multi_source_dijkstra_path_length(
         mirror.graph.reverse(copy=False), {n.name for n in (*shared, *mirror.user_inputs)}
     )
-    leaves, count = dict[Node, list[Node] | None](), 0
+    roots, leaves = _roots(mirror, shared), dict[Node, list[Node] | None]()
     for node in mirror.nodes:
         if node.op == "input" or (node in shared and not is_wide(node)):
-            leaves[node] = [node]
+            leaves[node] = [roots[node]]
             continue
         parts = [leaves[operand] for operand in mirror.operands(node)]
         own = None if None in parts else list(dict.fromkeys(n for p in parts for n in p or ()))
         is_last = node.name in mirror.returned or not (is_wide(node) or node.op in DATA_MOVEMENT)
-        if own and is_last and node.name not in is_fused and count < _MOST_SUSPECTS:
+        if own and is_last and node.name not in is_fused:
             maker = mirror.operand(node) if node.op == "rescale" else node
             yield maker if is_wide(maker) and maker.inputs else node, own
-            own, count = None, count + 1
+            own = None
         leaves[node] = own
+
+
+def _roots(mirror: Mirror, shared: set[Node]) -> dict[Node, Node]:
+    """A function of one shared tensor is forced through that, so that it takes only values that it can have."""
+    roots = dict[Node, Node]()
+    for node in mirror.nodes:
+        read = {
+            roots.get(own) for own in mirror.operands(node) if own.name not in constants(mirror)
+        }
+        if node.op in ELEMENTWISE | DATA_MOVEMENT and len(read) == 1 and (root := read.pop()):
+            roots[node] = root
+        elif node.op == "input" or (node in shared and not is_wide(node)):
+            roots[node] = node
+    return roots

@@ -94,7 +94,7 @@ def counterexample_to(
 def first_unshared(blob: Blob, mirror: Mirror) -> list[Node]:
     """The first operators of the graph whose results a stream does not compute."""
     with suppress(BadStream, NotModelled, Declined):
-        return [own.node for own in suspects(mirror, _Stream(Executor(blob), mirror))]
+        return [own.node for own in suspects(mirror, _Stream(Executor(blob), mirror)) if own.node]
     return []
 
 
