@@ -21,7 +21,8 @@ from ..findings import Link
 from ..formats import reading
 from ..formats.refusal import naming
 from ..formats.tflite import ETHOS_U, Subgraph, read_tflite, subgraphs_of
-from ..ir.difference import Difference, difference
+from ..ir.counterexample import Operand, fewest, in_words
+from ..ir.difference import Difference, Element, difference
 from ..ir.mirror import Mirror
 from ..native.worker import Worker, shared_worker
 from ..reports.report import Report
@@ -91,7 +92,9 @@ def verify(path: Path, inputs: Sequence[Path], settings: Settings, progress: Pro
         lead = "the executor does not model " * isinstance(limit, NotModelled)
         problem = Unverified("tflite", f"{lead}{limit}")
     if isinstance(problem, Mismatch):
-        report.note_link("tflite", Link("differs", problem.description))
+        report.note_link(
+            "tflite", Link("differs", problem.description, None, problem.counterexample)
+        )
     else:
         report.note_link("tflite", Link("unknown", problem.reason) if problem else Link("agrees"))
     if problem:
@@ -137,7 +140,8 @@ class _Search:
             if found.largest > (1 if made.grid else 0):
                 node = self.mirror[f"{name.lower()}_{stop - 1}"]
                 told = f"operator {stop - 1}, {name}, which makes {made.name}, {found}"
-                return Mismatch(told, (node,), self.mirror, "tflite")
+                example = self._counterexample(range(start, stop), calls)
+                return Mismatch(told, (node,), self.mirror, "tflite", counterexample=example)
             rounding.append(f"{name} (operator {stop - 1})")
             spans.append(range(start, stop))
             start = stop
@@ -167,7 +171,27 @@ class _Search:
         return True
 
     def _difference(self, span: range, calls: Sequence[Call]) -> Difference | None:
-        before, part = range(span.start), part_of(self.model, self.graph, span)
+        part = part_of(self.model, self.graph, span)
+        return _largest_difference(part, compiled(part, self.settings), self._inputs(span, calls))
+
+    def _counterexample(self, span: range, calls: Sequence[Call]) -> str:
+        part = part_of(self.model, self.graph, span)
+        sides = Interpreter(part), TfliteMethod(compiled(part, self.settings)).run
+
+        def worst(call: Call) -> tuple[float, Element | None]:
+            found = filter(None, map(difference, *(side(call) for side in sides)))
+            return max(((own.largest, own.worst) for own in found), default=(0, None))
+
+        call = max(self._inputs(span, calls), key=lambda own: worst(own)[0])
+        largest = worst(call)[0]
+        few = fewest(list(map(Operand, call)), lambda own: worst(own)[0] >= largest)
+        element = worst([own.array for own in few])[1]
+        assert element
+        return in_words(few, element)
+
+    def _inputs(self, span: range, calls: Sequence[Call]) -> list[Call]:
+        """What the interpreter gives these operators."""
+        before = range(span.start)
         earlier = Interpreter(part_of(self.model, self.graph, before)) if before else None
         taken, given = ends_of(self.graph, before)
         inputs = []
@@ -175,4 +199,4 @@ class _Search:
             values = dict(zip(self.graph.inputs, call))
             values |= zip(given, earlier([values[index] for index in taken])) if earlier else {}
             inputs.append([values[index] for index in ends_of(self.graph, span)[0]])
-        return _largest_difference(part, compiled(part, self.settings), inputs)
+        return inputs
