@@ -50,7 +50,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[str | None]]:
         return
     where, judge, causes = _LINKS[mismatch.link]
     if mismatch.told.isdisjoint(causes):
-        example, guilty = mismatch.counterexample(), mismatch.guilty()
+        example, guilty = mismatch.counterexample, mismatch.guilty()
         yield Fault(
             f"{where}, {mismatch.description}",
             mismatch.nodes,

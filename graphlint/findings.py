@@ -144,6 +144,8 @@ class Link:
     reason: str | None = None
     #: Whether each delegate's part of the link is proved for all inputs. None where no proof is tried.
     proved: bool | None = None
+    #: Where it differs in a value: the operands, and both results.
+    counterexample: str | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from .. import extra
@@ -47,12 +47,13 @@ def verify(paths: Sequence[Path], settings: Settings, progress: Progress) -> Rep
         given, verdict = pairs.get(blob, (None, Verdict(unknown=f"no .tosa was given for {name}")))
         proved += share_proved(graphs[given], verdict, name) if given else Proved(0, 0)
         outcome = "differs" if verdict.wrong else "unknown" if verdict.unknown else "agrees"
-        report.note_link("pte", Link(outcome, verdict.wrong or verdict.unknown, verdict.is_proved))
+        example = counterexample_to(blob, graphs[given]) if given and verdict.wrong else None
+        reason = verdict.wrong or verdict.unknown
+        report.note_link("pte", Link(outcome, reason, verdict.is_proved, example))
         if not verdict.is_right:
             told = f"{name} does not compute {given}: {verdict.wrong}"
             failure: Failure = Unverified("pte", verdict.unknown or "")
-            if given and verdict.wrong:
-                example = partial(counterexample_to, blob, graphs[given])
+            if verdict.wrong:
                 failure = Mismatch(told, (node,), method, "stream", counterexample=example)
             Ledger(report).record(examine(method, Context(settings, failure=failure)).findings)
     report.proved, used = proved, {file for file, _ in pairs.values()}

@@ -41,7 +41,7 @@ class Mismatch:
     #: The rules that have reported an error so far.
     told: frozenset[str] = frozenset()
     #: Operand values and both results. None where there are no values, as when a program raises.
-    counterexample: Callable[[], str | None] = lambda: None
+    counterexample: str | None = None
 
 
 @dataclass(frozen=True)

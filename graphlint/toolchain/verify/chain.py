@@ -44,12 +44,17 @@ class Link(Generic[Result]):
     suspects: Callable[[Mismatch], Sequence[str]] | None = None
 
 
-def compare(link: Link[Result], result: Result) -> tuple[Outcome, Mismatch | None]:
+def compare(
+    link: Link[Result], result: Result, is_told: bool = False
+) -> tuple[Outcome, Mismatch | None]:
     """The one place where a limit becomes "unknown". Any other exception is graphlint's own."""
     try:
-        proved = link.require_alike(result)
-    except Differs as differs:
-        return Outcome("differs", differs.mismatch.description), differs.mismatch
+        try:
+            proved = link.require_alike(result)
+        except Differs as differs:
+            example = differs.counterexample() if is_told else None
+            mismatch = replace(differs.mismatch, counterexample=example)
+            return Outcome("differs", mismatch.description), mismatch
     except Declined as limit:
         return Outcome("unknown", str(limit)), None
     except GraphlintError:
@@ -64,12 +69,13 @@ def compare(link: Link[Result], result: Result) -> tuple[Outcome, Mismatch | Non
 def settle(session: Session, link: Link[Result], result: Result) -> Result:
     """The result to go on with: the step's own, or one without the guilty pass."""
     session.progress(f"comparing the {link.name} program with the one before it")
-    outcome, mismatch = compare(link, result)
+    outcome, mismatch = compare(link, result, is_told=True)
     if not mismatch and session.settings.verify_each and not link.narrowed and not link.suspects:
         mismatch = _after_each_pass(session, link)
         outcome = Outcome("differs", mismatch.description) if mismatch else outcome
     with session.postponing_errors():
         if mismatch:
+            outcome = replace(outcome, counterexample=mismatch.counterexample)
             mended = _tell(session, link, replace(mismatch, link=link.name))
             result, outcome = mended[0] if mended else (result, outcome)
         elif outcome.outcome == "unknown":
@@ -91,7 +97,10 @@ def _tell(session: Session, link: Link[Result], mismatch: Mismatch) -> list[tupl
         context = session.context(
             failure=Divergence(mismatch.description, mismatch.nodes), for_npu=True
         )
-        session.examine(link.earlier, context, again=True)
+        found = session.examine(link.earlier, context, again=True).findings
+        if example := mismatch.counterexample:
+            for finding in (own for own in found if own.severity == "error"):
+                finding.notes = {**finding.notes, "counterexample": example}
     left = (f for f in session.report.findings if not f.fixed)
     told = {f.rule for f in left if f.severity == "error" or f.rule in session.settings.severity}
     graph = replace(graph, stage=link.stage, name=link.earlier.name)
@@ -218,6 +227,6 @@ def _after_each_pass(session: Session, link: Link[Any]) -> Mismatch | None:
             result = _redone(session, link, set(names[count:]))
         except Declined:
             continue
-        if mismatch := compare(link, result)[1]:
+        if mismatch := compare(link, result, is_told=True)[1]:
             return replace(mismatch, after_pass=name)
     return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,13 +21,16 @@ from torch.export.graph_signature import (
 from ...analysis.state import constants, mutated
 from ...errors import Declined
 from ...formats.tosa_writer import is_writable
+from ...ir.counterexample import Operand, in_words
+from ...ir.difference import difference
 from ...ir.mirror import Mirror, Node
 from ...native.worker import Worker
 from ...rules.failures import Mismatch
-from ...rules.tables import Tables
-from ...tosa.ops import NUMPY_TYPES, Array, dims
+from ...rules.tables import CoarseTable, Tables
+from ...tosa.ops import NUMPY_TYPES, Array, array, dims
 from ...tosa.reference import require_valid
 from ...tosa.running import tensors
+from ...tosa.wide_tables import LOWEST, as_function
 from ...vela.oracle import Oracle
 from ..accuracy.tables import as_tabled, tables_for
 from ..fx.inputs import Call
@@ -36,7 +40,7 @@ from ..proof.lowering import Place, attempt
 from ..rewrites import Fixed
 from .chain import Link, shows_mismatch
 from .following import Comparison
-from .forced import unproved_after_tests
+from .places import unproved_after_tests
 from .programs import ChainRunner, Differs, Trace
 
 _NARROW = "int8", "int16"
@@ -111,7 +115,9 @@ class Lowered:
     def require_fine_tables(self) -> None:
         for coarse in self.tables.coarse(self.tosa) if self.tables else ():
             if coarse.is_wrong:
-                raise Differs(str(coarse), coarse.operator)
+                raise Differs(
+                    str(coarse), coarse.operator, counterexample=partial(_worst_of, coarse)
+                )
 
     def traces(self, calls: Sequence[Call], floats: bool) -> Iterator[Trace]:
         tosa, types = self.tosa, _NARROW + _FLOATS * floats
@@ -196,6 +202,14 @@ class Lowered:
             runner.outputs(call)
             seen.append([runner.seen[name] for name in inputs])
         return mirror_of(_cut(source, inputs, last), "delegate", source.name), seen
+
+
+def _worst_of(coarse: CoarseTable) -> str | None:
+    found = difference(coarse.function, as_function(array(coarse.table.args["table"])))
+    if not found or not found.worst:
+        return None
+    operand = Operand(np.array(found.worst.place[0] + LOWEST))
+    return in_words([operand], found.worst._replace(place=()))
 
 
 def _follows(graph: Mirror, border: Node, nodes: Sequence[Node]) -> bool:

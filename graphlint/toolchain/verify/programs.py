@@ -46,8 +46,9 @@ class Differs(Exception):
         self, description: str, *nodes: Node | None,
         counterexample: Callable[[], str | None] = lambda: None,
     ) -> None:  # fmt: skip
-        culprits = tuple(filter(None, nodes))
-        self.mismatch = Mismatch(description, culprits, counterexample=counterexample)
+        self.mismatch = Mismatch(description, tuple(filter(None, nodes)))
+        #: It takes time to make, and a search for the guilty pass needs none.
+        self.counterexample = counterexample
 
 
 class Unusable(Exception):
