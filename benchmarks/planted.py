@@ -169,16 +169,15 @@ def judge(seed: int, target: str = "ethos-u") -> Outcome:
     else:
         return Outcome(seed, "not planted", f"{place}, {kind}: {report.errors[:1]}")
     verdict = "stopped at the right line" if lines & plant.lines else "stopped elsewhere"
+    verdict = verdict if report.verdict == "differs" else "stopped before it was compared"
     told = "; ".join(f"{f.rule}: {f.message}" for f in report.errors)
-    example = any("counterexample" in error.notes for error in report.errors)
+    example = any(link.counterexample for link in report.links.values())
     detail = (
         f"{place}, {kind}, {'deep' if is_deep else 'tiny'}, {npu}, {settings.quantize}, {plant.what}, "
         f"lines {sorted(plant.lines)}: {report.verdict} at {sorted(lines)} {told}"
         f"{'' if example else ' (no counterexample)'}"
     )
-    return Outcome(
-        seed, verdict if report.errors and report.verdict == "differs" else "escaped", detail
-    )
+    return Outcome(seed, verdict if report.errors else "escaped", detail)
 
 
 if __name__ == "__main__":
