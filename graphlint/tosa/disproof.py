@@ -8,7 +8,6 @@ from functools import partial
 from itertools import islice, permutations
 from typing import NamedTuple
 
-import networkx as nx
 import numpy as np
 
 from ..errors import Declined
@@ -81,20 +80,19 @@ class Contest:
                 kind = suspect.node and suspect.node.target.removeprefix("tosa.")
                 return Disproof(
                     f"output {wrong[0]} {wrong[1]}" + f", for some operands of {kind}" * bool(kind),
-                    partial(
-                        self._in_words, operands, compared, wrong, "operand" if kind else "input"
-                    ),
+                    partial(self._in_words, operands, compared, wrong, self._noun(suspect)),
                 )
         return None
 
     def _noun(self, suspect: Suspect) -> str:
         if not suspect.node:
             return "input"
-        graph, leaves = self.mirror.graph, suspect.leaves
-        after = {name for leaf in leaves for name in nx.descendants(graph, leaf.name)}
-        between = (self.mirror[name] for name in after & nx.ancestors(graph, suspect.node.name))
-        is_direct = all(is_wide(node) or node.op in DATA_MOVEMENT for node in between)
-        return "operand" if is_direct else "tensor before it"
+        for node in (read := list(self.mirror.operands(suspect.node))):
+            if node not in suspect.leaves and node.inputs:
+                if not is_wide(node) and node.op not in DATA_MOVEMENT:
+                    return "tensor before it"
+                read += [own for own in self.mirror.operands(node) if own not in read]
+        return "operand"
 
     def _forced(
         self, suspect: Suspect, inputs: Sequence[Array], values: Sequence[Array]

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple, Protocol
 
-import networkx as nx
 import numpy as np
 
 from ..analysis.state import constants
@@ -145,9 +144,9 @@ def _sample(values: Values, one_in: int) -> Array:
 
 def _firsts(mirror: Mirror, shared: set[Node]) -> Iterator[tuple[Node, list[Node]]]:
     """The tensors that lead to nothing shared, and follow from shared ones by one narrow result."""
-    is_fused = nx.multi_source_dijkstra_path_length(
-        mirror.graph.reverse(copy=False), {n.name for n in (*shared, *mirror.user_inputs)}
-    )
+    before_shared = {node.name for node in shared}
+    for node in (node for node in mirror.nodes[::-1] if node.name in before_shared):
+        before_shared.update(node.inputs)
     roots, leaves = _roots(mirror, shared), dict[Node, list[Node] | None]()
     for node in mirror.nodes:
         if node.op == "input" or (node in shared and not is_wide(node)):
@@ -156,7 +155,7 @@ def _firsts(mirror: Mirror, shared: set[Node]) -> Iterator[tuple[Node, list[Node
         parts = [leaves[operand] for operand in mirror.operands(node)]
         own = None if None in parts else list(dict.fromkeys(n for p in parts for n in p or ()))
         is_last = node.name in mirror.returned or not (is_wide(node) or node.op in DATA_MOVEMENT)
-        if own and is_last and node.name not in is_fused:
+        if own and is_last and node.name not in before_shared:
             maker = mirror.operand(node) if node.op == "rescale" else node
             yield maker if is_wide(maker) and maker.inputs else node, own
             own = None
