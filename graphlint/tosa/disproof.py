@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, permutations
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..ir.difference import Difference, difference
 from ..ir.mirror import Mirror
 from ..ir.operators import DATA_MOVEMENT
 from .frontier import Graph, Hook, Program, Suspect, suspects
+from .interpreter import without_wrapping
 from .probes import is_small, probes, trials_for
 from .running import interpreted
 from .windows import is_wide
@@ -36,11 +37,14 @@ class Contest:
     mirror: Mirror
     other: Program
 
+    def __post_init__(self) -> None:
+        self._judge = Graph(without_wrapping(self.mirror))
+
     def on_probes(self) -> Iterator[Disproof | None]:
         """For each probe on which TOSA defines a result. Raises Declined if there is none."""
         is_defined = False
         for inputs in probes(self.mirror):
-            if (wanted := Graph(self.mirror).on_values(inputs, _as_it_is)) is not None:
+            if (wanted := self._judge.on_values(inputs, _as_it_is)) is not None:
                 is_defined = True
                 yield self.on_inputs(inputs, wanted)
         if not is_defined:
@@ -65,7 +69,9 @@ class Contest:
 
     def _at(self, suspect: Suspect, trials: int) -> Disproof | None:
         names = [leaf.name for leaf in suspect.leaves]
-        runs = ((own, interpreted(self.mirror, own, names)) for own in probes(self.mirror)[::-1])
+        runs = (
+            (own, interpreted(self._judge.mirror, own, names)) for own in probes(self.mirror)[::-1]
+        )
         usual = [(inputs, values) for inputs, values in runs if values is not None]
         # If a program reads past the forced tensors, the two differ for values that are right for both.
         swapped = (self._forced(suspect, a[0], b[1]) for a, b in permutations(usual, 2))
@@ -74,9 +80,10 @@ class Contest:
             return None
         inputs, rests = usual[0]
         compared = partial(self._forced, suspect, inputs)
-        for values in islice(suspect.forced.trials(rests), trials):
+        for values in suspect.forced.trials(rests, trials):
             if wrong := compared(values):
-                operands = [Operand(own, rest=rest) for own, rest in zip(values, rests)]
+                zeros = (np.clip(0, own.low.min(), own.high.max()) for own in suspect.forced.ranges)
+                operands = [Operand(own, rest=zero) for own, zero in zip(values, zeros)]
                 kind = suspect.node and suspect.node.target.removeprefix("tosa.")
                 return Disproof(
                     f"output {wrong[0]} {wrong[1]}" + f", for some operands of {kind}" * bool(kind),
@@ -104,7 +111,7 @@ class Contest:
         self, inputs: Sequence[Array], own: Hook | None = None, theirs: Hook | None = None
     ) -> Wrong | None:
         """Values that either program has no result for show nothing."""
-        if (wanted := Graph(self.mirror).on_values(inputs, own or _as_it_is)) is None:
+        if (wanted := self._judge.on_values(inputs, own or _as_it_is)) is None:
             return None
         try:
             return _first_wrong(wanted, self.other.on_values(inputs, theirs or _as_it_is))

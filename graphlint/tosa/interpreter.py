@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -67,6 +68,13 @@ def run(
     except OutOfRange:
         return None
     return [outputs[value.name] for value in mirror.outputs]
+
+
+def without_wrapping(mirror: Mirror) -> Mirror:
+    """The graph with no result where a product overflows. TOSA wraps it, which is no more right than to saturate."""
+    return mirror.with_nodes(
+        lambda n: replace(n, args={**n.args, "wraps": False}) if n.target == "tosa.MUL" else n
+    )
 
 
 def require_runnable(mirror: Mirror) -> None:

@@ -184,6 +184,12 @@ def _amount(call: Call, bits: Values) -> Values:
     return within(bits, low=0, high=63, what=what)
 
 
+def _multiply(call: Call, a: Values, b: Values, shift: Values, wraps: bool = True) -> Values:
+    if bits := _number(shift):
+        return scaled(a * b, Scale(1, bits))
+    return wrapped(a * b, dtype="i4") if wraps else a * b
+
+
 def _divide(call: Call, a: Values, b: Values) -> Values:
     within(abs(b), low=1, high=2**31, what="a division by zero")
     return divided(a, b)
@@ -264,9 +270,7 @@ OPERATORS: dict[str, Callable[..., Values]] = {
     "TABLE": _table,
     "ADD": _plain(operator.add),
     "SUB": _plain(operator.sub),
-    "MUL": lambda _, a, b, shift: (
-        scaled(a * b, Scale(1, bits)) if (bits := _number(shift)) else wrapped(a * b, dtype="i4")
-    ),
+    "MUL": _multiply,
     "INTDIV": _divide,
     "ABS": _plain(abs),
     "NEGATE": lambda call, x, input_zp, output_zp: (
