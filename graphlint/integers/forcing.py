@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count, cycle, product
+from itertools import cycle, islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +11,14 @@ import numpy as np
 from .fingerprints import Algebra, fields
 from .indexing import disputed_rows
 from .kinds import CONSTANT, LONGEST
-from .primitives import Array, Values
+from .primitives import Array, Pair, Values
 
-#: An int32 of the model's own stays below this, so that the product of two does not overflow.
+#: An int32 of the model's own mostly stays below this, so that the product of two does not overflow.
 _WIDE = 2**14
+_LARGE = [sign * 2**bits for bits in (15, 16, 20, 24, 30) for sign in (1, -1)]
+_MOST_NUMBERS = 16
+#: To finish a sweep, the trials may become this many times more.
+_LONGER = 8
 #: The first sweep of a range has at most this many values. In an int16 they are a table's points.
 _POINTS = 512
 #: How far values go from their usual ones, as a share of the way, and what share of them does.
@@ -31,11 +35,21 @@ class Range(NamedTuple):
 
 
 class Forced:
-    """Tensors whose elements are known by their fingerprints. An index goes up to `rows`."""
+    """Tensors whose elements are known by their fingerprints.
 
-    def __init__(self, algebra: Algebra, tensors: Sequence[Values], rows: int) -> None:
-        self.algebra, self.rows = algebra, rows
-        self.ranges = list(map(self._range, tensors))
+    An int32 is an index if there are `rows`. If not, it may be compared with these `numbers`.
+    """
+
+    def __init__(
+        self, algebra: Algebra, tensors: Sequence[Values], rows: int, numbers: Sequence[int]
+    ) -> None:
+        self.algebra = algebra
+        self._bounds = list(map(self._bounds_of, tensors))
+        self.ranges = [
+            _usual(own, (0, rows - 1) if rows else (-_WIDE, _WIDE)) for own in self._bounds
+        ]
+        near = [number + by for number in numbers[:_MOST_NUMBERS] for by in (0, 1, -1)]
+        self._landmarks = [*near, *_LARGE] * any(_is_wide(own).any() for own in self._bounds)
         residues = np.concatenate([self._residues(tensor) for tensor in tensors])
         self._keys, self._places = np.unique(residues, return_index=True)
 
@@ -54,11 +68,11 @@ class Forced:
 
         return placed
 
-    def trials(self, usual: Sequence[Array]) -> Iterator[list[Array]]:
-        """Endless and seeded. Every other one goes on with a sweep of each range."""
-        random = np.random.default_rng(0)
-        sweeps = [_sweep(own, disputed_rows(self.algebra), random) for own in self.ranges]
-        for share, (draw, amplitude) in cycle(product(_SHARES, _mixed())):
+    def trials(self, usual: Sequence[Array], count: int) -> Iterator[list[Array]]:
+        """Every other one goes on with a sweep of each range. Small tensors get more, to finish that."""
+        random, disputed = np.random.default_rng(0), disputed_rows(self.algebra)
+        sweeps = [_sweep(own, disputed, random) for own in self.ranges]
+        for share, (draw, amplitude) in islice(cycle(product(_SHARES, _mixed())), count // 2):
             yield list(map(next, sweeps))
             trial = []
             for own, rest in zip(self.ranges, usual):
@@ -66,18 +80,32 @@ class Forced:
                 is_moved = random.random(rest.shape) < share
                 trial.append(np.asarray(np.where(is_moved, moved, rest).clip(*own)))
             yield trial
+        for number in self._landmarks:
+            pairs = zip(self._bounds, map(next, sweeps))
+            yield [np.where(_is_wide(own), np.clip(number, *own), swept) for own, swept in pairs]
+        needed = max(
+            (min(int(own.high.max() - own.low.min()), _POINTS) + 4) // own.low.size + 1 for own in self.ranges
+        )  # fmt: skip
+        for _ in range(min(needed - count // 2, _LONGER * count)):
+            yield list(map(next, sweeps))
 
     def _residues(self, tensor: Values) -> Array:
         """A constant has none."""
         residues = np.where(fields(tensor)[1] == CONSTANT, -1, self.algebra.residues(tensor))
         return residues.ravel()
 
-    def _range(self, tensor: Values) -> Range:
+    def _bounds_of(self, tensor: Values) -> Range:
         (core, kind), kinds = fields(tensor), self.algebra.kinds
-        low, high = (np.where(kind == CONSTANT, core, end[kind]) for end in (kinds.low, kinds.high))
-        usual = (0, self.rows - 1) if self.rows else (-_WIDE, _WIDE)
-        is_wide = high - low >= LONGEST
-        return Range(*(np.where(is_wide, np.clip(to, low, high), end) for end, to in zip((low, high), usual)))  # fmt: skip
+        return Range(*(np.where(kind == CONSTANT, core, end[kind]) for end in (kinds.low, kinds.high)))  # fmt: skip
+
+
+def _is_wide(bounds: Range) -> Array:
+    return np.asarray(bounds.high - bounds.low >= LONGEST)
+
+
+def _usual(bounds: Range, of_wide: Pair) -> Range:
+    ends = zip(bounds, of_wide)
+    return Range(*(np.where(_is_wide(bounds), np.clip(to, *bounds), end) for end, to in ends))
 
 
 Draw = Callable[[Range, np.random.Generator], Array]
@@ -112,11 +140,11 @@ def _sweep(own: Range, first: Array, random: np.random.Generator) -> Iterator[Ar
     low, high, size = int(own.low.min()), int(own.high.max()), own.low.size
     spacing = 1 << ((high - low) // _POINTS).bit_length()
     waiting = np.concatenate([first[(low <= first) & (first <= high)], [high, low]])
-    rounds = count()
+    shift = 0
     while True:
         while len(waiting) < size:
-            start = low + -low % spacing + (int(random.integers(spacing)) if next(rounds) else 0)
-            points = np.arange(start, high + spacing, spacing)
+            points = np.arange(low + -low % spacing + shift, high + spacing, spacing)
+            shift = int(random.integers(spacing))
             copies = np.tile(points, -(-size // len(points)))
             waiting = np.concatenate([waiting, random.permutation(copies)])
         drawn, waiting = random.permutation(waiting[:size]), waiting[size:]

@@ -22,7 +22,7 @@ from ..ir.mirror import Mirror, Node
 from ..ir.operators import DATA_MOVEMENT, ELEMENTWISE
 from . import interpreter
 from .ops import dims
-from .probes import rows_gathered
+from .probes import hints
 from .proof import as_booleans, on_fingerprints, unknowns
 from .windows import is_wide
 
@@ -111,7 +111,7 @@ class _Runs:
         self._run(Graph(mirror), keep)
         found = []
         for node, leaves in firsts.items():
-            forced = Forced(self.algebra, [kept[leaf] for leaf in leaves], rows_gathered(mirror))
+            forced = Forced(self.algebra, [kept[leaf] for leaf in leaves], *hints(mirror))
             in_inputs = list(map(forced.placing, as_booleans(mirror, self.inputs)))
             found.append(Suspect(node, leaves, forced, in_inputs))
 

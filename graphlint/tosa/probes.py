@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..ir.mirror import Mirror, Node
-from .ops import Array, dims
+from .ops import Array, array, dims
 
 SEED = 20240229
 KINDS = "noise", "levels", "faint"
@@ -16,6 +16,7 @@ _SMALL_INDICES = "faint", "extremes"
 #: All trials of a delegate compute about this many elements. Each operator counts as some more.
 _WORK, _OVERHEAD = 2**25, 2**12
 _TRIALS = 16, 256
+_FEW_BYTES = 16
 
 
 def probes(mirror: Mirror, kinds: Sequence[str] = KINDS) -> list[list[Array]]:
@@ -29,9 +30,11 @@ def probes(mirror: Mirror, kinds: Sequence[str] = KINDS) -> list[list[Array]]:
     return [[_probe(node, kind, rows, random) for node in mirror.user_inputs] for kind in kinds]
 
 
-def rows_gathered(mirror: Mirror) -> int:
-    """Of the first table that the graph picks from, or 0."""
-    return next(_rows(mirror), 0)
+def hints(mirror: Mirror) -> tuple[int, list[int]]:
+    """How many rows the first table has that the graph picks from, and the int32 numbers that it holds."""
+    held = (node.args["value"] for node in mirror.nodes if node.op == "const")
+    small = (array(own) for own in held if own.dtype == "int32" and len(own.data) <= _FEW_BYTES)
+    return next(_rows(mirror), 0), sorted({int(n) for own in small for n in own.ravel()})
 
 
 def trials_for(mirror: Mirror, tests: int = 1) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +19,10 @@ from ...ir.counterexample import Operand, fewest, in_words
 from ...ir.difference import Element
 from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node
-from ...ir.operators import DATA_MOVEMENT
+from ...ir.operators import DATA_MOVEMENT, SHAPE_READERS
 from ...tosa import interpreter
 from ...tosa.ops import Array
-from ...tosa.probes import rows_gathered
+from ...tosa.probes import hints
 from ...tosa.roundings import rounds_only_last
 from ...tosa.windows import cut_out, returning
 from ..fx.exact import Exact, Reading
@@ -52,6 +51,9 @@ class ForcedTest:
     def __init__(self, proof: Proof, piece: Piece, trials: int) -> None:
         self.proof, self.piece, self.trials = proof, piece, trials
         self.has_run = False
+        # An overflow of the model's own integers is not the lowering's fault.
+        has_own_integers = any(leaf.dtype == "int32" for leaf in piece.leaves)
+        self.cut = interpreter.without_wrapping(piece.cut) if has_own_integers else piece.cut
         self.exact = Exact(proof.source, piece.node, piece.leaves)
         self.readings = [Reading(), Reading(rounds=False)]
         if any(node.op == "table" and node.dtype == "int32" for node in piece.cut.nodes):
@@ -59,7 +61,7 @@ class ForcedTest:
         self.grid, self.is_tight = grid_of(piece.node), rounds_only_last(piece.cut)
         self.grids = [_grid_of_leaf(proof.source, leaf) for leaf in piece.leaves]
         own = list(map(proof.fingerprints, piece.leaves))
-        self.forced = Forced(proof.algebra, own, rows_gathered(piece.cut))
+        self.forced = Forced(proof.algebra, own, *hints(piece.cut))
         theirs = [proof.fingerprints(proof.tosa[node.name]) for node in piece.cut.user_inputs]
         self._leaves = [(self.forced.placing(x), _constants(x)) for x in (*own, *theirs)]
         self.usual = [
@@ -69,7 +71,7 @@ class ForcedTest:
 
     def failure(self) -> Failure | None:
         tried, samples = list[list[Array]](), list[tuple[Array, ...]]()
-        for trial in islice(self.forced.trials(self.usual), self.trials):
+        for trial in self.forced.trials(self.usual, self.trials):
             operands = list(map(_on_grid, trial, self.grids))
             if not (judged := self._judged(operands)):
                 continue
@@ -107,9 +109,15 @@ class ForcedTest:
 
     def differs(self, failure: Failure) -> Differs:
         operators = self.piece.operators or [self.piece.node]
-        named = [node for node in operators if node.op not in DATA_MOVEMENT] or operators
+        named = [n for n in operators if n.op not in DATA_MOVEMENT | SHAPE_READERS] or operators
+        kinds = [node.op for node in named]
+        chain = (
+            ", then ".join(kinds)
+            if len(kinds) < 4
+            else f"the {len(kinds)} operators from {kinds[0]} on"
+        )
         example = partial(self._counterexample, failure)
-        told = f"the result of {named[0].op} {failure.description}"
+        told = f"the result of {chain}{',' * (1 < len(kinds) < 4)} {failure.description}"
         return Differs(told, *named, counterexample=example)
 
     def _counterexample(self, failure: Failure) -> str:
@@ -122,7 +130,9 @@ class ForcedTest:
             shows = abs(got - exact) > failure.steps if failure.steps else steps > 0
             return Element(index, float(exact), int(got)) if shows else None
 
-        given = map(Operand, self._operands(failure.operands)[0], self.grids, self.usual)
+        given = map(
+            Operand, self._operands(failure.operands)[0], self.grids, map(np.median, self.usual)
+        )
         few = fewest(list(given), lambda operands: element(operands) is not None)
         found = element([operand.array for operand in few]) or failure.element
         typed = (replace(own, values=own.values.astype(n.dtype)) for own, n in zip(few, self.piece.leaves))  # fmt: skip
@@ -140,7 +150,7 @@ class ForcedTest:
         None where either has no result.
         """
         operands, inputs = self._operands(forced)
-        if not (theirs := interpreter.run(self.piece.cut, inputs)):
+        if not (theirs := interpreter.run(self.cut, inputs)):
             return None
         results = [self.exact.result(operands, own) for own in self.readings]
         if len(readings := [own for own in results if own is not None]) < len(results):
