@@ -72,7 +72,9 @@ class Proof:
         kept: Collection[Node],
     ) -> None:  # fmt: skip
         self.source, self.tosa, self.kept = source, tosa, {*kept}
-        self.is_matching, self.places = places is not None, places or {}
+        self.is_matching = places is not None
+        #: That of an output is no guess.
+        self.places = {**(places or {}), **{own.name: place for own, place in self._outputs()}}
         self.kept |= {tosa[name] for name in (*tosa.returned, *(p.name for p in self.places.values()))}  # fmt: skip
         self.algebra = Algebra(RULES, fuses=False)
         self.requantizings = Requantizings(self.algebra)
@@ -90,7 +92,7 @@ class Proof:
         given, estimation = self._bound(inputs), self._run_tosa(inputs)
         program = Source(self.source, self.requantizings, Tables(self.tosa), estimation.witnesses)
         outputs = program.outputs(given, self._shared)
-        for (own, place), tensor in zip(self.outputs(), outputs):
+        for (own, place), tensor in zip(self._outputs(), outputs):
             if tensor.values is None or not self._are_equal(own, tensor.values, place):
                 self.broken.setdefault(own, tensor.flaw or _ANOTHER_FORMULA)
         products = {node: what for node, what in estimation.doubts.items() if node.op == "mul"}
@@ -106,7 +108,7 @@ class Proof:
         before = upstream(self.source, node, self.checksums.__contains__)
         return [own for own in before if own.op not in GLUE]
 
-    def outputs(self) -> list[tuple[Node, Place]]:
+    def _outputs(self) -> list[tuple[Node, Place]]:
         slots = zip(self.source.slots, self.tosa.slots)
         return [(own, Place(theirs.name, partial(_as_read, own))) for (*_, own), (*_, theirs) in slots]  # fmt: skip
 

@@ -11,7 +11,7 @@ from ...analysis.state import constants
 from ...ir.mirror import Mirror, Node
 from ...tosa.windows import cut_out, returning
 from .lowering import GLUE, Place, Proof
-from .source import upstream
+from .source import leaves_of, upstream
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,8 @@ class Piece:
 
 def pieces(proof: Proof) -> Iterator[Piece]:
     """One for each tensor that is not proved, or that comes after a product that may wrap."""
-    for node, place in _places(proof).items():
+    for node in (node for node in proof.source.nodes if node.name in proof.places):
+        place = proof.places[node.name]
         is_open = node in proof.broken or proof.may_wrap & {*proof.operators_for(node)}
         if is_open and node.op != "input" and proof.tosa[place.name].op != "input":
             yield _piece(proof, node, place)
@@ -61,13 +62,6 @@ def is_read_alike(proof: Proof, piece: Piece) -> bool:
             if own not in theirs or (theirs - ours) & {checksums[leaf] for leaf in piece.leaves}:
                 return False
     return True
-
-
-def _places(proof: Proof) -> dict[Node, Place]:
-    """That of an output is no guess."""
-    places = {proof.source[name]: place for name, place in proof.places.items()}
-    places |= dict(proof.outputs())
-    return {node: places[node] for node in proof.source.nodes if node in places}
 
 
 def _shared(proof: Proof) -> set[int]:
@@ -103,10 +97,5 @@ def _region(
     proof: Proof, graph: Mirror, node: Node, stops: Collection[int | None]
 ) -> tuple[set[Node], list[Node]]:
     """What computes a node from the nearest tensors with these checksums, and those."""
-
-    def is_leaf(own: Node) -> bool:
-        return proof.checksums.get(own) in stops and own.name not in constants(graph)
-
-    inner = upstream(graph, node, is_leaf)
-    read = (own for reader in inner for own in graph.operands(reader) if is_leaf(own))
-    return {*inner}, list(dict.fromkeys(read))
+    inner = {*upstream(graph, node, lambda own: proof.checksums.get(own) in stops)}
+    return inner, leaves_of(graph, node, inner)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from typing import Any
@@ -149,3 +149,14 @@ def upstream(graph: Mirror, node: Node, stops: Callable[[Node], bool]) -> list[N
             found[own] = None
             waiting.append(own)
     return waiting
+
+
+def leaves_of(graph: Mirror, node: Node, inner: Collection[Node]) -> list[Node]:
+    """What a node reads through the `inner` ones, but for constants, in the order of the operands."""
+    leaves, waiting, seen = [], [node], set[Node]()
+    while waiting:
+        if (own := waiting.pop()) not in seen and own.name not in constants(graph):
+            seen.add(own)
+            leaves += [own] * (own not in inner)
+            waiting += graph.operands(own)[::-1] if own in inner else []
+    return leaves
