@@ -13,6 +13,9 @@ import pytest
 import torch
 from executorch.backends.arm.ethosu import EthosUBackend
 from executorch.backends.xnnpack.xnnpack_preprocess import XnnpackBackend
+from executorch.exir import to_edge
+from executorch.exir.dialects._ops import ops
+from executorch.exir.pass_base import ExportPass
 from lowering import U85, export, lower, quantize
 from planted import lowered as report_on
 from single_operators import lowered
@@ -68,6 +71,15 @@ def in_table(place, change):
     return lambda graph: graph.with_nodes(changed)
 
 
+def one_more(graph):
+    def changed(node):
+        if node.op != "const":
+            return node
+        return replace(node, args={"value": constant(array(node.args["value"]) + 1)})
+
+    return graph.with_nodes(changed)
+
+
 def planted(plant, place):
     """In the TOSA that Arm's passes give, or in what Vela makes of it."""
 
@@ -110,6 +122,9 @@ MODELS = {
     "embedding": (lambda m, x: m.f(x), IDS, lambda: nn.Embedding(20_000, 4), 8),
     "layers": (lambda m, x: m.f(x), IMAGE, layers, 8),
     "matmul": (lambda m, x: x @ x.transpose(1, 2), (1, 4, 16), None, 8),
+    "head": (lambda m, x: m.f(x).sigmoid(), (1, 8), lambda: nn.Linear(8, 1), 8),
+    "one number": (lambda m, x: x.tanh(), torch.tensor([2.0]), None, 16),
+    "integers": (lambda m, x: x == 30_000, IDS, None, 8),
     "sum": (lambda m, x: x.sum(1) / 2, (40, 512), None, 8),
 }
 
@@ -130,13 +145,17 @@ MODELS = {
         ("layers", in_first("multiplier", "rescale"), "TOSA"),
         ("layers", in_first("weight", "conv2d"), "TOSA"),
         ("matmul", in_first("zero point", "matmul"), "TOSA"),
+        *(("head", in_table(at, lambda own: own - 50), "TOSA") for at in (200, 201)),
+        ("head", in_table(202, lambda own: own - 50), "Vela"),
+        ("one number", in_table(400, lambda own: own - 3000), "TOSA"),
+        *(("integers", one_more, at) for at in ("TOSA", "Vela")),
         ("sum", in_first("wrap", "reduce_sum"), "TOSA"),
     ],
 )
 def test_a_fine_fault_is_stopped_by_a_default_guard(model, plant, place):
     error = error_of(model, planted(plant, place))
     assert error.source.line == MODELS[model][0].__code__.co_firstlineno
-    assert re.search(r"is -?\d.*, and should be -?\d", error.notes["counterexample"])
+    assert re.search(r"is -?\w.*, and should be -?\w", error.notes["counterexample"])
 
 
 def test_a_counterexample_has_the_operand_and_both_results():
@@ -145,6 +164,30 @@ def test_a_counterexample_has_the_operand_and_both_results():
     assert error.message.startswith("in TOSA, the result of tanh")
     assert operand.startswith("the operand is 127 (= ")
     assert re.fullmatch(r"the result at \[\d\] is -128 \(= .*\), and should be 12[67].*", results)
+
+
+def test_a_counterexample_from_a_whole_run_has_the_elements_that_were_read():
+    class Adding(ExportPass):
+        def call_operator(self, op, args, kwargs, meta):
+            other = ops.edge.aten.add.Tensor if op == ops.edge.aten.mul.Tensor else op
+            return super().call_operator(other, args, kwargs, meta)
+
+    program = export(lambda m, x, y: x * y, torch.tensor([0.0, 1]), torch.tensor([9.0, 2]))
+    with pytest.raises(graphlint.LintError) as raised, graphlint.guard():
+        to_edge(program).transform([Adding()])
+    assert raised.value.report.links["edge"].counterexample.splitlines() == [
+        "the first operand is 0 at [0]",
+        "the second operand is 9 at [0]",
+        "output 0 at [0] is 9, and should be 0",
+    ]
+
+
+def test_a_product_that_saturates_where_tosa_wraps_is_no_miscompile():
+    program = export(lambda m, x, y: x.sum(-1, keepdim=True) * y, (4, 8), (4, 8))
+    with graphlint.guard(fix=True) as report:
+        lower(quantize(program, bits=16), U85).to_executorch()
+    assert report.verdict == "agrees"
+    assert "miscompiled-delegate" not in {finding.rule for finding in report.findings}
 
 
 @pytest.mark.parametrize("steps", [0, 1, 6])
@@ -203,4 +246,7 @@ def test_equal_values_that_err_alike_are_no_bias():
 def test_an_operand_is_cut_down_to_the_values_that_matter():
     values = np.arange(1, 61).reshape(3, 4, 5)
     needed, idle = fewest([Operand(values)] * 2, lambda own: own[0][1, 1:3, 4].all())
-    assert (str(needed), str(idle)) == ("is 30, 35 at [1, 1:3, 4]", "is zero")
+    assert (str(needed), str(idle)) == (
+        "is 30, 35 at [1, 1:3, 4], and 0 elsewhere",
+        "is 0 everywhere",
+    )

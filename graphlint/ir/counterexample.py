@@ -17,7 +17,7 @@ _ORDINALS = "first", "second", "third"
 
 @dataclass(frozen=True)
 class Operand:
-    """It has its `values` inside the `box`, and `rest` elsewhere."""
+    """It has its `values` inside the `box`, and the number `rest` elsewhere. A NaN there is any value."""
 
     values: Any
     grid: Grid | None = None
@@ -26,7 +26,7 @@ class Operand:
 
     @property
     def array(self) -> Any:
-        array = np.array(np.broadcast_to(self.rest, self.values.shape), self.values.dtype)
+        array = np.full(self.values.shape, self.rest).astype(self.values.dtype)
         array[self.box] = self.values[self.box]
         return array
 
@@ -37,12 +37,15 @@ class Operand:
             ":" if end - start == size > 1 else f"{start}:{end}" if end > start + 1 else str(start)
             for (start, end), size in zip(ends, self.values.shape)
         )
+        rest = None if np.isnan(self.rest) else np.array(self.rest).astype(self.values.dtype).item()
         if not values:
-            return "is zero" if self.grid or not np.any(self.rest) else "plays no part"
+            return "plays no part" if rest is None else f"is {_number(rest, self.grid)} everywhere"
+        is_cut = rest is not None and len(values) < self.values.size
+        place = f" at [{index}]" * bool(index) + f", and {_number(rest)} elsewhere" * is_cut
         if len(set(values)) == 1:
-            return f"is {_number(values[0], self.grid)}" + f" at [{index}]" * bool(index)
+            return f"is {_number(values[0], self.grid)}{place}"
         more = f" and {len(values) - _SHOWN:,} more" * (len(values) > _SHOWN)
-        return f"is {', '.join(map(_number, values[:_SHOWN]))}{more} at [{index}]"
+        return f"is {', '.join(map(_number, values[:_SHOWN]))}{more}{place}"
 
 
 def fewest(operands: Sequence[Operand], holds: Callable[[list[Any]], bool]) -> list[Operand]:

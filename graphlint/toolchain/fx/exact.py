@@ -53,7 +53,9 @@ class Exact:
     def result(self, operands: Sequence[Array], reading: Reading = Reading()) -> Array | None:
         """That of a quantize is in steps, and not rounded. None if torch refuses the operands."""
         values = {
-            leaf.name: torch.from_numpy(np.array(own, None if leaf.is_float else leaf.dtype))
+            leaf.name: torch.from_numpy(
+                np.array(own, None if own.dtype.kind == "f" else leaf.dtype)
+            )
             for leaf, own in zip(self.leaves, operands)
         }
 

@@ -23,7 +23,7 @@ from ...ir.bias import Bias, bias
 from ...ir.difference import Difference, difference
 from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node, Ref
-from ...ir.operators import DATA_MOVEMENT, is_in_place
+from ...ir.operators import DATA_MOVEMENT, FUSED, is_in_place
 from ...ir.shelf import Shelf
 from ...native.jobs import release_memory
 from ..fx.execution import Override, as_array, storage_of
@@ -170,9 +170,15 @@ class Follower(ChainRunner):
 
     def _differs(self, border: Node, found: Difference | Bias, what: str | None = None) -> Differs:
         culprit, grid = self.borders.culprit(border), grid_of(border)
+        maker = border
+        while (
+            maker is not culprit and maker.inputs and maker.op in (*FUSED, "quantize", "dequantize")
+        ):
+            maker = self.mirror.operand(maker)
+        agreed = {k: v for k, v in self._kept.items() if k not in self.borders.missed}
         example = partial(
-            counterexample, self.mirror, culprit, self._kept, found.worst,
-            grid if border.op == "quantize" else None, what or "the result",
+            counterexample, self.mirror, culprit, agreed, found.worst,
+            grid if border.op == "quantize" else None, what or "the result", maker is culprit,
         )  # fmt: skip
         told = what or f"the result of {culprit.op}"
         return Differs(f"{told} {found}", culprit, counterexample=example)

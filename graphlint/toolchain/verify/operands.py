@@ -2,50 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...analysis.quantization import grid_of
-from ...analysis.state import constants
 from ...ir.counterexample import Operand, fewest, in_words
 from ...ir.difference import Element
 from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node
-from ..fx.exact import Exact
+from ..fx.exact import Exact, is_pointwise
+from ..proof.source import leaves_of, upstream
 
 
 def counterexample(
     graph: Mirror, node: Node | None, values: Mapping[str, Any], element: Element | None,
-    grid: Grid | None = None, result: str = "the result",
+    grid: Grid | None = None, result: str = "the result", is_its_own: bool = True,
 ) -> str | None:  # fmt: skip
-    """`values` has tensors of the run. Only those elements are shown that the result depends on."""
+    """`values` has the tensors that both programs agree on. If the element `is_its_own`, only what the node reads for it is shown."""
     if element is None:
         return None
-    leaves = list(dict.fromkeys(_leaves(graph, node, values))) if node else []
-    grids = [next(filter(None, map(grid_of, graph.users(n))), None) for n in leaves]
-    operands = [
-        Operand(np.asarray(values[n.name]), *((own, own.zero_point) if own and not n.is_float else ()))
-        for n, own in zip(leaves, grids) if n.name in values
-    ]  # fmt: skip
-    if node and len(operands) == len(leaves) and hasattr(node.origin.target, "_schema"):
-        exact = Exact(graph, node, leaves)
-        whole = exact.result([operand.values for operand in operands])
-
-        def is_the_same(smaller: list[Any]) -> bool:
-            own = exact.result(smaller)
-            return own is not None and own.shape == shape and own[element.place] == wanted
-
-        shape = () if whole is None else whole.shape
-        if whole is not None and len(shape) == len(element.place) and all(np.less(element.place, shape)):  # fmt: skip
-            wanted = whole[element.place]
-            operands = fewest(operands, is_the_same)
+    inner = upstream(graph, node, lambda own: own.name in values or not own.inputs) if node else []
+    leaves = leaves_of(graph, node, {*inner}) if node else []
+    operands = [_operand(graph, own, values[own.name]) for own in leaves if own.name in values]
+    if node and is_its_own and len(operands) == len(leaves) and hasattr(node.origin.target, "_schema"):  # fmt: skip
+        is_elementwise = all(is_pointwise(own) or grid_of(own) for own in inner)
+        operands = _read_for(Exact(graph, node, leaves), operands, element.place, is_elementwise)
     return in_words(operands, element, grid, result=result)
 
 
-def _leaves(graph: Mirror, node: Node, values: Mapping[str, Any]) -> Iterator[Node]:
-    """A quantized operand is shown as its integers."""
-    for own in (own for own in graph.operands(node) if own.name not in constants(graph)):
-        is_hidden = own.op == "dequantize" and own.name not in values
-        yield from _leaves(graph, own, values) if is_hidden else [own]
+def _operand(graph: Mirror, node: Node, value: Any) -> Operand:
+    grid = None if node.is_float else next(filter(None, map(grid_of, graph.users(node))), None)
+    values = np.asarray(value)
+    return Operand(values.astype(float) if grid else values, grid, np.nan)
+
+
+def _read_for(
+    exact: Exact, operands: list[Operand], place: tuple[int, ...], is_elementwise: bool
+) -> list[Operand]:
+    """The result turns into a NaN if it reads one. Plain integers have none, and are shown whole."""
+    whole = exact.result([operand.values for operand in operands])
+    if whole is None or whole.ndim != len(place) or not all(np.less(place, whole.shape)):
+        return operands
+    if is_elementwise:
+        return [replace(own, box=_box_at(place, own.values.shape)) for own in operands]
+    floats = [own for own in operands if own.values.dtype.kind == "f"]
+
+    def with_all(some: Iterable[Any], others: Sequence[Any]) -> list[Any]:
+        given = iter(some)
+        return [next(given) if o.values.dtype.kind == "f" else x for o, x in zip(operands, others)]
+
+    def is_the_same(smaller: list[Any]) -> bool:
+        own = exact.result(with_all(smaller, [operand.values for operand in operands]))
+        return own is not None and own.shape == whole.shape and own[place] == whole[place]
+
+    return with_all(fewest(floats, is_the_same), operands) if exact.node.is_float else operands
+
+
+def _box_at(place: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
+    starts = (at % size for at, size in zip(place[len(place) - len(shape) :], shape))
+    return tuple(slice(at, at + 1) for at in starts)
