@@ -25,8 +25,8 @@ class Piece:
     leaves: list[Node]
     #: TOSA's operators. Its inputs hold the leaves' elements.
     cut: Mirror
-    #: Whether the nearest shared tensors are the same on both sides.
-    has_same_operands: bool
+    #: Whether TOSA's tensor has the same nearest operands, or a mark that it comes from these operators.
+    is_related: bool
 
 
 def pieces(proof: Proof) -> Iterator[Piece]:
@@ -45,11 +45,7 @@ def is_read_alike(proof: Proof, piece: Piece) -> bool:
     """
     checksums, own = proof.checksums, proof.checksums[piece.node]
     twins = [node for node in proof.source.nodes if checksums.get(node) == own]
-    if (
-        not piece.has_same_operands
-        or twins[0] is not piece.node
-        or proof.broken.keys() & {*twins[1:]}
-    ):
+    if not piece.is_related or twins[0] is not piece.node or proof.broken.keys() & {*twins[1:]}:
         return False
     counterparts = {checksums[node]: node for node in proof.tosa.nodes if node in checksums}
     shared = _shared(proof)
@@ -89,8 +85,9 @@ def _piece(proof: Proof, node: Node, place: Place) -> Piece:
     fixed = (own for reader in cut for own in reader.inputs if own in constants(tosa))
     stored = (name for own in fixed for name in (own, *nx.ancestors(tosa.graph, own)))
     inside = cut_out(tosa, {*(own.name for own in cut), *stored})
-    is_same = len(stops) == count and ours == theirs
-    return Piece(node, place, operators, leaves, returning(inside, [place.name]), is_same)
+    is_marked = result.marks.lineage in {own.name for own in operators}
+    is_related = is_marked or (len(stops) == count and ours == theirs)
+    return Piece(node, place, operators, leaves, returning(inside, [place.name]), is_related)
 
 
 def _region(

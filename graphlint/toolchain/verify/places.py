@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from ...errors import Declined
 from ...ir.mirror import Mirror, Node
 from ...tosa.probes import trials_for
 from ..proof.lowering import Place, Proof, attempt
@@ -11,26 +12,28 @@ from ..proof.pieces import Piece, is_read_alike, pieces
 from .forced import ForcedTest
 
 #: Each time that places turn out wrong, the proof is made again without them.
-_ROUNDS = 4
+_ROUNDS = 6
 
 
 def unproved_after_tests(
     source: Mirror, tosa: Mirror, places: Mapping[str, Place]
 ) -> dict[Node, str]:
-    """Why each of these operators is only tested. Raises Differs."""
+    """Why each of these operators is only tested. Raises Differs, or Declined."""
     places = dict(places)
     for _ in range(_ROUNDS):
         unproved, _, proof = attempt(source, tosa, places)
         if not (found := list(pieces(proof)) if proof else []):
-            break
+            return unproved
         leaves = (tosa[n.name] for piece in found for n in piece.cut.user_inputs)
         kept = {*leaves, *(leaf for piece in found for leaf in piece.leaves)}
         proof = attempt(source, tosa, places, kept).proof
         assert proof
         if not (misplaced := _misplaced(proof, found)):
-            break
+            return unproved
         places = {name: place for name, place in places.items() if name not in misplaced}
-    return unproved
+    raise Declined(
+        "some operators have no proof, and their results cannot be found in TOSA to test them"
+    )
 
 
 def _misplaced(proof: Proof, found: Sequence[Piece]) -> set[str]:
