@@ -190,6 +190,14 @@ def test_a_product_that_saturates_where_tosa_wraps_is_no_miscompile():
     assert "miscompiled-delegate" not in {finding.rule for finding in report.findings}
 
 
+def test_the_roundings_of_a_difference_of_near_values_are_no_fault():
+    torch.manual_seed(0)
+    program = export(lambda m, x, y: x - y, x := 999 * torch.randn(16, 32), x + torch.randn(16, 32))
+    with graphlint.guard() as report:
+        lower(quantize(program, bits=16), U85).to_executorch()
+    assert report.verdict == "agrees" and not report.links["tosa"].proved
+
+
 @pytest.mark.parametrize("steps", [0, 1, 6])
 def test_an_inner_bias_on_xnnpack_is_held_to_less_than_a_step(steps):
     preprocess = XnnpackBackend.preprocess

@@ -23,7 +23,7 @@ from ...ir.operators import DATA_MOVEMENT, SHAPE_READERS
 from ...tosa import interpreter
 from ...tosa.ops import Array
 from ...tosa.probes import hints
-from ...tosa.roundings import rounds_only_last
+from ...tosa.roundings import rounding_error
 from ...tosa.windows import cut_out, returning
 from ..fx.exact import Exact, Reading
 from ..proof.lowering import Place, Proof
@@ -58,7 +58,8 @@ class ForcedTest:
         self.readings = [Reading(), Reading(rounds=False)]
         if any(node.op == "table" and node.dtype == "int32" for node in piece.cut.nodes):
             self.readings += [Reading(tabled=-MARGIN), Reading(tabled=MARGIN)]
-        self.grid, self.is_tight = grid_of(piece.node), rounds_only_last(piece.cut)
+        self.grid, self.rounding = grid_of(piece.node), max(rounding_error(piece.cut), 0.5)
+        self.is_tight = self.rounding <= STEPS
         self.grids = [_grid_of_leaf(proof.source, leaf) for leaf in piece.leaves]
         own = list(map(proof.fingerprints, piece.leaves))
         self.forced = Forced(proof.algebra, own, *hints(piece.cut))
@@ -168,11 +169,11 @@ class ForcedTest:
         return readings[0], got, self._excess(operands, got, low, high), errors
 
     def _excess(self, operands: Sequence[Array], got: Array, low: Array, high: Array) -> Array:
-        """Operators that round once have the proof's distance. Others get two steps, and their noise."""
+        """Operators whose roundings add up to little are held to that. Others get two steps, and their noise."""
         has_long_sum = any(node.dtype == "int48" for node in self.piece.cut.nodes)
         is_long = got.dtype.itemsize > 1 and (has_long_sum or len(self.piece.operators) > 1)
         share = LONG_SUM_PRECISION if is_long else PRECISION
-        steps, noise = (0.5 + MARGIN, 0.0) if self.is_tight else (STEPS, 0.5)
+        steps, noise = (self.rounding + MARGIN, 0.0) if self.is_tight else (STEPS, 0.5)
         allowed = steps + share * abs(got - float(self.grid.zero_point)) if self.grid else 0
         ways, least, most = self.readings, low, high
         for turn in range(_NOISY_READINGS + 1):
