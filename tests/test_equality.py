@@ -89,16 +89,12 @@ def test_the_reference_model_runs_nothing_for_a_proof():
     assert jobs == ["validate"]
 
 
-def test_no_table_with_one_wrong_entry_is_proved():
-    graph, only_tested = chain(2), 0
+def test_each_wrong_entry_of_a_table_is_found():
+    graph = chain(2)
     for at in range(256):
         wrong = with_table(graph, graph.nodes[1], np.arange(-128, 128) ^ (np.arange(256) == at))
-        try:
-            assert require_equal(graph, wrong, shared_worker())
-            only_tested += 1
-        except Declined:
-            continue
-    assert only_tested > 128
+        with pytest.raises(Declined, match=r"differs|other bits"):
+            require_equal(graph, wrong, shared_worker())
 
 
 def test_floats_are_tested_on_the_reference_model():
