@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves
+
+from graphlint.compat.internals import tree_leaves
 
 _RUNS, _MARGIN = 6, 2.0
 

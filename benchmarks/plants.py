@@ -24,10 +24,10 @@ from executorch.exir.dialects._ops import ops as edge_ops
 from executorch.exir.pass_base import ExportPass, PassResult
 from executorch.exir.passes import MemoryPlanningPass
 from torch import fx
-from torch.utils._pytree import tree_leaves
 from tosa_faults import FAULTS, OTHER, changes_a_result, written
 from tosa_serializer import TosaSerializer
 
+from graphlint.compat.internals import tree_leaves
 from graphlint.formats.tosa import read_tosa
 
 _FX = "operator", "operand", "attribute", "constant"

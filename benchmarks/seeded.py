@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from haste import hurry
+from speedups import speed_up
 
 _OUR_FAULTS = (
     "changed by a fix",
@@ -37,7 +37,7 @@ class Outcome:
 
 
 def quiet() -> None:
-    hurry()
+    speed_up()
     gc.freeze()
     gc.set_threshold(200_000)
     warnings.simplefilter("ignore")

@@ -18,9 +18,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import lowering
 
+from graphlint.compat.programs import delegates_in
 from graphlint.formats.tosa import read_tosa
 from graphlint.ir.mirror import Mirror
-from graphlint.toolchain.fx.programs import delegates_in
 from graphlint.toolchain.fx.reader import mirror_of
 
 IMAGE = 1, 4, 9, 8

@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 import torch
 from executorch.backends.arm.test import runner_utils
-from haste import hurry
+from speedups import speed_up
 
 import graphlint
 
@@ -42,7 +42,7 @@ class Plugin:
 
 
 if __name__ == "__main__":
-    hurry()
+    speed_up()
     for name in dir(runner_utils):
         if name.startswith("corstone") or name == "arm_executor_runner_exists":
             setattr(runner_utils, name, lambda *_, **__: True)

@@ -71,8 +71,8 @@ class Backend:
         """Vela's flags, where Vela prices what the tool is for."""
         return None
 
-    def support(self, tool: Any, oracle: Any) -> Any:
-        """The service that tells rules which operators the back end takes."""
+    def compile_spec_of(self, tool: Any) -> Any:
+        """Arm's compile spec, where Vela prices what the tool is for."""
 
     def widen(self, quantizer: Any, nodes: Sequence[str]) -> None:
         """Set a quantizer to give these nodes int16 activations."""
@@ -81,10 +81,6 @@ class Backend:
     def idle_overrides(self, quantizer: Any, model: Any) -> dict[str, list[str]]:
         """Each setting for a name or type that no node has, with those that there are."""
         return {}
-
-    def attachments(self, session: Any, lowerings: list[Any]) -> list[Any]:
-        """The guard's hooks on the back end's own steps."""
-        return []
 
 
 @cache

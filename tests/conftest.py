@@ -9,7 +9,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
-from haste import hurry
+from speedups import speed_up
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 
@@ -17,7 +17,7 @@ SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 def pytest_configure():
     logging.disable(logging.WARNING)
     if importlib.util.find_spec("torch"):
-        hurry()
+        speed_up()
 
 
 def pytest_collection_finish():

@@ -25,13 +25,13 @@ from tosa_faults import FAULTS, written
 from tosa_serializer import TosaSerializer
 
 import graphlint
+from graphlint.compat.programs import with_own_weights
 from graphlint.errors import Declined
 from graphlint.formats.tosa import read_tosa
 from graphlint.ir.bias import bias
 from graphlint.ir.counterexample import Operand, fewest
 from graphlint.native.worker import shared_worker
 from graphlint.settings import Settings
-from graphlint.toolchain.fx.programs import with_own_weights
 from graphlint.toolchain.proof import source
 from graphlint.toolchain.verify import chain
 from graphlint.toolchain.verify.delegates import Lowered

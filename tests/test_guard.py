@@ -43,7 +43,7 @@ def test_checking_changes_no_byte_and_covers_every_stage():
 
 
 def test_no_patch_is_left_behind_after_an_exception():
-    from graphlint.toolchain.patching import locate
+    from graphlint.compat.patching import locate
 
     function = locate("executorch.exir.program._program:to_edge")
     code = function.__code__

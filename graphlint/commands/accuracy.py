@@ -58,7 +58,7 @@ def compare(
     extra.require("measuring accuracy", extra.TORCH)
     from ..analysis.scoring import Scorer
     from ..analysis.tally import Tally
-    from ..toolchain.accuracy.choices import deciding
+    from ..toolchain.accuracy.selections import deciding
     from ..toolchain.fx.reader import mirror_of
     from ..toolchain.samples import as_chooser, calls_of
     from .evaluation import evaluate

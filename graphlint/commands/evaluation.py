@@ -17,8 +17,8 @@ from ..analysis.scoring import Scorer
 from ..analysis.tally import Tally
 from ..errors import GraphlintError, first_line
 from ..formats.interface_record import Port, recorded
-from ..ir.choice import Choice, Outputs, paired_scores
 from ..ir.mirror import Mirror
+from ..ir.selection import Choice, Outputs, paired_scores
 from ..native.worker import Worker, cores
 from .simulate import Simulator, interface_of, run_as_model, with_constants
 

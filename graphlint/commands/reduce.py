@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from .. import atomic
+from ..compat import files
 from ..errors import GraphlintError
 from ..ir.mirror import Mirror
 from ..reports.plain import counted
 from ..settings import Settings
-from ..toolchain.fx import files
 from ..toolchain.fx.reader import mirror_of
 from ..toolchain.reduce.cutting import Cutter, operators
 from ..toolchain.reduce.script import as_script

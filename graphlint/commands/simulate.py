@@ -148,7 +148,7 @@ def _torch_kernel(name: str, overload: str) -> Kernel:
         raise GraphlintError(
             f"the CPU operator {kernel} needs torch; install graphlint's ethos-u extra"
         )
-    from ..toolchain.kernels import torch_kernel
+    from ..compat.kernels import torch_kernel
 
     return torch_kernel(name, overload)
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ..compat import files
 from ..engine.find import explains
 from ..errors import GraphlintError, ToolFailed
 from ..findings import Finding
@@ -20,7 +21,6 @@ from ..reports.report import Report
 from ..rules import all_rules
 from ..rules.failures import Unexplained
 from ..settings import Settings
-from ..toolchain.fx import files
 from ..toolchain.fx.reader import mirror_of
 from . import tasks
 

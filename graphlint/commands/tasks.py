@@ -105,7 +105,7 @@ def load(path: Path, progress: Progress, needs: tuple[str, ...] = extra.TORCH) -
         )
     extra.require(f"{path}: loading the model", needs)
     progress(f"loading {path}")
-    from ..toolchain.fx import files
+    from ..compat import files
 
     return files.load(path)
 
@@ -189,7 +189,8 @@ def fix_file(
         return check_file(path, settings, lowers, progress), ""
 
     programs = load(path, progress, extra.ETHOS_U if lowers else extra.TORCH)
-    from ..toolchain.fx import files, proof
+    from ..compat import files
+    from ..toolchain.fx import proof
     from ..toolchain.fx.reader import mirror_of
 
     progress(f"fixing {path}")

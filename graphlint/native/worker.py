@@ -23,14 +23,14 @@ from weakref import WeakSet
 from ..errors import GraphlintError, TimedOut, ToolFailed
 
 TIMEOUT_SECONDS = 900.0
-#: The name of a function in `jobs.py`, or a function that the child can import.
+#: The name of a function in `compat/jobs.py`, or a function that the child can import.
 Job = str | Callable[..., Any]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 class Worker:
-    """Runs the jobs of `jobs.py` one at a time, and starts again after a crash.
+    """Runs the jobs of `compat/jobs.py` one at a time, and starts again after a crash.
 
     It is a fresh interpreter: a fork hangs once torch has started its threads, and
     multiprocessing's spawn would run the user's script a second time.
@@ -56,7 +56,7 @@ class Worker:
             self._owner = os.getpid()
             self._log = tempfile.TemporaryFile()  # noqa: SIM115
             paths = [path for path in sys.path if isinstance(path, str) and path]
-            script = Path(__file__).with_name("jobs.py")
+            script = Path(__file__).parents[1] / "compat" / "jobs.py"
             launch = "import runpy, sys; sys.path[:] = sys.argv[2:]; runpy.run_path(sys.argv[1])['serve']()"
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-c", launch, str(script), *paths],

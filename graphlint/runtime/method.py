@@ -16,7 +16,7 @@ from ..formats.pte_file import PteFile
 from ..formats.pte_state import has_prologue
 from ..formats.pte_writer import Operator
 from ..integers.primitives import Array
-from ..ir.choice import SELECTIONS, Choice
+from ..ir.selection import SELECTIONS, Choice
 from .host import Host, OnNpu
 from .values import Tensor, Values, read_value, require_fitting
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from executorch.exir.backend.partitioner import Partitioner
 from torch import fx
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
+from ..compat.edge import Partitioner
 from ..reports.report import Report
 from ..rules import Event
 from .fx import proof

@@ -7,6 +7,8 @@ from collections.abc import Callable
 import torch
 
 from ..backend import for_target
+from ..compat.arm import compiled_by_vela, without_paths
+from ..compat.edge import pte_of_delegate
 from ..engine.figures import note_prices
 from ..errors import GraphlintError
 from ..formats.tosa_writer import tosa_bytes
@@ -16,7 +18,6 @@ from ..tosa.ops import dims
 from ..vela.oracle import Oracle
 from ..vela.streams import Verdict, share_proved
 from ..vela.verdict import judge, judge_blob
-from .backends.arm_specs import without_paths
 from .rewrites import Fixed
 from .session import Session
 from .verify.chain import Link, settle
@@ -73,23 +74,16 @@ class _Interface(torch.nn.Module):
 
 def as_program(mirror: Mirror, session: Session) -> bytes:
     """One method with one delegate. Vela has compiled these very bytes before, so it will not crash."""
-    from executorch.backends.arm.arm_vela import vela_compile
-    from executorch.exir import to_edge
-    from executorch.exir.lowered_backend_module import LoweredBackendModule
-
     ends = *mirror.user_inputs, *(node for *_, node in mirror.slots)
     if odd := next((n for n in ends if not hasattr(torch, n.dtype or "")), None):
         raise GraphlintError(f"{session.report.path}: a .pte cannot take or return {odd.type}")
     (partitioner,) = for_target(session.settings.target).partitioners(session.settings)
     flags = [*_oracle(session).flags, *mirror.vela_options]
-    blob = vela_compile(tosa_bytes(mirror), flags)
+    blob = compiled_by_vela(tosa_bytes(mirror), flags)
     inputs = tuple(
         torch.zeros(dims(n), dtype=getattr(torch, n.dtype or "")) for n in mirror.user_inputs
     )
-    interface = to_edge(torch.export.export(_Interface(mirror), inputs)).exported_program()
     backend, specs = partitioner.delegation_spec
-    specs = without_paths(specs)
-    lowered = LoweredBackendModule(
-        interface, backend, getattr(blob, "processed_bytes", blob), specs
+    return pte_of_delegate(
+        torch.export.export(_Interface(mirror), inputs), backend, blob, without_paths(specs)
     )
-    return bytes(lowered.buffer())

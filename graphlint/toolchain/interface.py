@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..analysis.quantization import grid_of
+from ..compat.internals import attribute
 from ..formats.interface_record import Interface, Port
 from ..formats.io_scales import as_methods
 from ..ir.grid import Grid
 from ..ir.mirror import Mirror, Node, Ref
 from ..ir.operators import DATA_MOVEMENT
-from .fx.reader import attribute, mirror_of
+from .fx.reader import mirror_of
 
 
 class Layouts(NamedTuple):

@@ -9,9 +9,9 @@ from torch.export import ExportedProgram
 
 from ..analysis.state import mutated_buffers
 from ..backend import for_target
+from ..compat.arm import without_paths
+from ..compat.programs import delegates_in
 from ..reports.report import LintError
-from .backends.arm_specs import without_paths
-from .fx.programs import delegates_in
 from .fx.proof import identical
 from .fx.reader import mirror_of
 from .fx.sharing import are_one_model

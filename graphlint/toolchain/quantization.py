@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..analysis.state import mutated_buffers
+from ..compat.internals import tree_unflatten
 from .fx.reader import mirror_of
 from .fx.sharing import buffers_of
 from .shared_calibration import share_range
@@ -31,7 +32,7 @@ def quantized(
     with torch.no_grad():
         for name, call in calls:
             layout = programs[name].call_spec.in_spec
-            args, kwargs = examples[name] = torch.utils._pytree.tree_unflatten(call, layout)
+            args, kwargs = examples[name] = tree_unflatten(call, layout)
             prepared[name](*args, **kwargs)
         for buffer, contents in zip(buffers, first):
             buffer.copy_(contents)

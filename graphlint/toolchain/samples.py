@@ -14,10 +14,11 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
+from ..compat.internals import tree_leaves
 from ..errors import GraphlintError, first_line
 from ..formats.arrays import Stored
-from ..ir.choice import Choice, Outputs
-from .accuracy.choices import Choosing, makes_choices
+from ..ir.selection import Choice, Outputs
+from .accuracy.selections import Choosing, makes_choices
 from .fx.execution import Runner, as_array
 from .fx.reader import mirror_of
 
@@ -74,7 +75,7 @@ def _leaves(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
 
 
 def arrays_of(values: Any) -> list[Any]:
-    leaves = torch.utils._pytree.tree_leaves(values)
+    leaves = tree_leaves(values)
     return [v.detach().numpy().copy() if isinstance(v, torch.Tensor) else v for v in leaves]
 
 

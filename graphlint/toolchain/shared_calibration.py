@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from ..compat.internals import attribute
 from .fx.execution import storage_of
-from .fx.reader import attribute
 
 
 @dataclass(eq=False)

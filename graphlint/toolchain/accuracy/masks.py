@@ -5,8 +5,9 @@ from __future__ import annotations
 import torch
 from torch import fx
 
+from ...compat.internals import attribute
 from ...ir.operators import DATA_MOVEMENT, SHAPE_READERS, VIEWS, canonical
-from ..fx.reader import attribute, target_name
+from ..fx.reader import target_name
 
 #: No score is this far below zero unless a mask has put it there.
 HUGE = 100.0

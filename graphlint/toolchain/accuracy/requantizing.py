@@ -15,17 +15,19 @@ from ...analysis.roundings import (
 )
 from ...analysis.state import is_statistic, mutated_buffers
 from ...backend import for_tools
+from ...compat import biases
+from ...compat.internals import attribute
+from ...compat.patching import unhooked
+from ...compat.programs import own_copy
 from ...engine.prove import Proof
 from ...errors import Declined, first_line
 from ...ir.mirror import Mirror, Recipe
 from ...rules.accuracy import GOOD_SQNR
 from ...vela.oracle import Oracle
 from .. import trials
-from ..fx.programs import own_copy
-from ..fx.reader import attribute, mirror_of
+from ..fx.reader import mirror_of
 from ..fx.sharing import buffers_of
-from ..patching import unhooked
-from . import biases, masks
+from . import masks
 from .recording import Call, Recording, calls_to_measure, spread
 from .study import Original, Outputs, Study, recorded
 

@@ -14,13 +14,13 @@ from ...analysis.state import mutated_buffers
 from ...analysis.tally import Tally
 from ...errors import Declined
 from ...formats.interface_record import Interface, Port
-from ...ir.choice import Choice, paired_scores
 from ...ir.mirror import Mirror
+from ...ir.selection import Choice, paired_scores
 from ...runtime.method import Method
 from ...runtime.program import Program
 from ...runtime.values import Tensor
 from ..fx.execution import Runner, as_array, as_input, share_state
-from .choices import Choosing, makes_choices
+from .selections import Choosing, makes_choices
 from .study import Call, Result, Study
 
 

@@ -10,20 +10,20 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves
 
 from ...analysis.aliasing import is_steady
 from ...analysis.quantization import grid_of
 from ...analysis.roundings import Rounding, is_at_minimum, masked_scores, roundings
 from ...analysis.state import constants, mutated, mutated_buffers
 from ...analysis.tally import Tally, decibels
+from ...compat.internals import tree_leaves
 from ...findings import Quality
-from ...ir.choice import Choice, paired_scores
 from ...ir.mirror import Mirror, Node
+from ...ir.selection import Choice, paired_scores
 from ...rules.accuracy import Culprit
 from ..fx.execution import Runner, as_array
-from .choices import Choosing, deciding, makes_choices
 from .recording import spread
+from .selections import Choosing, deciding, makes_choices
 from .weights import original_of
 
 Call = Sequence[Any]

@@ -11,6 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ...analysis.history import Steps, with_signature
+from ...compat.arm import ARM, artifact_folder, as_text, vela_flags
+from ...compat.patching import Attachment, raised_by_toolchain
+from ...compat.programs import backup, with_own_weights
+from ...compat.speedups import collect_after, retracing
 from ...engine.figures import note_prices
 from ...engine.prove import Proof
 from ...errors import GraphlintError, TimedOut, ToolFailed
@@ -24,16 +28,12 @@ from ...rules.tables import Tables
 from ...vela.oracle import Oracle
 from ...vela.verdict import judge
 from ..accuracy.tables import TableCosts
-from ..fx.programs import backup, with_own_weights
 from ..fx.reader import LINEAGE, METHOD, mirror_of, source_of
-from ..haste import collect_after, retracing
-from ..patching import Attachment, raised_by_toolchain
 from ..session import Session
 from ..verify import chain
 from ..verify.delegates import Lowered
 from ..verify.following import usable
 from ..verify.programs import Unusable
-from .arm_specs import ARM, artifact_folder, as_text, vela_flags
 
 Original = Callable[..., Any]
 

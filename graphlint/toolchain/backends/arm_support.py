@@ -10,6 +10,8 @@ import torch
 from torch import fx
 
 from ...analysis.state import constants
+from ...compat import arm
+from ...compat.patching import raised_by_toolchain, unhooked
 from ...errors import Declined
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import DATA_MOVEMENT
@@ -20,20 +22,16 @@ from .. import trials
 from ..fx.execution import seeded_inputs, stored_values
 from ..fx.reader import mirror_of
 from ..fx.rebuilding import rebuilt
-from ..patching import raised_by_toolchain, unhooked
 from ..quantization import quantized
-from .arm_specs import configured
 
 _REFUSED = Trial(1, None)
 
 
 def _comes_from_a_table(graph: Mirror, node: Node) -> bool:
     """Arm's passes lose the type of a table's result, and then refuse an average pool of it."""
-    from executorch.backends.arm._passes.insert_table_ops import TableOps
-
     while node.inputs and node.op in (*DATA_MOVEMENT, "quantize", "dequantize"):
         node = graph.operand(node)
-    return node.op in {op.__name__.split(".")[-2] for op in TableOps.included_ops()}
+    return node.op in arm.table_operators()
 
 
 class ArmSupport:
@@ -108,14 +106,12 @@ class ArmSupport:
         return known
 
     def _lowered(self, small: Mirror, priced: bool) -> Trial:
-        from executorch.backends.arm.quantizer import EthosUQuantizer
-
         module = rebuilt(small) if small.edit else small.origin
         call = list(seeded_inputs(mirror_of(module), "normal").values())
         with unhooked():
             (program,) = quantized(
                 {"forward": torch.export.export(module, tuple(call))},
                 [("forward", call)],
-                lambda: configured(EthosUQuantizer(self.compile_spec), None),
+                lambda: arm.int8_quantizer(self.compile_spec),
             ).values()
         return trials.lowered(program, self.compile_spec, self.oracle if priced else None)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
-from torch.utils._pytree import tree_map_only
 
 from ...analysis.quantization import grid_of, input_grid, output_grid
+from ...compat.internals import schema_of, tree_map_only
 from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import ELEMENTWISE
@@ -104,7 +104,7 @@ def _widened(arguments: Any) -> Any:
 def _computed(node: Node, args: Any, kwargs: Any) -> Any:
     if node.op == "quantize":
         args = args[0].float(), *args[1:]
-    if node.op == "dequantize" and "out_dtype" in str(node.origin.target._schema):
+    if node.op == "dequantize" and "out_dtype" in str(schema_of(node.origin.target)):
         kwargs = {**kwargs, "out_dtype": torch.float64}
     return node.origin.target(*args, **kwargs)
 

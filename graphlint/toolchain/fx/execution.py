@@ -13,9 +13,9 @@ from torch.export import ExportedProgram
 
 from ...analysis.quantization import output_grid
 from ...analysis.state import mutated
+from ...compat.internals import attribute, tree_leaves
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import may_alias
-from .reader import attribute
 
 #: Gets a node and its evaluated arguments, and gives its value or NotImplemented.
 Override = Callable[[fx.Node, Any, Any], Any]
@@ -32,7 +32,7 @@ def graph_module(mirror: Mirror) -> fx.GraphModule:
 
 def saved_inputs(mirror: Mirror) -> Inputs | None:
     examples = getattr(mirror.origin, "example_inputs", None)
-    leaves = torch.utils._pytree.tree_leaves(examples) if examples else []
+    leaves = tree_leaves(examples) if examples else []
     names = [spec.name for spec in mirror.input_specs if spec.role == "user"]
     real = not any(type(leaf).__name__ == "FakeTensor" for leaf in leaves)
     return (
@@ -177,7 +177,7 @@ class Runner(fx.Interpreter):
         self.values |= {name: _own(value) for name, value in inputs.items()}
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            results = torch.utils._pytree.tree_leaves(self.run(enable_io_processing=False))
+            results = tree_leaves(self.run(enable_io_processing=False))
             pairs = list(zip(self.mirror.output_specs, results))
             updates = [
                 (spec.target or "", _own(value)) for spec, value in pairs if spec.is_mutation

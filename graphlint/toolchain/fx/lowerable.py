@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
+from ...compat.patching import unhooked
+from ...compat.programs import backup
 from ...engine.prove import Proof
 from ...errors import Declined, first_line
 from ...ir.mirror import Mirror
-from ..patching import unhooked
 from . import proof
-from .programs import backup, is_exported
+from .programs import is_exported
 
 
 def objection(old: Mirror, new: Mirror) -> str | None:
@@ -31,14 +32,11 @@ def prove(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
 
 
 def _failure(mirror: Mirror, is_strict: bool) -> str | None:
-    from executorch.exir import EdgeCompileConfig, to_edge
+    from ...compat.edge import edge_config, to_edge
 
     try:
         with unhooked():
-            to_edge(
-                backup(mirror.origin),
-                compile_config=EdgeCompileConfig(_check_ir_validity=is_strict),
-            )
+            to_edge(backup(mirror.origin), compile_config=edge_config(is_strict))
     except Exception as error:
         return first_line(error)
     return None

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
 
 from ...analysis.moves import MOVES
+from ...compat.internals import attribute, tree_map_only
 from ...engine.prove import Proof
 from ...errors import Declined, first_line
 from ...ir.difference import difference
@@ -26,7 +26,7 @@ from .execution import (
     seeded_inputs,
     size_choices,
 )
-from .reader import attribute, mirror_of
+from .reader import mirror_of
 from .rebuilding import adapted, rebuilt
 
 _CONVOLUTIONS = "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"

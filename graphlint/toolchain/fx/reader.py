@@ -10,9 +10,17 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export import ExportedProgram
 
+from ...compat.internals import (
+    HigherOrderOperator,
+    attribute,
+    is_composite,
+    schema_of,
+    shares_memory,
+    tree_leaves,
+    unset_fake_temporarily,
+)
 from ...formats.graph_json import ARM_MARK, INPUT_ROLES, OUTPUT_ROLES
 from ...formats.vela_blob import describe_delegate
 from ...ir import sizes
@@ -92,10 +100,7 @@ def mirror_graph(
 
 def _gives_a_view(node: fx.Node) -> bool:
     """Schemas do not say it of operators that are made of others, such as `einsum`, so tensors are asked."""
-    target, composite = node.target, torch._C.DispatchKey.CompositeImplicitAutograd
-    if not isinstance(target, torch._ops.OpOverload) or not target.has_kernel_for_dispatch_key(
-        composite
-    ):
+    if not is_composite(target := node.target):
         return False
     try:
         with unset_fake_temporarily():
@@ -105,9 +110,7 @@ def _gives_a_view(node: fx.Node) -> bool:
                 for source, v in fakes.items()
             }  # fmt: skip
             args, kwargs = fx.map_arg((node.args, node.kwargs), empty.__getitem__)
-            return bool(
-                torch._C._is_alias_of(target(*args, **kwargs), empty[node.all_input_nodes[0]])
-            )
+            return bool(shares_memory(target(*args, **kwargs), empty[node.all_input_nodes[0]]))
     except (AttributeError, KeyError, RuntimeError, TypeError):
         # It then stays an operator that may be a view, which no fix counts on either way.
         return False
@@ -118,11 +121,7 @@ def _hints(sizes: Any) -> list[int]:
 
 
 def output_leaves(output: fx.Node) -> list[Any]:
-    return list(torch.utils._pytree.tree_leaves(output.args[0]))
-
-
-def attribute(module: Any, path: Any) -> Any:
-    return operator.attrgetter(path)(module)
+    return list(tree_leaves(output.args[0]))
 
 
 def _is_argument(node: fx.Node, module: fx.GraphModule) -> bool:
@@ -146,9 +145,9 @@ def _specs(specs: Any, roles: Mapping[str, str]) -> tuple[Spec, ...]:
 def target_name(target: Any) -> str:
     if target is operator.getitem:
         return "getitem"
-    if isinstance(target, torch._ops.HigherOrderOperator):
+    if isinstance(target, HigherOrderOperator):
         return f"higher_order.{target.__name__}"
-    schema = _schema(target)
+    schema = schema_of(target)
     if schema is not None:
         return f"{schema.name.replace('::', '.')}.{schema.overload_name or 'default'}"
     module = str(getattr(target, "__module__", "python")).lstrip("_")
@@ -157,7 +156,7 @@ def target_name(target: Any) -> str:
 
 @cache
 def _effects(target: Any) -> dict[str, Any]:
-    schema = _schema(target)
+    schema = schema_of(target)
     aliases = [argument.alias_info for argument in schema.arguments] if schema is not None else []
     writes = sum(bool(alias and alias.is_write) for alias in aliases)
     # Only the first operand of an in-place operator is known to be the one that it writes.
@@ -165,15 +164,9 @@ def _effects(target: Any) -> dict[str, Any]:
     return {"writes": 1 if is_first else 2 * writes, "is_view": any(aliases)}
 
 
-def _schema(target: Any) -> Any:
-    return getattr(getattr(target, "_op", None), "_schema", None) or getattr(
-        target, "_schema", None
-    )
-
-
 @cache
 def argument_names(target: Any) -> tuple[str, ...]:
-    schema = _schema(target)
+    schema = schema_of(target)
     return tuple(argument.name for argument in schema.arguments) if schema is not None else ()
 
 

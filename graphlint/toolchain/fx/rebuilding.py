@@ -11,6 +11,8 @@ from torch import fx
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 
+from ...compat.internals import tree_flatten, tree_unflatten
+from ...compat.programs import with_parts, with_tensors
 from ...errors import Declined
 from ...ir.mirror import Conversion, Mirror
 from .writer import module_for, new_constants
@@ -21,23 +23,24 @@ def rebuilt(mirror: Mirror) -> Any:
     original = mirror.origin
     if not isinstance(original, ExportedProgram):
         return module_for(mirror, original)
-    program = copy.copy(original)
-    program._graph_module = module_for(mirror, original.graph_module)
-    returned = program.graph.output_node().args[0]
-    program._graph_signature = _signature(original.graph_signature, mirror, returned)
-    if added := new_constants(mirror):
-        program._state_dict = {**original.state_dict, **added}
-        specs = [InputSpec(InputKind.BUFFER, TensorArgument(name), name, True) for name in added]
-        program.graph_signature.input_specs[:0] = specs
-    for target, node in mirror.by_target.items():
-        held = "_state_dict" if target in original.state_dict else "_constants"
-        if node.marks.conversion and target in (values := getattr(program, held)):
-            setattr(
-                program, held, {**values, target: adapted(values[target], node.marks.conversion)}
-            )
-    program._module_call_graph = _call_graph(original.module_call_graph, mirror)
-    if original.example_inputs and any(node.marks.conversion for node in mirror.user_inputs):
-        program._example_inputs = _adapted_examples(original.example_inputs, mirror)
+    module, added = module_for(mirror, original.graph_module), new_constants(mirror)
+    signature = _signature(original.graph_signature, mirror, module.graph.output_node().args[0])
+    signature.input_specs[:0] = [InputSpec(InputKind.BUFFER, TensorArgument(n), n, True) for n in added]  # fmt: skip
+    stored, examples = original.state_dict | original.constants, original.example_inputs
+    converted = {
+        target: adapted(stored[target], node.marks.conversion)
+        for target, node in mirror.by_target.items()
+        if target and target in stored and node.marks.conversion
+    }
+    if examples and any(node.marks.conversion for node in mirror.user_inputs):
+        examples = _adapted_examples(examples, mirror)
+    program = with_parts(
+        with_tensors(original, added | converted),
+        graph_module=module,
+        graph_signature=signature,
+        module_call_graph=_call_graph(original.module_call_graph, mirror),
+        example_inputs=examples,
+    )
     program.validate()
     return program
 
@@ -79,7 +82,7 @@ def adapted(value: Any, conversion: Conversion | None) -> Any:
 
 
 def _adapted_examples(examples: Any, mirror: Mirror) -> Any:
-    leaves, layout = torch.utils._pytree.tree_flatten(examples)
+    leaves, layout = tree_flatten(examples)
     names = [spec.name for spec in mirror.input_specs if spec.role == "user"]
     changes = [mirror[name].marks.conversion if name else None for name in names]
-    return torch.utils._pytree.tree_unflatten(list(map(adapted, leaves, changes)), layout)
+    return tree_unflatten(list(map(adapted, leaves, changes)), layout)

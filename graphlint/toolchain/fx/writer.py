@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-import copy
 import operator
 from functools import partial, reduce
 from typing import Any
 
 import torch
 from torch import fx
-from torch._guards import detect_fake_mode
-from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
+from ...compat.internals import (
+    VIEWS,
+    attribute,
+    detect_fake_mode,
+    schema_of,
+    tensor_metadata,
+    tree_structure,
+    tree_unflatten,
+    with_graph,
+)
 from ...errors import Declined
 from ...formats.graph_json import ARM_MARK
 from ...ir.mirror import Mirror, Node, Ref
 from ...ir.sizes import Symbolic, quotient, static
-from .reader import argument_names, attribute, named_arguments, size_of, target_name
+from .reader import argument_names, named_arguments, size_of, target_name
 
 _INHERITED = ("stack_trace", "nn_module_stack", "debug_handle", "delegation_tag", "from_node")
 
@@ -79,13 +86,7 @@ class _Writer:
             write_marks(self.made[node.name], node)
             self.mark_for_arm(self.made[node.name], node)
         self.output()
-        self.graph.set_codegen(copy.deepcopy(self.original.graph._codegen))
-        root = copy.copy(self.original)
-        root._modules = {**root._modules, **self.attributes}
-        root._buffers = {**root._buffers, **added}
-        module = fx.GraphModule(root, self.graph)
-        module.meta.update(self.original.meta)
-        return module
+        return with_graph(self.original, self.graph, self.attributes, added)
 
     def constants(self, tensors: dict[str, torch.Tensor], kind: str) -> None:
         self.added = tensors
@@ -116,11 +117,9 @@ class _Writer:
     def output(self) -> None:
         old = self.original.graph.output_node()
         leaves = [self.made[v.name] if isinstance(v, Ref) else v for v in self.mirror.outputs]
-        layout = torch.utils._pytree.tree_structure(old.args[0])
+        layout = tree_structure(old.args[0])
         same_count = layout.num_leaves == len(leaves)
-        new = self.graph.output(
-            torch.utils._pytree.tree_unflatten(leaves, layout) if same_count else tuple(leaves)
-        )
+        new = self.graph.output(tree_unflatten(leaves, layout) if same_count else tuple(leaves))
         new.meta = dict(old.meta)
         if "val" in new.meta:
             new.meta["val"] = fx.map_arg(new.args[0], lambda node: node.meta.get("val"))
@@ -177,7 +176,7 @@ class _Writer:
             target, values = self.tosa_call(node, list(values.values()), meta)
         names = argument_names(target)
         keyword_only = (
-            {a.name for a in target._schema.arguments if a.kwarg_only} if names else set()
+            {a.name for a in schema_of(target).arguments if a.kwarg_only} if names else set()
         )
         count = 0
         for position, key in enumerate(values):
@@ -205,13 +204,13 @@ class _Writer:
             return operator.getitem
         if self.mirror.dialect == "aten":
             return attribute(torch.ops, name)
-        from executorch.exir.dialects._ops import ops
+        from ...compat.edge import ops
 
         return attribute(ops.edge, name)
 
     def tosa_call(self, node: Node, values: list[Any], meta: Any) -> tuple[Any, dict[str, Any]]:
         """Releases differ in which moves their TOSA dialect has; the graph shows which it uses."""
-        from executorch.exir.dialects._ops import ops
+        from ...compat.edge import ops
 
         if not hasattr(ops.backend.tosa, "RESHAPE"):
             return self.operator(node.target), {f"arg{i}": value for i, value in enumerate(values)}
@@ -267,7 +266,7 @@ class _Writer:
     def propagate(self, new: fx.Node, node: Node) -> None:
         """Recompute a node's fake value. A view that its operand's new strides rule out may copy."""
         old = _layout(new.meta.get("val"))
-        if new.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
+        if new.target in VIEWS:
             new.target = (
                 new.target
                 if new.args[0].meta["val"].is_contiguous()
@@ -315,7 +314,7 @@ class _Writer:
         node.meta["val"] = value
         node.meta.pop("tensor_meta", None)
         if isinstance(value, torch.Tensor):
-            node.meta["tensor_meta"] = _extract_tensor_metadata(value)
+            node.meta["tensor_meta"] = tensor_metadata(value)
 
 
 def _layout(value: Any) -> Any:

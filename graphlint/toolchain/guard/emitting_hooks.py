@@ -9,9 +9,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from torch.utils._pytree import tree_leaves
-
 from ...backend import all_backends, for_delegate
+from ...compat.internals import tree_leaves
+from ...compat.patching import bound, intercepted, locate
+from ...compat.programs import backup, snapshot, with_programs
 from ...engine.prove import Proof
 from ...errors import Declined
 from ...ethosu.footprint import footprint
@@ -22,9 +23,7 @@ from ...rules import Event
 from ...rules.services import Magnitudes, Methods
 from ..first_call import start_state_once
 from ..fx import proof
-from ..fx.programs import backup, snapshot, with_programs
 from ..fx.reader import mirror_of
-from ..patching import bound, intercepted, locate
 from ..session import Session
 from ..verify.links import LoweringLinks
 from ..verify.programs import largest_value

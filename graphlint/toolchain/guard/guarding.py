@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,14 +11,23 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
-from ...backend import all_backends
+from ...compat.patching import (
+    Attachment,
+    Hook,
+    bound,
+    intercepted,
+    locate,
+    raised_by_toolchain,
+    unhooked,
+)
+from ...compat.speedups import speedups_on
 from ...errors import GraphlintError, first_line
 from ...ir.mirror import Mirror
 from ...reports.report import LintError
 from ...rules import Event
 from ...rules.failures import Unexplained
-from ..haste import hurried
-from ..patching import Attachment, Hook, bound, intercepted, locate, raised_by_toolchain, unhooked
+from ...rules.services import LoweredForCore
+from ..backends.arm_hooks import ArmHooks
 from ..session import Session
 from ..verify.links import LoweringLinks
 from . import crashes
@@ -87,8 +97,19 @@ def _attachments(session: Session, programs: ProgramHooks) -> list[Attachment]:
         Attachment(
             "executorch.exir.pass_manager:ExportedProgramPassManager.__call__", manager, None
         ),
-        *(own for b in all_backends() for own in b.attachments(session, programs.links.lowerings)),
+        *ArmHooks(session, programs.links.lowerings).attachments(),
+        *_cortex_m(session),
     ]
+
+
+def _cortex_m(session: Session) -> list[Attachment]:
+    def note_core(original: Any, passes: Any, *args: Any, **kwargs: Any) -> Any:
+        session.core = LoweredForCore(passes.target_config.backend.name == "MVE")
+        return original(passes, *args, **kwargs)
+
+    module = "executorch.backends.cortex_m.passes.cortex_m_pass_manager"
+    is_used = module in sys.modules or session.settings.target == "cortex-m"
+    return [Attachment(f"{module}:_CortexMLoweringPass.call", note_core, None)] * is_used
 
 
 @contextmanager
@@ -99,7 +120,7 @@ def guarding(session: Session) -> Iterator[None]:
         )
     with ExitStack() as stack:
         stack.callback(_ACTIVE.release)
-        stack.enter_context(hurried())
+        stack.enter_context(speedups_on())
         programs = ProgramHooks(session)
         dispatch = _Dispatch(session, programs.links)
         session.report._unfinished = 0

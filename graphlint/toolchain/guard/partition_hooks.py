@@ -12,6 +12,8 @@ from torch import fx
 
 from ...analysis.surroundings import surroundings
 from ...backend import for_tools
+from ...compat.patching import bound
+from ...compat.programs import with_programs
 from ...engine.drawing import draw_partitions
 from ...engine.prove import Proof
 from ...errors import Declined
@@ -20,10 +22,9 @@ from ...rules import Event, Phase, all_fixers, all_rules
 from ...rules.services import Methods, Repartitioning
 from ...settings import Settings
 from ..fx import proof
-from ..fx.programs import changes_only_tags, partition_mirror, retag, with_programs
+from ..fx.programs import changes_only_tags, partition_mirror, retag
 from ..fx.reader import METHOD, mirror_graph, mirror_of
 from ..passes import delegation_of
-from ..patching import bound
 from ..session import Session
 from .program_hooks import ProgramHooks
 

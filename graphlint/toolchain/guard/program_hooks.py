@@ -10,14 +10,15 @@ from torch.export import ExportedProgram
 
 from ...analysis.history import with_signature
 from ...backend import for_tools
+from ...compat.patching import bound
+from ...compat.programs import snapshot, with_own_weights, with_programs
+from ...compat.speedups import compile_now, retracing
 from ...ir.mirror import Mirror
 from ...rules import Event
 from ...rules.services import Passes
+from ..backends.arm_support import ArmSupport
 from ..fx import proof
-from ..fx.programs import snapshot, with_own_weights, with_programs
 from ..fx.reader import mirror_of
-from ..haste import compile_now, retracing
-from ..patching import bound
 from ..session import Session
 from ..verify.links import LoweringLinks
 
@@ -78,7 +79,7 @@ class ProgramHooks:
         backend, partitioner = for_tools(*partitioners)
         if oracle := session.oracle(backend.compiler_flags(partitioner)):
             session.npu_methods.add(name)
-        support = backend.support(partitioner, oracle) if oracle else None
+        support = ArmSupport(backend.compile_spec_of(partitioner), oracle) if oracle else None
         # The passes to TOSA remove many costs anyway; what they leave is priced at that stage.
         return session.examine_program(
             program,

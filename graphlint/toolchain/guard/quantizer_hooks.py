@@ -13,6 +13,10 @@ from torch import fx, nn
 
 from ...analysis.state import is_statistic, mutated_buffers
 from ...backend import for_tools
+from ...compat.lines import keeping_lines
+from ...compat.patching import raised_by_toolchain
+from ...compat.programs import own_copy, snapshot
+from ...compat.trained_norms import move_eps_into_variance, set_argument
 from ...engine.prove import Proof
 from ...errors import first_line
 from ...ir.mirror import Mirror
@@ -20,14 +24,11 @@ from ...rules import Event
 from ...rules.accuracy import NOISE_SQNR, Measurer
 from ...rules.services import CalibratedOn, IdleOverrides, SeparateCopies
 from ..accuracy.requantizing import Calibration
+from ..backends.arm_support import ArmSupport
 from ..fx import proof
-from ..fx.lines import keeping_lines
-from ..fx.programs import own_copy, snapshot
 from ..fx.reader import mirror_of
-from ..patching import raised_by_toolchain
 from ..session import Session
 from ..shared_calibration import Member, SharedCalibration
-from ..trained_norms import move_eps_into_variance, set_argument
 from ..verify.joins import Handed
 from ..verify.links import NO_FLOAT_MODEL, LoweringLinks, require_measured_goal
 from ..verify.quantizer_links import QuantizerLinks
@@ -64,7 +65,11 @@ class QuantizerHooks:
             return self.unseen(original, model, quantizer, device)
         session, (backend, _) = self.session, for_tools(quantizer)
         oracle = session.oracle(backend.compiler_flags(quantizer))
-        support = backend.support(quantizer, oracle) if oracle and session.settings.fix else None
+        support = (
+            ArmSupport(backend.compile_spec_of(quantizer), oracle)
+            if oracle and session.settings.fix
+            else None
+        )
         idle = backend.idle_overrides(quantizer, model)
         context = session.context(IdleOverrides(idle), support, event=event)
         mirror = session.examine(mirror_of(model, "export"), context, proof.prove).mirror

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
-from torch.utils._pytree import tree_map_only
 
+from ...compat.internals import aten_operator, tree_map_only
 from ...errors import Declined, first_line
 from ...integers.fingerprints import Bounds, Fingerprints, fields
 from ...integers.kinds import CONSTANT
@@ -31,7 +31,7 @@ def called(node: Node, operands: Mapping[str, Array], **changed: Any) -> Any:
     target = node.origin.target
     try:
         # An edge operator takes no argument that is called `self`.
-        return tree_map_only(torch.Tensor, as_array, getattr(target, "_op", target)(**named))
+        return tree_map_only(torch.Tensor, as_array, aten_operator(target)(**named))
     except (RuntimeError, IndexError) as error:
         raise Declined(f"torch cannot run it here: {first_line(error)}") from error
 

@@ -70,7 +70,7 @@ class Cutter:
             inputs.append(self._example(node, name))
         for node in body:
             if node.op == "input":
-                name = f"stored_{len(root._buffers)}"
+                name = f"stored_{len(list(root.buffers()))}"
                 root.register_buffer(name, self._example(node, name))
                 made[node.origin] = graph.get_attr(name)
             else:

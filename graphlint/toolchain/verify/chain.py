@@ -10,13 +10,13 @@ from typing import Any, Generic, TypeVar
 
 from ...analysis.history import Steps
 from ...analysis.quantization import grid_of
+from ...compat.patching import raised_by_toolchain
 from ...engine.prove import Proof
 from ...errors import Declined, GraphlintError, first_line
 from ...findings import Link as Outcome
 from ...ir.mirror import Mirror, Ref
 from ...reports.report import LintError
 from ...rules.failures import Divergence, Mismatch, Unverified
-from ..patching import raised_by_toolchain
 from ..session import Session
 from .programs import Differs
 

@@ -19,6 +19,7 @@ from torch.export.graph_signature import (
 )
 
 from ...analysis.state import constants, mutated
+from ...compat.programs import backup, with_own_weights
 from ...errors import Declined
 from ...formats.tosa_writer import is_writable
 from ...ir.counterexample import Operand, in_words
@@ -34,7 +35,6 @@ from ...tosa.wide_tables import LOWEST, as_function
 from ...vela.oracle import Oracle
 from ..accuracy.tables import as_tabled, tables_for
 from ..fx.inputs import Call
-from ..fx.programs import backup, with_own_weights
 from ..fx.reader import mirror_of
 from ..proof.lowering import Place, attempt
 from ..rewrites import Fixed

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves
 
 from ...analysis.quantization import grid_of
 from ...analysis.state import constants
+from ...compat.internals import tree_leaves
+from ...compat.jobs import release_memory
 from ...errors import Declined
 from ...ir.bias import Bias, bias
 from ...ir.difference import Difference, difference
@@ -25,7 +26,6 @@ from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node, Ref
 from ...ir.operators import DATA_MOVEMENT, FUSED, is_in_place
 from ...ir.shelf import Shelf
-from ...native.jobs import release_memory
 from ..fx.execution import Override, as_array, storage_of
 from ..fx.inputs import MASK, Call
 from .borders import Borders

@@ -10,12 +10,12 @@ from typing import Any
 from ...analysis.identity import checksums, digest
 from ...analysis.quantization import grid_of
 from ...analysis.verifier import is_sound
+from ...compat.programs import snapshot
 from ...errors import Declined
 from ...ir.mirror import Mirror
 from ...ir.sizes import static
 from ..fx.execution import Runner, storage_of, stored_values
 from ..fx.inputs import Inputs
-from ..fx.programs import snapshot
 from ..fx.reader import mirror_of
 from . import interfaces
 from .programs import Differs

@@ -14,6 +14,8 @@ from torch.export import ExportedProgram
 from ...analysis.quantization import is_quantized
 from ...analysis.state import mutated_buffers
 from ...backend import for_delegate
+from ...compat.kernels import torch_kernel
+from ...compat.programs import delegates_in
 from ...errors import Declined, GraphlintError
 from ...ethosu.isa import NotModelled
 from ...findings import Finding, Proved, Quality
@@ -28,10 +30,8 @@ from ...runtime.program import DIRTY_RAM, Program
 from ..accuracy.shipping import Shipping, calls_in_order
 from ..accuracy.study import Study
 from ..fx.inputs import Call
-from ..fx.programs import delegates_in
 from ..fx.reader import mirror_of
 from ..fx.sharing import shared_buffers
-from ..kernels import torch_kernel
 from ..passes import delegation_of
 from ..session import Session
 from . import interfaces

@@ -12,6 +12,9 @@ from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 
 from ...analysis.quantization import grid_of, is_quantized
 from ...analysis.state import constants, mutated
+from ...compat.edge import to_backend
+from ...compat.patching import raised_by_toolchain, unhooked
+from ...compat.programs import backup, with_own_weights
 from ...errors import Declined, RuntimeFailed
 from ...formats.pte_writer import Compiled
 from ...ir.mirror import Mirror, Node
@@ -20,9 +23,7 @@ from ...runtime.host import running
 from ...runtime.values import Tensor, Values, blank
 from ..fx.execution import as_array
 from ..fx.inputs import Call
-from ..fx.programs import backup, with_own_weights
 from ..fx.reader import mirror_of
-from ..patching import raised_by_toolchain, unhooked
 from .following import Comparison
 from .programs import Differs, Trace, is_border
 
@@ -73,8 +74,6 @@ class Opened:
                 raise Differs(f"a delegate cannot run: {error}") from error
 
     def _twin(self, floats: bool) -> Twin:
-        from executorch.exir.backend.backend_api import to_backend
-
         source = self.source
         hidden = source.by_name.keys() - source.returned - constants(source)
         borders = [n for n in source.nodes if n.name in hidden and _can_be_seen(source, n, floats)]

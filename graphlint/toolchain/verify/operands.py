@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...analysis.quantization import grid_of
+from ...compat.internals import schema_of
 from ...ir.counterexample import Operand, fewest, in_words
 from ...ir.difference import Element
 from ...ir.grid import Grid
@@ -27,7 +28,7 @@ def counterexample(
     inner = upstream(graph, node, lambda own: own.name in values or not own.inputs) if node else []
     leaves = leaves_of(graph, node, {*inner}) if node else []
     operands = [_operand(graph, own, values[own.name]) for own in leaves if own.name in values]
-    if node and is_its_own and len(operands) == len(leaves) and hasattr(node.origin.target, "_schema"):  # fmt: skip
+    if node and is_its_own and len(operands) == len(leaves) and schema_of(node.origin.target):  # fmt: skip
         is_elementwise = all(is_pointwise(own) or grid_of(own) for own in inner)
         operands = _read_for(Exact(graph, node, leaves), operands, element.place, is_elementwise)
     return in_words(operands, element, grid, result=result)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...compat.programs import own_copy
 from ...errors import Declined
 from ...ir.mirror import Mirror
 from ..accuracy.requantizing import Calibration
-from ..fx.programs import own_copy
 from ..fx.reader import mirror_of
 from ..session import Session
 from . import interfaces

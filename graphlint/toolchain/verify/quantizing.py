@@ -16,13 +16,13 @@ from torch import fx
 
 from ...analysis.quantization import grid_of
 from ...analysis.state import constants
+from ...compat.programs import snapshot
 from ...errors import Declined
 from ...ir.difference import Difference, difference
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import may_alias, written_operands
 from ..fx.execution import as_array
 from ..fx.inputs import MASK, Call
-from ..fx.programs import snapshot
 from .following import FLOAT_OPERATOR, require_repeatable, usable
 from .operands import counterexample
 from .programs import ChainRunner, Differs, Tracer, Unusable, run_earlier, run_later

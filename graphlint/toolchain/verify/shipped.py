@@ -13,6 +13,7 @@ import torch
 from torch import fx
 
 from ...backend import all_backends
+from ...compat.programs import delegates_in
 from ...errors import Declined, GraphlintError, NotSimulated
 from ...ethosu.isa import NotModelled
 from ...findings import Proved
@@ -29,7 +30,6 @@ from ...vela.streams import Verdict, counterexample_to, typed_as
 from ...vela.verdict import judge_blob
 from ..fx.execution import as_array, as_input, share_state
 from ..fx.inputs import Call
-from ..fx.programs import delegates_in
 from ..fx.reader import mirror_of
 from ..proof.shares import elsewhere, on_cpu, on_npu
 from .delegates import Lowered, as_tensor

@@ -7,11 +7,11 @@ from typing import Any
 
 
 @functools.cache
-def hurry() -> Any:
+def speed_up() -> Any:
     import torch
 
-    from graphlint.toolchain.haste import hurried
+    from graphlint.compat.speedups import speedups_on
 
     torch.set_num_threads(1)
-    (shortcuts := hurried()).__enter__()
+    (shortcuts := speedups_on()).__enter__()
     return shortcuts

@@ -21,10 +21,10 @@ from torchao.quantization.pt2e import HistogramObserver
 
 import graphlint
 from graphlint.commands import results_cache
+from graphlint.compat import speedups
 from graphlint.ethosu import executor
 from graphlint.ir import difference, shelf
 from graphlint.settings import Settings
-from graphlint.toolchain import haste
 from graphlint.toolchain.verify import programs
 from graphlint.toolchain.verify.delegates import Lowered
 from graphlint.tosa import stretches
@@ -59,7 +59,7 @@ def test_plain_arguments_are_mapped_as_torch_maps_them():
         immutable_dict(b=OrderedDict(c=5)),
         torch.ones(2).max(0),
     )
-    with haste.retracing():
+    with speedups.retracing():
         quick = pass_base.pytree.tree_map_only(int, str, tree)
     wanted = torch.utils._pytree.tree_map_only(int, str, tree)
     assert torch.utils._pytree.tree_flatten(quick) == torch.utils._pytree.tree_flatten(wanted)
@@ -67,15 +67,15 @@ def test_plain_arguments_are_mapped_as_torch_maps_them():
 
 def test_a_tracer_sees_every_operator():
     add, x = ops.edge.aten.add.Tensor, torch.ones(2)
-    with haste.retracing():
+    with speedups.retracing():
         traced = make_fx(lambda a, b: add(add(a, b), b), tracing_mode="fake")(x, x.clone())
     assert traced(x, x).tolist() == [3, 3]
 
 
 def test_another_release_gets_no_shortcut(monkeypatch):
-    monkeypatch.setattr(haste, "is_known_release", lambda: False)
+    monkeypatch.setattr(speedups, "is_known_release", lambda: False)
     recompile = fx.GraphModule.recompile
-    with haste.hurried(), haste.retracing():
+    with speedups.speedups_on(), speedups.retracing():
         assert fx.GraphModule.recompile is recompile
 
 

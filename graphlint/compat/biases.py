@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import fx
 
-from ..fx.reader import attribute
+from .internals import attribute
 
 _LIMIT = 2.0**31
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ...backend import Backend
-from ...errors import GraphlintError
-from ...rules.services import LoweredForCore
-from ...settings import Settings
+from ..backend import Backend
+from ..errors import GraphlintError
+from ..settings import Settings
 
 _XNNPACK = "executorch.backends.xnnpack"
 _CORTEX_M = "executorch.backends.cortex_m"
@@ -66,8 +64,8 @@ class CortexM(Backend):
         from executorch.backends.cortex_m.target_config import CortexMTargetConfig
         from executorch.exir import to_edge_transform_and_lower
 
-        from ..fx.programs import backup, with_own_weights
-        from ..patching import raised_by_toolchain, unhooked
+        from .patching import raised_by_toolchain, unhooked
+        from .programs import backup, with_own_weights
 
         core = CortexMTargetConfig.from_target_string(settings.core or _DEFAULT_CORE)
         try:
@@ -88,18 +86,6 @@ class CortexM(Backend):
     def stand_ins(self, kernels: Sequence[str]) -> dict[str, str]:
         reason = "Cortex-M operators ran on ExecuTorch's reference implementations of them"
         return {"CMSIS-NN": reason} if any(k.startswith("cortex_m::") for k in kernels) else {}
-
-    def attachments(self, session: Any, lowerings: list[Any]) -> list[Any]:
-        from ..patching import Attachment
-
-        def note_core(original: Any, passes: Any, *args: Any, **kwargs: Any) -> Any:
-            session.core = LoweredForCore(passes.target_config.backend.name == "MVE")
-            return original(passes, *args, **kwargs)
-
-        # Importing these passes takes long, so it is left to the scripts that use them.
-        module = f"{_CORTEX_M}.passes.cortex_m_pass_manager"
-        is_used = module in sys.modules or session.settings.target == "cortex-m"
-        return [Attachment(f"{module}:_CortexMLoweringPass.call", note_core, None)] * is_used
 
     def edge_config(self) -> Any:
         from executorch.backends.cortex_m.edge_compile_config import cortex_m_edge_compile_config

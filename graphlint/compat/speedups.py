@@ -24,7 +24,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from ..native.jobs import release_memory
+from .jobs import release_memory
 from .plain_arguments import pass_shortcuts
 
 _KNOWN = {"executorch": "1.6.0", "torch": "2.15.0"}
@@ -38,7 +38,7 @@ def is_known_release() -> bool:
 
 
 @contextmanager
-def hurried() -> Iterator[None]:
+def speedups_on() -> Iterator[None]:
     with ExitStack() as stack:
         # Graphs are many small objects that all live on, so frequent collections only cost time.
         # The rare ones must then reach the older generations, where each pass leaves a dead graph.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from .fx.reader import attribute
+from .internals import attribute
 
 _ASSUMED_EPS = 1e-5
 _VARIANCE, _EPS = 4, 7

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from ...backend import Backend
-from ...settings import Settings
-from ...vela.config_file import usable_config
-from .arm_overrides import idle_overrides
-from .arm_specs import ARM, config_for, configured, specs_of, vela_flags
+from ..backend import Backend
+from ..settings import Settings
+from ..vela.config_file import usable_config
+from .arm import ARM, config_for, configured, idle_overrides, specs_of, vela_flags
 
 
 class _Arm(Backend):
@@ -79,15 +78,6 @@ class EthosU(_Arm):
         specs = specs_of(tool)
         return vela_flags(specs) if specs else list(tool.compile_spec.compiler_flags)
 
-    def support(self, tool: Any, oracle: Any) -> Any:
-        from .arm_support import ArmSupport
-
+    def compile_spec_of(self, tool: Any) -> Any:
         target = specs_of(tool).get("target")
-        spec = self.compile_spec(Settings(target=target)) if target else tool.compile_spec
-        return ArmSupport(spec, oracle)
-
-    def attachments(self, session: Any, lowerings: list[Any]) -> list[Any]:
-        """These serve plain TOSA and VGF too."""
-        from .arm_hooks import ArmHooks
-
-        return ArmHooks(session, lowerings).attachments()
+        return self.compile_spec(Settings(target=target)) if target else tool.compile_spec

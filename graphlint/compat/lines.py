@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import fx
 
-from ...ir.source import locate
-from ..patching import intercepted
+from ..ir.source import locate
+from .patching import intercepted
 
 
 def keeping_lines() -> AbstractContextManager[None]:

@@ -25,9 +25,9 @@ _TOOLCHAIN = "torch", "torchao", "executorch", "ethosu", "tosa_serializer"
 _PASSING_ON = (
     __name__,
     "graphlint.toolchain.passes",
-    "graphlint.toolchain.haste",
-    "graphlint.toolchain.fx.lines",
-    "graphlint.toolchain.plain_arguments",
+    "graphlint.compat.speedups",
+    "graphlint.compat.lines",
+    "graphlint.compat.plain_arguments",
     "contextlib",
 )
 _UNHOOKED = ContextVar("unhooked", default=False)

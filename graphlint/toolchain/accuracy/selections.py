@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...analysis import once
 from ...analysis.state import constants
-from ...ir.choice import SELECTIONS, Choice
+from ...compat.internals import TorchDispatchMode, schema_of
 from ...ir.mirror import Mirror, Node
+from ...ir.selection import SELECTIONS, Choice
 from ..fx.execution import as_array
 
 _NOT_DECIDED = (*SELECTIONS, "quantize")
@@ -84,7 +84,7 @@ class Choosing(TorchDispatchMode):
 
 
 def _picked(func: Any, args: Any, kwargs: Any, indices: Any) -> Any:
-    names = [argument.name for argument in func._schema.arguments]
+    names = [argument.name for argument in schema_of(func).arguments]
     scores, axis = args[0], (dict(zip(names, args)) | kwargs).get("dim", -1)
     kept = indices if indices.dim() == scores.dim() else indices.unsqueeze(axis)
     return scores.gather(axis, kept).reshape(indices.shape)

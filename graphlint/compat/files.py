@@ -14,9 +14,9 @@ from typing import IO, Any
 import torch
 from torch.export import ExportedProgram
 
-from ...errors import GraphlintError, first_line
-from ...formats.vetting import refuse_unsafe_to_load
-from ..patching import intercepted, locate
+from ..errors import GraphlintError, first_line
+from ..formats.vetting import refuse_unsafe_to_load
+from .patching import intercepted, locate
 
 _WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 _FLAT_EXTRAS = "extra_files/"

@@ -1,0 +1,1 @@
+"""All code that patches or reaches into torch, ExecuTorch, torchao or Vela."""
