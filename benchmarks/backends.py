@@ -17,7 +17,7 @@ import graphlint
 from graphlint.backend import for_target
 from graphlint.commands import tasks
 from graphlint.settings import Settings
-from graphlint.toolchain.quantization import quantized
+from graphlint.toolchain.trials.quantizing import quantized
 
 TARGETS = "portable", "xnnpack", "cortex-m", "tosa", "vgf"
 

@@ -28,8 +28,8 @@ from seeded import Outcome, main
 import graphlint
 from graphlint.backend import for_target
 from graphlint.settings import Settings
-from graphlint.toolchain.quantization import quantized
-from graphlint.toolchain.verify import chain
+from graphlint.toolchain.driver import links
+from graphlint.toolchain.trials.quantizing import quantized
 
 SHAPE = 1, 8, 8, 8
 DEEP, DEEP_SHARE = 20, 0.25
@@ -128,7 +128,7 @@ def lowered(model: Any, inputs: Any, settings: Settings, plant: Plant | None) ->
     backend, guard = for_target(settings.target), graphlint.guard(ignore=costs, no_cache=True)
     planting = plant.planted(type(backend.quantizer(settings))) if plant else nullcontext()
     try:
-        with planting, patch.object(chain, "MAX_SUSPECTS", 0), guard as report:
+        with planting, patch.object(links, "MAX_SUSPECTS", 0), guard as report:
             calls = [("forward", inputs)] * 2
             programs = quantized({"forward": exported}, calls, lambda: backend.quantizer(settings))
             if plant:

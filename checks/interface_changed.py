@@ -14,10 +14,9 @@ from collections.abc import Iterator, Sequence
 
 from graphlint.analysis.state import mutated
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
-from graphlint.rules import Event
 
 
-@rule("interface-changed", ("edge", "tosa"), events=[Event.TRACED])
+@rule("interface-changed", ("edge", "tosa"))
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     before = context.before
     # The finished TOSA graph is `delegate-io-mismatch`'s to judge.

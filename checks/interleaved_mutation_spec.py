@@ -15,7 +15,7 @@ from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
 
 
-@rule("interleaved-mutation-spec", ("export", "edge", "delegate"), events=[Event.REFUSED])
+@rule("interleaved-mutation-spec", ("export", "edge", "delegate"), events=[Event.CUTTING_OUT])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     specs = graph.output_specs
     first_user = next((slot for slot, spec in enumerate(specs) if spec.role == "user"), len(specs))

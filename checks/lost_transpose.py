@@ -21,13 +21,12 @@ from graphlint.analysis.verifier import is_sound
 from graphlint.ir.operators import CONVOLUTIONS
 from graphlint.ir.sizes import static
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
-from graphlint.rules import Event
 from graphlint.rules.services import Passes
 
 _NHWC = (0, 2, 3, 1)
 
 
-@rule("lost-transpose", ("tosa",), events=[Event.TRACED])
+@rule("lost-transpose", ("tosa",))
 def check(graph: Mirror, context: Context) -> Iterator[Fault[str]]:
     before = context.before
     if before is None or not (fault := _scrambled(before, graph)):

@@ -28,4 +28,6 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     if "leaf Variable that requires grad" in str(crash.error):
         notes["help"] = "calibrate under `torch.no_grad()`, so that the state gets no gradient"
     message = f"{crash.pass_name or 'the toolchain'} raised {first_line(crash.error)}"
-    yield Fault(message, [crash.node] if crash.node else [], "error", notes)
+    yield Fault(
+        message, [crash.node] if crash.node else [], "error", notes, introduced_by=crash.pass_name
+    )

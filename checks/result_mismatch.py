@@ -49,14 +49,16 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[str | None]]:
     if not isinstance(mismatch, Mismatch) or graph is not mismatch.graph:
         return
     where, judge, causes = _LINKS[mismatch.link]
-    if mismatch.told.isdisjoint(causes):
+    if mismatch.reported.isdisjoint(causes):
         example, guilty = mismatch.counterexample, mismatch.guilty()
+        is_in_delegate = (mismatch.link, graph.stage) == ("pte", "partition") and mismatch.nodes
+        fix = f"keep {mismatch.nodes[0].op} on the CPU" if is_in_delegate else None
         yield Fault(
             f"{where}, {mismatch.description}",
             mismatch.nodes,
             "error",
             {"compared with": judge} | ({"counterexample": example} if example else {}),
-            fix=guilty and f"go on without {guilty}",
+            fix=f"skip the pass {guilty}" if guilty else fix,
             plan=guilty,
             topic=mismatch.link,
             introduced_by=guilty,

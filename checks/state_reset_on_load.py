@@ -27,7 +27,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     elif (
         context.event is Event.STORING
         and (program := context.ask(Methods))
-        and not program.starts_once
+        and not (context.choices and context.choices.after_emitting)
     ):
         written = {target for method in program.graphs for target in mutated_buffers(method)}
         shared = (t for t in sorted(written) if sum(t in m.by_target for m in program.graphs) > 1)

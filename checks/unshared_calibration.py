@@ -17,7 +17,7 @@ from graphlint.rules.services import SeparateCopies
 
 
 @rule("unshared-calibration", (), events=[Event.CALIBRATING])
-def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+def check(graph: Mirror, context: Context) -> Iterator[Fault[str]]:
     copies = context.ask(SeparateCopies)
     for target in copies.targets if copies else ():
         yield Fault(
@@ -25,5 +25,6 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             in_place_writes(graph).get(target) or [graph.by_target[target]],
             notes={"help": "give the prepared modules the same tensor before you calibrate"},
             fix="calibrate all methods on one buffer",
+            plan=target,
             kind=target,
         )

@@ -11,9 +11,9 @@ from graphlint.analysis.roundings import (
     operators_around,
     reads_a_table,
 )
-from graphlint.ir.mirror import Recipe
+from graphlint.ir.choices import Recipe
 from graphlint.plugin import Context, Declined, Editor, Fault, Mirror, Phase, fixer
-from graphlint.rules.accuracy import Accuracy, Requantizer, measured, requantizer
+from graphlint.rules.accuracy import Accuracy, Requantizer, measured, quantize_again, requantizer
 
 _ROUNDS = 3
 #: Real int16 tensors round too, and their neighbours once more.
@@ -43,7 +43,7 @@ def fix(editor: Editor, faults: Sequence[Fault[float]], context: Context) -> Non
         raise Declined(
             f"{goal:g} dB is out of reach: int16 for {len(recipe.wide)} operators gives {study.quality}"
         )
-    editor.quantize_again(replace(best[0], is_best_found=best[1].sqnr < goal))
+    quantize_again(editor, context, replace(best[0], is_best_found=best[1].sqnr < goal))
 
 
 def _clipped_or_not(

@@ -9,7 +9,7 @@ from graphlint.analysis.roundings import (
     masked_scores,
 )
 from graphlint.plugin import Context, Declined, Editor, Fault, fixer
-from graphlint.rules.accuracy import requantizer
+from graphlint.rules.accuracy import quantize_again, requantizer
 
 _DEPTHS = 16.0, 24.0, 32.0, 48.0, 64.0
 _SAME_DB = 50
@@ -24,6 +24,6 @@ def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
     for depth in _DEPTHS:
         recipe = replace(model.recipe, maskings=maskings, mask_depth=depth)
         if model.in_float(recipe).sqnr > _SAME_DB:
-            editor.quantize_again(recipe)
+            quantize_again(editor, context, recipe)
             return
     raise Declined("no smaller mask value keeps the float model's results")

@@ -10,7 +10,7 @@ from graphlint.analysis.roundings import (
     roundings,
 )
 from graphlint.plugin import Context, Editor, Fault, Phase, fixer
-from graphlint.rules.accuracy import requantizer
+from graphlint.rules.accuracy import quantize_again, requantizer
 
 
 @fixer(
@@ -29,4 +29,4 @@ def fix(editor: Editor, faults: Sequence[Fault], context: Context) -> None:
         for user in graph.users(node)
     ):
         wide.add(graph.origin.graph.output_node().name)
-    editor.quantize_again(replace(recipe, wide=recipe.wide | wide))
+    quantize_again(editor, context, replace(recipe, wide=recipe.wide | wide))

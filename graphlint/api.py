@@ -20,7 +20,7 @@ from .settings import Settings
 if TYPE_CHECKING:
     from argparse import ArgumentParser
 
-    from .toolchain.session import Session
+    from .toolchain.driver.session import Session
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _FIX_HELP = "let graphlint repair the graphs as they are lowered"
@@ -109,7 +109,7 @@ def guard(fix: bool = False, **options: Any) -> AbstractContextManager[Report]:
 
 @contextmanager
 def guarded(session: Session) -> Iterator[Report]:
-    from .toolchain.guard.guarding import guarding
+    from .toolchain.guard import guarding
 
     try:
         with guarding(session):
@@ -120,7 +120,7 @@ def guarded(session: Session) -> Iterator[Report]:
 
 def open_session(**options: Any) -> Session:
     extra.require("graphlint.guard")
-    from .toolchain.session import Session
+    from .toolchain.driver.session import Session
 
     return Session(caller_settings(options), Report())
 

@@ -48,6 +48,9 @@ class Finding:
     _drawings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     #: What tells it from the rule's other findings on the same line, at any stage.
     _topic: str = field(default="", repr=False, compare=False)
+    #: Set where the fix was to take a step again, with what that fix measured. If the step then
+    #: finds the same fault, its finding replaces this one.
+    _provisional: dict[str, str] | None = field(default=None, repr=False, compare=False)
     #: A small TOSA file that shows the fault, and Vela's flags for it.
     _evidence: tuple[bytes, list[str]] | None = field(default=None, repr=False, compare=False)
 

@@ -16,7 +16,7 @@ from graphlint.ir import shelf
 from graphlint.native.worker import Worker, shared_worker
 from graphlint.rewrite import build
 from graphlint.rewrite.editor import Editor
-from graphlint.toolchain.rewrites import Rewrites
+from graphlint.toolchain.verify.rewrites import Rewrites
 from graphlint.tosa import interpreter, ops, reference
 from graphlint.tosa.equality import require_equal
 from graphlint.tosa.probes import probes

@@ -32,15 +32,15 @@ from graphlint.ir.bias import bias
 from graphlint.ir.counterexample import Operand, fewest
 from graphlint.native.worker import shared_worker
 from graphlint.settings import Settings
+from graphlint.toolchain.driver import links
 from graphlint.toolchain.proof import source
-from graphlint.toolchain.verify import chain
 from graphlint.toolchain.verify.delegates import Lowered
 from graphlint.tosa.ops import array, constant
 
 
 @pytest.fixture(autouse=True)
 def no_search_for_the_guilty_pass(monkeypatch):
-    monkeypatch.setattr(chain, "MAX_SUSPECTS", 0)
+    monkeypatch.setattr(links, "MAX_SUSPECTS", 0)
 
 
 def in_first(kind, op):

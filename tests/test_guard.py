@@ -22,7 +22,7 @@ from lowering import (
 from torch import nn
 
 import graphlint
-from graphlint.toolchain.backends import arm_hooks
+from graphlint.compat import hooks
 
 pytestmark = pytest.mark.every_release
 
@@ -65,7 +65,7 @@ def test_a_second_guard_is_refused_and_other_threads_are_named():
 
 
 def test_a_hook_that_cannot_attach_is_named(monkeypatch):
-    monkeypatch.setattr(arm_hooks, "ARM", "executorch.backends.elsewhere")
+    monkeypatch.setattr(hooks, "TO_TOSA", hooks.Hooked("executorch.elsewhere:lower", "tosa"))
     with graphlint.guard() as report:
         to_edge(export(lambda m, x: x + 1, (2,)))
     assert "has no" in report.unchecked["tosa"]

@@ -79,7 +79,7 @@ def test_another_release_gets_no_shortcut(monkeypatch):
         assert fx.GraphModule.recompile is recompile
 
 
-def test_the_hurried_observer_chooses_torchaos_own_range():
+def test_the_faster_observer_chooses_torchaos_own_range():
     quick = HistogramObserver._non_linear_param_search
     own = type(quick)(quick.__code__, vars(sys.modules[HistogramObserver.__module__]))
     for size in (30, 1000, 50_000):

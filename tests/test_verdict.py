@@ -27,7 +27,8 @@ from torch import nn
 import graphlint
 from graphlint.ethosu.executor import Executor
 from graphlint.ethosu.isa import NotModelled
-from graphlint.toolchain.verify import delegates, following, quantizer_links, shipped
+from graphlint.toolchain.steps import converting
+from graphlint.toolchain.verify import comparison, delegates, shipped
 from graphlint.vela import streams
 
 LINKS = ["rewritten", "quantized", "edge", "tosa", "pte"]
@@ -91,9 +92,9 @@ def test_a_crash_of_the_stream_check_exits_2(command, part, cli, monkeypatch):
 @pytest.mark.parametrize(
     ("link", "owner", "name"),
     [
-        ("rewritten", quantizer_links.interfaces, "require_alike"),
-        ("quantized", quantizer_links, "require_quantization_of"),
-        ("edge", following.Follower, "_meet_quantized"),
+        ("rewritten", converting, "require_same"),
+        ("quantized", converting, "require_quantization_of"),
+        ("edge", comparison.Follower, "_meet_quantized"),
         ("tosa", delegates, "attempt"),
         ("pte", shipped.Shipped, "traces"),
     ],

@@ -50,14 +50,15 @@ class Tally:
         found = (self._quality(key) for key, sums in self._sums.items() if any(s[0] for s in sums))
         return min(found, key=lambda quality: quality.sqnr, default=None)
 
-    def timeline(self, quality: Quality) -> list[tuple[str, float]]:
-        """The dB of that output along the calls, in at most 200 points."""
+    def drawings(self) -> dict[str, list[tuple[str, float]]]:
+        """With state: the worst output's dB along the calls, in at most 200 points."""
+        if not self.is_sequence or not (quality := self.quality):
+            return {}
         sums = np.array(self._sums[quality.method, quality.output])
         length = -(-len(sums) // 200)
-        return [
-            (f"call {at + 1}", _stretch_decibels(sums, at, length))
-            for at in range(0, len(sums), length)
-        ]
+        starts = range(0, len(sums), length)
+        points = [(f"call {at + 1}", _stretch_decibels(sums, at, length)) for at in starts]
+        return {"accuracy in time": points}
 
     def _quality(self, key: tuple[str, int]) -> Quality:
         sums = np.array(self._sums[key])

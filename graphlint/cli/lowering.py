@@ -95,7 +95,7 @@ def run(
         raise GraphlintError(f"{script}: no such file")
     settings = options.settings_from(script, given | {"drawings": output_format == "html"})
     extra.require("graphlint run")
-    from ..toolchain.session import Session
+    from ..toolchain.driver.session import Session
 
     session, status = Session(settings, Report(path=str(script))), 0
     sys.argv[:] = [str(script), *arguments]

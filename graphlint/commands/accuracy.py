@@ -96,8 +96,8 @@ def compare(
         report.unchecked["boolean and integer outputs"] = (
             "only a lowering measures what decides them"
         )
-    if settings.drawings and has_state:
-        report._drawings["accuracy in time"] = tally.timeline(tally.quality)
+    if settings.drawings:
+        report._drawings |= tally.drawings()
     _explain(original, None if is_shipped else other, calls, settings, report)
     return report
 

@@ -138,7 +138,7 @@ def lower(
     """The `.pte`, or None if an error stopped the lowering."""
     extra.require("lowering", extra.ETHOS_U)
     from ..toolchain import lowering
-    from ..toolchain.session import Session
+    from ..toolchain.driver.session import Session
 
     session = Session(settings, report, keep_going, progress, tolerated)
     session.inputs.given = list(inputs)

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 from .. import extra
 from ..errors import GraphlintError
 from ..findings import Finding
-from ..formats.pte import read_pte
 from ..ir.mirror import Mirror
 from ..reports.report import Report
 from ..settings import Settings
 
 if TYPE_CHECKING:
-    from ..toolchain.rewrites import Fixed
+    from ..toolchain.verify.rewrites import Fixed
 
 Progress = Callable[[str], None]
 
@@ -23,7 +22,7 @@ Progress = Callable[[str], None]
 def examine(mirror: Mirror, settings: Settings, report: Report, progress: Progress) -> Fixed:
     extra.require(f"{report.path}: compiling for the target", extra.ETHOS_U)
     from ..toolchain import from_tosa
-    from ..toolchain.session import Session
+    from ..toolchain.driver.session import Session
 
     return from_tosa.examined(mirror, Session(settings, report, True, progress))
 
@@ -37,17 +36,11 @@ def lower(
         return None
     if not report.after:
         raise GraphlintError(f"{path}: Vela cannot compile it")
-    from ..ethosu.footprint import footprint
     from ..toolchain import from_tosa
-    from ..toolchain.session import Session
+    from ..toolchain.driver.session import Session
 
     session = Session(settings, report, True, progress)
     progress("compiling with Vela")
     program = from_tosa.as_program(fixed.mirror, session)
-    for method in read_pte(program):
-        assert method.plan
-        report.memory = footprint(method.plan)
-        session.examine(method, session.context(for_npu=True))
-        for blob in filter(None, (delegate.blob for delegate in method.plan.delegates)):
-            from_tosa.verify_shipped(blob, fixed, session)
+    from_tosa.verify_shipped(program, fixed, session)
     return program

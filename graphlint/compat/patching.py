@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib
 import inspect
 import operator
+import threading
 import traceback
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from typing import Any
 
 from ..errors import GraphlintError, ToolFailed
@@ -24,13 +24,15 @@ _TOOLCHAIN = "torch", "torchao", "executorch", "ethosu", "tosa_serializer"
 #: These only hand a call on to the function that they stand in for.
 _PASSING_ON = (
     __name__,
-    "graphlint.toolchain.passes",
+    "graphlint.compat.passes",
     "graphlint.compat.speedups",
     "graphlint.compat.lines",
     "graphlint.compat.plain_arguments",
     "contextlib",
 )
 _UNHOOKED = ContextVar("unhooked", default=False)
+#: A copy of each function that is intercepted now, with its own code.
+_ORIGINALS: dict[types.FunctionType, types.FunctionType] = {}
 
 
 def locate(path: str, for_type: type | None = None) -> types.FunctionType | None:
@@ -48,24 +50,37 @@ def locate(path: str, for_type: type | None = None) -> types.FunctionType | None
 
 
 @contextmanager
-def intercepted(function: types.FunctionType, hook: Hook) -> Iterator[None]:
-    """Swap the function's code, since `from x import f` has copied every name that leads to it."""
+def intercepted(
+    function: types.FunctionType, hook: Hook, on_other_thread: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Swap the function's code, since `from x import f` has copied every name that leads to it.
+
+    The hook serves this thread alone, and replaces any other hook of the function meanwhile.
+    """
     saved = function.__code__, function.__defaults__, function.__kwdefaults__
-    original = types.FunctionType(
-        saved[0], function.__globals__, function.__name__, saved[1], function.__closure__
-    )
-    original.__kwdefaults__ = saved[2]
+    thread, is_outermost = threading.get_ident(), function not in _ORIGINALS
+    if is_outermost:
+        _ORIGINALS[function] = types.FunctionType(
+            saved[0], function.__globals__, function.__name__, saved[1], function.__closure__
+        )
+        _ORIGINALS[function].__kwdefaults__ = saved[2]
+    original = _ORIGINALS[function]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() != thread:
+            on_other_thread()
+        elif not _UNHOOKED.get():
+            return hook(original, *args, **kwargs)
+        return original(*args, **kwargs)
+
     try:
-        function.__code__ = _forwarder(saved[0].co_freevars).replace(co_name=function.__name__)
-        function.__defaults__ = None
-        function.__kwdefaults__ = {"graphlint_hook": partial(_call, hook, original)}
+        function.__code__ = _forwarder(len(saved[0].co_freevars)).replace(co_name=function.__name__)
+        function.__defaults__, function.__kwdefaults__ = None, {"graphlint_hook": call}
         yield
     finally:
         function.__code__, function.__defaults__, function.__kwdefaults__ = saved
-
-
-def _call(hook: Hook, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return original(*args, **kwargs) if _UNHOOKED.get() else hook(original, *args, **kwargs)
+        if is_outermost:
+            del _ORIGINALS[function]
 
 
 @contextmanager
@@ -78,9 +93,10 @@ def unhooked() -> Iterator[None]:
         _UNHOOKED.reset(token)
 
 
-def _forwarder(free_variables: tuple[str, ...]) -> types.CodeType:
+@cache
+def _forwarder(free_variables: int) -> types.CodeType:
     """Code that calls the hook. Python insists that it closes over as many cells as the original."""
-    cells = "".join(f"cell{index}, " for index in range(len(free_variables)))
+    cells = "".join(f"cell{index}, " for index in range(free_variables))
     text = (
         f"def outer({cells}):\n"
         "    def forward(*args, graphlint_hook, **kwargs):\n"
@@ -96,22 +112,6 @@ def _forwarder(free_variables: tuple[str, ...]) -> types.CodeType:
 def bound(function: Callable[..., Any], args: Any, kwargs: Any) -> inspect.BoundArguments:
     """A call's arguments by name, so that a hook does not depend on a release's argument order."""
     return inspect.signature(function).bind(*args, **kwargs)
-
-
-@dataclass(frozen=True)
-class Attachment:
-    """`covers` names what goes unchecked without it. Users call an `entry` themselves."""
-
-    path: str
-    hook: Hook
-    covers: str | None
-    entry: bool = False
-    #: Whether the call leaves its arguments alone, so that it can be made again.
-    repeatable: bool = True
-    #: The type of first argument that selects the function, where several share a name.
-    for_type: type | None = None
-    #: Whether a call inside another entry is part of the same lowering.
-    nests: bool = True
 
 
 def raised_by_toolchain(error: BaseException) -> bool:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ..findings import Finding
+from ..ir.choices import Proposal
 from ..ir.mirror import Mirror
 from ..rules import Context, Phase, Rule, all_fixers, all_rules
 from ..rules.failures import BrokenRule
@@ -29,6 +31,8 @@ class Outcome:
     findings: list[Finding]
     sound: Mirror
     mirror: Mirror
+    #: Ways to take the step again, each with the findings that it would fix.
+    proposals: Sequence[tuple[Proposal, list[Finding]]] = ()
 
 
 def examine(
@@ -39,15 +43,18 @@ def examine(
     rules = active_rules(mirror, context, costs)
     prover = prover if context.settings.fix else None
     if mirror.dialect != "tosa" or context.oracle is None:
-        findings, sound = _examine_faults(mirror, context, rules, prover, progress)
-        return Outcome(findings, sound, sound)
+        return _examine_faults(mirror, context, rules, prover, progress)
     from .priced import holds, on_the_stream
 
     fixers = all_fixers()
     last = [r for r in rules if r.name in fixers and fixers[r.name].order == Phase.MEMORY]
     priced = [rule for rule in rules if rule.cost and rule not in last]
     first = [rule for rule in rules if rule not in (*priced, *last)]
-    findings, sound = _examine_faults(mirror, context, first, prover, progress)
+    faults = _examine_faults(mirror, context, first, prover, progress)
+    # Pricing takes minutes, and this graph will not ship.
+    if any(finding.severity == "error" for _, own in faults.proposals for finding in own):
+        return faults
+    findings, sound = faults.findings, faults.mirror
     oracle, settings = context.oracle, context.settings
     budgets = (
         settings.sram_budget,
@@ -60,11 +67,11 @@ def examine(
         with oracle.replaying(replays) as replay:
             cost_findings, fastest = _examine_costs(sound, context, priced, prover, progress)
             # What the first rules could not check still stands.
-            memory_findings, fitted = _examine_faults(
+            fitted = _examine_faults(
                 fastest, replace(context, unchecked={}), last,
                 prover and on_the_stream(prover, context), progress,
             )  # fmt: skip
-        if not replay or not replay.prices or holds(fitted, sound, context):
+        if not replay or not replay.prices or holds(fitted.mirror, sound, context):
             break
     # A cost that has been fixed is no longer a warning too.
     cheaper = {name for finding in cost_findings if finding.fixed for name in finding.nodes}
@@ -78,13 +85,15 @@ def examine(
         causes[cost.nodes[0]].notes |= (
             {"to lower it": cost.notes["fix"]} if "fix" in cost.notes else {}
         )
-    return Outcome(findings + cost_findings + memory_findings, sound, fitted)
+    return Outcome(
+        findings + cost_findings + fitted.findings, sound, fitted.mirror, faults.proposals
+    )
 
 
 def _examine_faults(
     mirror: Mirror, context: Context, rules: Sequence[Rule], prover: Prover | None,
     progress: Callable[[str], None],
-) -> tuple[list[Finding], Mirror]:  # fmt: skip
+) -> Outcome:  # fmt: skip
     hits = find(mirror, context, rules)
     result = Repair(mirror)
     if prover and any(can_fix(hit, context) for hit in hits):
@@ -99,24 +108,28 @@ def _examine_faults(
     cured = [hit for hit in hits if hit.fault.severity == "error" and not crashed]
     applied = {hit.place for hit in result.applied}
     result.applied += [hit for hit in cured if hit.place not in applied]
-    return _told(result, left, mirror, context), result.mirror
+    findings = _findings(result, left, mirror, context)
+    proposals = [(p, [findings[at] for at in places if at in findings]) for p, places in result.proposals]  # fmt: skip
+    return Outcome(list(findings.values()), result.mirror, result.mirror, proposals)
 
 
-def _told(result: Repair, left: Sequence[Hit], mirror: Mirror, context: Context) -> list[Finding]:
-    remaining = by_place(left)
-    findings = []
+def _findings(
+    result: Repair, left: Sequence[Hit], mirror: Mirror, context: Context
+) -> dict[Any, Finding]:
+    """By place."""
+    remaining, findings = by_place(left), {}
     for place, hits in by_place(result.applied).items():
         if place not in remaining:
-            findings.append(finding := _finding(hits, mirror, result, context))
+            findings[place] = finding = _finding(hits, mirror, result, context)
             finding.fixed = True
             finding.notes |= result.notes.get(place, {})
     for place, hits in remaining.items():
         if all(hit.fault.only_if_fixed for hit in hits):
             continue
-        findings.append(finding := _finding(hits, mirror, None, context))
+        findings[place] = finding = _finding(hits, mirror, None, context)
         finding.notes |= result.notes.get(place, {}) if hits[0].fault.is_of_whole else {}
         if place in result.refusals:
-            _refuse(finding, result.refusals[place])
+            refuse(finding, result.refusals[place])
     return findings
 
 
@@ -130,7 +143,7 @@ def _finding(
     return finding
 
 
-def _refuse(finding: Finding, reason: str) -> None:
+def refuse(finding: Finding, reason: str) -> None:
     finding.fixable = False
     finding.notes = {label: text for label, text in finding.notes.items() if "fix" not in label}
     finding.notes["not fixed"] = reason
@@ -179,7 +192,7 @@ def _examine_costs(
         if finding.cycles is not None and finding.cycles < least:
             continue
         if was_tried:
-            _refuse(finding, result.refusals.get(group[0].place, "Vela prices no other form lower"))
+            refuse(finding, result.refusals.get(group[0].place, "Vela prices no other form lower"))
         findings.append(finding)
     return sorted(findings, key=lambda finding: -(finding.cycles or 0)), result.mirror
 

@@ -9,10 +9,10 @@ from typing import Any
 from ..analysis import verifier
 from ..analysis.halving import refusals
 from ..errors import Declined, GraphlintError, first_line
+from ..ir.choices import Proposal
 from ..ir.mirror import Mirror
 from ..rewrite.editor import Editor
 from ..rules import Context, Fixer, Rule, all_fixers
-from ..rules.services import Withheld
 from .find import Hit, by_place, find
 from .prove import Proof, Prover
 
@@ -34,6 +34,13 @@ class Repair:
     notes: dict[Any, Mapping[str, str]] = field(default_factory=dict)
     #: The value that stands for each one that any of the fixes removed.
     replaced: dict[str, str] = field(default_factory=dict)
+    #: Ways to take the step again, each with the places that it would fix.
+    proposals: list[tuple[Proposal, Collection[Any]]] = field(default_factory=list)
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether the step will surely be taken again, so that further fixes would be lost."""
+        return any(not proposal.choices.is_guess for proposal, _ in self.proposals)
 
     def keep(self, hits: Sequence[Hit], edited: Mirror, proof: Proof) -> None:
         self.mirror = proof.mirror
@@ -60,6 +67,8 @@ def repair(mirror: Mirror, context: Context, rules: Sequence[Rule], prover: Prov
         start = result.mirror
         for rule, fixer in in_fixing_order(rules):
             _repair_rule(result, context, rule, fixer, prover)
+            if result.is_abandoned:
+                return result
         if result.mirror is start:
             break
     return result
@@ -70,10 +79,11 @@ def _repair_rule(
 ) -> None:
     def hits_in(mirror: Mirror, spared: Collection[Any] = ()) -> list[Hit]:
         hits = (hit for hit in find(mirror, context, [rule]) if can_fix(hit, context))
-        return [h for h in hits if h.place not in result.refusals and h.place not in spared]
+        done = {*result.refusals, *spared, *(p for _, places in result.proposals for p in places)}
+        return [hit for hit in hits if hit.place not in done]
 
     first = hits_in(result.mirror)
-    if (withheld := context.ask(Withheld)) and (reason := withheld.reasons.get(rule.name)):
+    if context.choices and (reason := dict(context.choices.withheld).get(rule.name)):
         result.refusals |= {hit.place: reason for hit in first if hit.fault.severity != "error"}
     start, places = result.mirror, [p for p in by_place(first) if p not in result.refusals]
 
@@ -89,8 +99,12 @@ def _repair_rule(
         fewest, patience = len(hits), MAX_IDLE_ROUNDS
         while hits:
             edited = apply(fixer, edited, hits, context)
-            hits = [] if edited.edit and edited.edit.is_deferred else hits_in(edited, spared)
-            hits = [hit for hit in hits if not spared or hit.place in group]
+            if edited.edit and edited.edit.proposals:
+                result.proposals += [
+                    (p, by_place(hits)) for p in _new(edited.edit.proposals, context)
+                ]
+                return
+            hits = [hit for hit in hits_in(edited, spared) if not spared or hit.place in group]
             made = made + hits
             fewest, patience = min(fewest, len(hits)), patience - (len(hits) >= fewest)
             if not patience:
@@ -100,6 +114,14 @@ def _repair_rule(
             result.keep(made, edited, prover(result.mirror, edited, unsafe))
 
     result.refusals.update(refusals(places, attempt, MAX_FAILURES))
+
+
+def _new(proposals: Sequence[Proposal], context: Context) -> list[Proposal]:
+    if (choices := context.choices) is None:
+        raise Declined("this is fixed only in a lowering: use `graphlint lower --fix`")
+    if not (new := [own for own in proposals if choices.plus(own.choices) != choices]):
+        raise Declined("the fault is still there after its fix")
+    return new
 
 
 def apply(fixer: Fixer, mirror: Mirror, hits: Sequence[Hit], context: Context) -> Mirror:

@@ -18,7 +18,7 @@ from ..ir.mirror import Mirror, Node
 from ..ir.operators import may_alias
 from ..rewrite import build
 from ..rewrite.editor import Editor
-from ..rules.support import Support
+from ..rules.support import Values
 from ..tosa.ops import Array, constant, dims, with_size
 
 _PER_CHANNEL = "quantized_decomposed.dequantize_per_channel.default"
@@ -52,7 +52,7 @@ class Sketch:
     one. Whatever rearranges the values then takes the scales along.
     """
 
-    def __init__(self, graph: Mirror, node: Node, support: Support) -> None:
+    def __init__(self, graph: Mirror, node: Node, support: Values) -> None:
         self.editor, self.node, self.support = Editor(graph), node, support
         self.x, self.result = graph.operand(node), result_of(graph, node) or node
         self.before, self.after = grids_around(graph, node)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .delegate import Blob, Delegate
+from .edit import Conversion, Edit
 from .grid import Grid
 from .sizes import Shape, Size, product
 from .source import Source
@@ -67,10 +68,6 @@ class Spec:
         return self.role in ("buffer", "parameter", "input")
 
 
-#: How the caller has to convert a value from now on: an order of its axes, or a quantization.
-Conversion = tuple[int, ...] | Grid
-
-
 @dataclass(frozen=True, slots=True)
 class Marks:
     """What the toolchain, or a fixer, attached to a node."""
@@ -113,54 +110,6 @@ class Marks:
     #: Whether a convolution only stands in for a move.
     only_moves: bool = False
     conversion: Conversion | None = None
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What differs from the user's own quantization. Nodes are named as the quantizer sees them."""
-
-    finer_minimum: bool = False
-    maskings: frozenset[str] = frozenset()
-    mask_depth: float = 0.0
-    #: The operators that get int16.
-    wide: frozenset[str] = frozenset()
-    #: The histogram's search cuts off values that calibration saw, most of all in small tensors.
-    unclipped: bool = False
-    #: Whether the search for accuracy has ended here, short of its goal.
-    is_best_found: bool = field(default=False, compare=False)
-
-
-@dataclass(frozen=True)
-class Edit:
-    """What editors have done to a mirror since it was read."""
-
-    #: The value that now stands for each one that is gone.
-    replaced: Mapping[str, str] = field(default_factory=dict)
-    #: The old slot of each output.
-    output_order: tuple[int, ...] | None = None
-    converted_outputs: Mapping[int, Conversion] = field(default_factory=dict)
-    #: New contents for buffers, by their names.
-    restored: Mapping[str, bytes] = field(default_factory=dict)
-    #: Whether the tags mean nothing until the partitioner has run again.
-    stale_tags: bool = False
-    #: The backend pass without which the delegate is to be lowered again.
-    without_pass: str | None = None
-    requantization: Recipe | None = None
-    #: Whether a TOSA graph is to be held to its source program, and not to its own earlier bits.
-    corrects_results: bool = False
-    #: Whether shared state is to get its first contents at the first call, and not at each load.
-    starts_state_once: bool = False
-    #: Memory is to be planned with one state for all methods, or with each branch on its own.
-    shares_state: bool = False
-    separates_branches: bool = False
-    #: Further options for Vela. Once they are chosen, even as none, memory is settled.
-    vela_options: tuple[str, ...] | None = None
-
-    @property
-    def is_deferred(self) -> bool:
-        """Whether only the toolchain can carry the edit out, so that the nodes do not show it."""
-        replans = self.shares_state or self.separates_branches or self.starts_state_once
-        return bool(self.without_pass or self.requantization or replans)
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,9 @@ from typing import Any, TypeVar
 
 from ..analysis import once
 from ..errors import Declined
-from ..ir.mirror import (
-    Conversion,
-    Edit,
-    Marks,
-    Mirror,
-    Node,
-    Recipe,
-    Ref,
-    Spec,
-    with_references,
-)
+from ..ir.choices import Proposal
+from ..ir.edit import Conversion, Edit
+from ..ir.mirror import Marks, Mirror, Node, Ref, Spec, with_references
 from ..ir.operators import DATA_MOVEMENT, is_removable
 from ..ir.sizes import Shape
 
@@ -154,23 +146,12 @@ class Editor:
     def partition_again(self) -> None:
         self._outside = replace(self._outside, stale_tags=True)
 
-    def quantize_again(self, recipe: Recipe) -> None:
-        self._outside = replace(self._outside, requantization=recipe)
-
-    def lower_without(self, backend_pass: str) -> None:
-        self._outside = replace(self._outside, without_pass=backend_pass)
+    def propose(self, *proposals: Proposal) -> None:
+        """Ask for the lowering's step to be taken again with other choices, in place of an edit."""
+        self._outside = self._outside.then(Edit(proposals=proposals))
 
     def correct_results(self) -> None:
         self._outside = replace(self._outside, corrects_results=True)
-
-    def start_state_once(self) -> None:
-        self._outside = replace(self._outside, starts_state_once=True)
-
-    def share_state(self) -> None:
-        self._outside = replace(self._outside, shares_state=True)
-
-    def separate_branches(self) -> None:
-        self._outside = replace(self._outside, separates_branches=True)
 
     def compile_with(self, options: Sequence[str]) -> None:
         self._outside = replace(self._outside, vela_options=tuple(options))
@@ -187,7 +168,7 @@ class Editor:
         self.added |= other.added
         self.replaced |= other.replaced
         self.effects += other.effects
-        self._outside = _together(self._outside, other._outside)
+        self._outside = self._outside.then(other._outside)
         for name in other.updated.keys() & self.mirror.by_name.keys():
             self.updated[name] = _both(other.mirror[name], self[name], other.updated[name])
         if other.slots and other.mirror.outputs is self.mirror.outputs:
@@ -270,7 +251,7 @@ class Editor:
             nodes=_without_dead(nodes, returned),
             outputs=tuple(outputs),
             output_specs=tuple(specs),
-            edit=replace(_together(mirror.edit or Edit(), self._outside), replaced=replaced),
+            edit=replace((mirror.edit or Edit()).then(self._outside), replaced=replaced),
             serials=serials(mirror),
         )
 
@@ -312,24 +293,6 @@ def _both(original: Node, mine: Node, theirs: Node) -> Node:
     args = _either(*(with_references(node.args, names) for node in sides))
     others = [field.name for field in fields(Node) if field.init and field.name != "args"]
     return Node(args=args, **{key: _either(*(getattr(n, key) for n in sides)) for key in others})
-
-
-def _together(first: Edit, second: Edit) -> Edit:
-    orders = first.output_order, second.output_order
-    both = tuple(orders[0][slot] for slot in orders[1]) if orders[0] and orders[1] else None
-    return Edit(
-        output_order=both or orders[0] or orders[1],
-        converted_outputs={**first.converted_outputs, **second.converted_outputs},
-        restored={**first.restored, **second.restored},
-        stale_tags=first.stale_tags or second.stale_tags,
-        without_pass=first.without_pass or second.without_pass,
-        requantization=first.requantization or second.requantization,
-        corrects_results=first.corrects_results or second.corrects_results,
-        starts_state_once=first.starts_state_once or second.starts_state_once,
-        shares_state=first.shares_state or second.shares_state,
-        separates_branches=first.separates_branches or second.separates_branches,
-        vela_options=first.vela_options if second.vela_options is None else second.vela_options,
-    )
 
 
 def _without_dead(nodes: list[Node], returned: list[str]) -> list[Node]:

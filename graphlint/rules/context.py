@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from ..ir.choices import Choices
 from ..ir.mirror import Mirror
 from ..settings import Settings
 from .failures import Failure
@@ -41,11 +42,9 @@ class Event(str, Enum):
     PARTITIONING = "partitioning"
     #: Beside an earlier file of the same program.
     COMPARED = "compared"
-    #: A partition whose signature torch has refused.
-    REFUSED = "refused"
+    #: A partition's signature, before torch checks it.
+    CUTTING_OUT = "cutting out"
     AFTER_PASS = "after a pass"
-    #: In search of the backend pass behind a wrong result, among graphs that cannot be run.
-    TRACED = "traced"
     #: The lowered program has been run, and agrees with its source.
     AGREED = "agreed"
     EMITTING = "emitting"
@@ -76,6 +75,8 @@ class Context:
     oracle: Oracle | None = None
     #: What went wrong outside the graph. Only the rules that may explain it run then.
     failure: Failure | None = None
+    #: What this step of a lowering does differently already. None where it cannot be taken again.
+    choices: Choices | None = None
     #: Here a rule says what it could not check, and why.
     unchecked: dict[str, str] = field(default_factory=dict)
     #: What only some rules need, and only some moments have. See `services.py`.

@@ -39,7 +39,7 @@ class Mismatch:
     #: Searches for a pass without which the programs agree.
     guilty: Callable[[], str | None] = lambda: None
     #: The rules that have reported an error so far.
-    told: frozenset[str] = frozenset()
+    reported: frozenset[str] = frozenset()
     #: Operand values and both results. None where there are no values, as when a program raises.
     counterexample: str | None = None
 

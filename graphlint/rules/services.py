@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ..analysis.history import Steps
 from ..findings import Estimate, Quality
 from ..ir.mirror import Mirror
+from .support import Values
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Passes:
     steps: Callable[[], Steps]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Methods:
     """All methods of the program, and whether it is set to keep one state for them."""
 
@@ -25,8 +26,16 @@ class Methods:
     share_state: bool = False
     #: The buffers that are one tensor in the source, where that is known.
     shared: Collection[str] = ()
-    #: Whether that one state gets its first contents at the first call, and not at each load.
-    starts_once: bool = False
+    #: Whether the memory planner is one that can be set to share state.
+    can_share: bool = False
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The model's own graphs, which a workaround can change before the lowering starts over."""
+
+    graphs: Sequence[Mirror]
+    values: Values
 
 
 @dataclass(frozen=True)
@@ -42,13 +51,6 @@ class Figures:
 
     estimate: Estimate
     accepted: Mapping[str, int]
-
-
-@dataclass(frozen=True)
-class Withheld:
-    """The rules whose fixes must not be made, each with the reason."""
-
-    reasons: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class CalibratedOn:
     ranges: Mapping[str, tuple[float, float]]
 
 
-@dataclass
+@dataclass(frozen=True)
 class SeparateCopies:
     """The buffers that another method being calibrated shares in the source, and has a copy of."""
 

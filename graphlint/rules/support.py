@@ -15,14 +15,16 @@ class Trial(NamedTuple):
     cycles: int | None
 
 
-@runtime_checkable
-class Support(Protocol):
+class Values(Protocol):
     def constant(self, graph: Mirror, node: Node) -> Any:
         """The numpy value of a node that depends on constants alone."""
 
     def apply(self, graph: Mirror, node: Node, values: Any) -> Any:
         """An operator's result for another first operand, in numpy."""
 
+
+@runtime_checkable
+class Support(Values, Protocol):
     def alone(self, graph: Mirror, nodes: Sequence[Node], stores: bool = True) -> Mirror:
         """Some operators as a float graph of their own, in which they keep their names.
 

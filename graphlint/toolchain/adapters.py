@@ -11,10 +11,11 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 from ..compat.edge import Partitioner
 from ..reports.report import Report
 from ..rules import Event
+from .driver.attempt import alone
+from .driver.session import Session
 from .fx import proof
 from .fx.programs import partition_mirror, retag
 from .fx.reader import mirror_of
-from .session import Session
 
 
 class SessionPass(PassBase):
@@ -23,11 +24,9 @@ class SessionPass(PassBase):
         self.report: Report = self._session.report
 
     def call(self, graph_module: fx.GraphModule) -> PassResult:
-        mirror, context = (
-            mirror_of(graph_module, "edge"),
-            self._session.context(event=Event.IN_PASS),
-        )
-        fixed = self._session.examine(mirror, context, proof.prove, again=True).mirror.origin
+        with alone(self._session) as attempt:
+            mirror, context = mirror_of(graph_module, "edge"), attempt.context(event=Event.IN_PASS)
+            fixed = attempt.examine(mirror, context, proof.prove, again=True).mirror.origin
         return PassResult(fixed, fixed is not graph_module)
 
 
@@ -44,5 +43,6 @@ class SessionPartitioner(Partitioner):
     def partition(self, exported_program: Any) -> Any:
         result = self.partitioner.partition(exported_program)
         mirror = partition_mirror(result, "forward")
-        self._session.examine(mirror, self._session.context(), partial(retag, result))
+        with alone(self._session) as attempt:
+            attempt.examine(mirror, attempt.context(), partial(retag, result))
         return result

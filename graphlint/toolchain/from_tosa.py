@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -11,6 +12,8 @@ from ..compat.arm import compiled_by_vela, without_paths
 from ..compat.edge import pte_of_delegate
 from ..engine.figures import note_prices
 from ..errors import GraphlintError
+from ..ethosu.footprint import footprint
+from ..formats.pte import read_pte
 from ..formats.tosa_writer import tosa_bytes
 from ..ir.delegate import Blob
 from ..ir.mirror import Mirror
@@ -18,38 +21,48 @@ from ..tosa.ops import dims
 from ..vela.oracle import Oracle
 from ..vela.streams import Verdict, share_proved
 from ..vela.verdict import judge, judge_blob
-from .rewrites import Fixed
-from .session import Session
-from .verify.chain import Link, settle
+from .driver.attempt import Attempt, alone
+from .driver.links import settle
+from .driver.session import Session
+from .verify.link import Link
+from .verify.rewrites import Fixed
 from .verify.shipped import require_right
 
 
 def examined(mirror: Mirror, session: Session) -> Fixed:
     oracle = _oracle(session)
-    session.stage = "tosa"
-    session.report.start_at("TOSA graph")
     session.progress("checking the TOSA graph")
-    context = session.context(for_npu=True, oracle=oracle)
-    outcome = session.examine(mirror, context, session.prove_tosa)
-    note_prices(session.report, outcome, oracle)
-    fixed = session.rewrites.fixed(mirror, outcome.mirror)
-    _settle(session, fixed, lambda: judge(fixed.mirror, oracle))
+    with alone(session) as attempt:
+        attempt.report.start_at("TOSA graph")
+        context = attempt.context(for_npu=True, oracle=oracle)
+        outcome = attempt.examine(mirror, context, session.rewrites.prover(oracle))
+        note_prices(attempt.report, outcome, oracle)
+        fixed = session.rewrites.fixed(mirror, outcome.mirror)
+        _settle(attempt, fixed, lambda: judge(fixed.mirror, oracle))
     return fixed
 
 
-def verify_shipped(blob: Blob, fixed: Fixed, session: Session) -> None:
-    _settle(session, fixed, lambda: judge_blob(blob, fixed.mirror, _oracle(session)), blob)
+def verify_shipped(program: bytes, fixed: Fixed, session: Session) -> None:
+    (method,), oracle = read_pte(program), _oracle(session)
+    assert method.plan
+    with alone(session) as attempt:
+        attempt.report.memory = footprint(method.plan)
+        attempt.examine(method, attempt.context(for_npu=True))
+        for blob in filter(None, (delegate.blob for delegate in method.plan.delegates)):
+            _settle(attempt, fixed, partial(judge_blob, blob, fixed.mirror, oracle), blob)
 
 
 def _settle(
-    session: Session, fixed: Fixed, on_stream: Callable[[], Verdict], blob: Blob | None = None
+    attempt: Attempt, fixed: Fixed, on_stream: Callable[[], Verdict], blob: Blob | None = None
 ) -> None:
     def require_alike(_: None) -> bool:
         verdict = fixed.joined(on_stream())
-        session.report.proved = share_proved(fixed.mirror, verdict, "the command stream")
+        # The stream that ships has the last word on what is proved.
+        attempt.session.general.report.proved = None
+        attempt.report.proved = share_proved(fixed.mirror, verdict, "the command stream")
         return require_right(verdict, blob, fixed.mirror)
 
-    settle(session, Link("pte", "runtime", fixed.mirror, require_alike), None)
+    settle(attempt, Link("pte", "runtime", fixed.mirror, require_alike), None)
 
 
 def _oracle(session: Session) -> Oracle:

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from torch.export import ExportedProgram
 
 from ..analysis.state import mutated_buffers
 from ..backend import for_target
-from ..compat.arm import without_paths
-from ..compat.programs import delegates_in
+from ..compat import hooks
+from ..compat.edge import edge_config
+from ..compat.emitting import named_state_config
+from ..compat.quantizer import convert_pt2e, prepare_pt2e
 from ..reports.report import LintError
+from ..rules import Event
+from .driver.session import Session
 from .fx.proof import identical
 from .fx.reader import mirror_of
 from .fx.sharing import are_one_model
-from .guard.guarding import guarding
-from .interface import scale_methods
-from .quantization import NamedCall, quantized
-from .session import Session
+from .guard import opened
+from .steps.emitting import Emit, ReadyToShip
+from .trials.quantizing import NamedCall, quantized
 
 
 def lower(
@@ -27,33 +31,25 @@ def lower(
     calibration: Iterable[NamedCall] | None = None,
 ) -> bytes | None:
     """The `.pte` for the session's target, or None at an error. With `calibration`, it quantizes first."""
-    from executorch.exir import (
-        EdgeCompileConfig,
-        ExecutorchBackendConfig,
-        to_edge_transform_and_lower,
-    )
-
-    # Q/DQ nodes that stay on the CPU need out variants, which this import registers.
-    with contextlib.suppress(ImportError):
-        import executorch.kernels.quantized  # noqa: F401
     _tie_state(programs)
-    session.records_interface = True
     settings, backend = session.settings, for_target(session.settings.target)
-    with contextlib.suppress(LintError), guarding(session):
+    config = named_state_config()
+    with contextlib.suppress(LintError), opened(session) as pipeline:
         if calibration is not None:
-            programs = quantized(programs, calibration, lambda: backend.quantizer(settings))
-        edge = to_edge_transform_and_lower(
+            programs = quantized(
+                programs, calibration, lambda: backend.quantizer(settings),
+                partial(pipeline.prepare, Event.QUANTIZING, prepare_pt2e),
+                partial(pipeline.convert, convert_pt2e),
+            )  # fmt: skip
+        edge = pipeline.to_edge_transform_and_lower(
+            hooks.TO_EDGE_AND_LOWER.function,
             dict(programs),
             transform_passes=backend.passes(settings, list(programs.values())) or None,
             partitioner={name: backend.partitioners(settings) for name in programs},
-            compile_config=backend.edge_config() or EdgeCompileConfig(_check_ir_validity=False),
+            compile_config=backend.edge_config() or edge_config(),
         )
-        for program in edge._edge_programs.values():
-            for module in delegates_in(program):
-                module._compile_specs = without_paths(module.compile_specs)
-        edge._config_methods = scale_methods(session.interfaces(edge._edge_programs)) or None
-        config = ExecutorchBackendConfig(emit_mutable_buffer_names=True)
-        return bytes(edge.to_executorch(config).buffer)
+        emit = Emit(type(edge).to_executorch, config, records_interface=True)
+        return bytes(pipeline.take(pipeline.joins.edge(edge), ReadyToShip(), emit).program.buffer)
     return None
 
 

@@ -81,8 +81,6 @@ class Original:
         self, mirror: Mirror, calls: Sequence[Call], outputs: Outputs | None = None
     ) -> None:
         self.mirror, self.calls = mirror, calls
-        #: The user's own tensors, which show whether another method has them too.
-        self.source_buffers: dict[str, Any] = {}
         runner = Runner(mirror)
         self.first_state = {target: value.clone() for target, value in runner.state.items()}
         self.tensors = [

@@ -14,7 +14,8 @@ from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 from ...compat.internals import tree_flatten, tree_unflatten
 from ...compat.programs import with_parts, with_tensors
 from ...errors import Declined
-from ...ir.mirror import Conversion, Mirror
+from ...ir.edit import Conversion
+from ...ir.mirror import Mirror
 from .writer import module_for, new_constants
 
 

@@ -14,7 +14,7 @@ from ...ir.mirror import Mirror, Node
 from ...ir.operators import FUSED
 from ...tosa.ops import Array
 from ..fx.execution import as_array
-from .matching import Match, Wanted
+from .matching import Expected, Match
 from .programs import Trace
 
 _MOVES = "permute", "reshape", "identity"
@@ -26,7 +26,7 @@ _GUESSES = 8
 @dataclass
 class _Missed:
     node: Node
-    wanted: Wanted
+    wanted: Expected
     #: The later tensors that come from the same operator, or from the same operands.
     counterparts: list[str]
 
@@ -49,7 +49,7 @@ class Borders:
         self.missed: dict[str, _Missed] = {}
         self._means: dict[str, float] = {}
 
-    def find(self, node: Node, wanted: Wanted) -> tuple[Match | None, bool]:
+    def find(self, node: Node, wanted: Expected) -> tuple[Match | None, bool]:
         """The later tensor for a border, and whether more than its values speaks for it."""
         alike = self.kinds.get(_kind(wanted.own), [])
         marks = self._marks(node)
@@ -71,7 +71,7 @@ class Borders:
             self.missed[node.name] = _Missed(node, wanted, self._counterparts(node, alike))
         return match, is_sure
 
-    def leftovers(self) -> Iterator[tuple[Node, Match, Wanted]]:
+    def leftovers(self) -> Iterator[tuple[Node, Match, Expected]]:
         """The borders whose counterparts hold other values, not just in another order."""
         for missed in self.missed.values():
             missed.counterparts = [n for n in missed.counterparts if n not in self.claimed]

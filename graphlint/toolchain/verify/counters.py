@@ -6,12 +6,10 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
-
 from ...analysis.state import constants, in_place_writes, mutated_buffers
 from ...ir.mirror import Mirror, Node
-from ..fx.execution import stored_values
 from ..fx.inputs import MASK
+from ..fx.values import constant_value
 
 #: Operators whose result changes course where a counter passes one of their numbers.
 _TURNING = frozenset(
@@ -87,12 +85,5 @@ def _limits(graph: Mirror, counter: Node, from_inputs: set[str]) -> Iterator[flo
 
 def _single(graph: Mirror, node: Node) -> Any:
     """The value of a constant, if it is one number."""
-    values = stored_values(graph)
-
-    def value(own: Any) -> Any:
-        if own.name in values:
-            return values[own.name]
-        args, kwargs = torch.fx.map_arg((own.args, own.kwargs), value)
-        return own.target(*args, **kwargs)
-
-    return value(node.origin).item() if node.shape is not None and node.elements == 1 else None
+    is_single = node.shape is not None and node.elements == 1
+    return constant_value(graph, node.origin).item() if is_single else None

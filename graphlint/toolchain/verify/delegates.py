@@ -19,7 +19,7 @@ from torch.export.graph_signature import (
 )
 
 from ...analysis.state import constants, mutated
-from ...compat.programs import backup, with_own_weights
+from ...compat.programs import backup
 from ...errors import Declined
 from ...formats.tosa_writer import is_writable
 from ...ir.counterexample import Operand, in_words
@@ -37,11 +37,11 @@ from ..accuracy.tables import as_tabled, tables_for
 from ..fx.inputs import Call
 from ..fx.reader import mirror_of
 from ..proof.lowering import Place, attempt
-from ..rewrites import Fixed
-from .chain import Link, shows_mismatch
-from .following import Comparison
+from .comparison import Comparison
+from .link import Link
 from .places import unproved_after_tests
 from .programs import ChainRunner, Differs, Trace
+from .rewrites import Fixed
 
 _NARROW = "int8", "int16"
 _FLOATS = "float16", "float32"
@@ -55,7 +55,8 @@ class Lowered:
 
     source: Mirror
     tosa: Mirror
-    lower: Callable[[Any], Mirror]
+    #: Runs Arm's passes on a copy of a program.
+    lower: Callable[[Mirror], Mirror]
     worker: Worker
     oracle: Oracle | None = None
     tables: Tables | None = None
@@ -65,21 +66,16 @@ class Lowered:
     unproved: dict[Node, str] | None = None
     _results: dict[bytes, list[Array]] = field(default_factory=dict)
 
-    def link(self, calls: Sequence[Call], source: Mirror | None = None) -> Link[Lowered]:
-        """The step from the delegate's source, or from a part of it, to TOSA."""
-        source = source or self.source
+    def narrowed(self, mismatch: Mismatch, calls: Sequence[Call]) -> list[Link[Any]]:
+        """The step to TOSA for the wrong operator and the few before it, and for the whole delegate."""
 
-        def redo() -> Lowered:
-            return Lowered(
-                source, self.lower(with_own_weights(backup(source.origin))), self.lower, self.worker
-            )
+        def link(source: Mirror, given: Sequence[Call]) -> Link[Mirror]:
+            def require_alike(tosa: Mirror) -> bool:
+                return Lowered(source, tosa, self.lower, self.worker).require_alike(given)
 
-        return Link("tosa", "tosa", source, lambda lowered: lowered.require_alike(calls), redo)
+            return Link("tosa", "tosa", source, require_alike, partial(self.lower, source))
 
-    def narrowed(self, mismatch: Mismatch, calls: Sequence[Call]) -> Link[Lowered]:
-        part, given = self._around(mismatch.nodes, calls)
-        small = self.link(given, part)
-        return small if shows_mismatch(small) else self.link(calls)
+        return [link(*self._around(mismatch.nodes, calls)), link(self.source, calls)]
 
     def require_alike(self, calls: Sequence[Call]) -> bool:
         """Whether that is proved. Raises Differs, or Declined where that cannot be told."""
@@ -89,7 +85,8 @@ class Lowered:
         if mutated(self.source):
             raise Declined("a delegate keeps state of its own")
         try:
-            self.require_fine_tables()
+            for table in self.wrong_tables():
+                raise Differs(str(table), table.operator, counterexample=partial(_worst_of, table))
             self.unproved = self._unproved(calls)
         except Differs as differs:
             if self.source.nested:
@@ -112,12 +109,8 @@ class Lowered:
         places = {own: Place(name, layout.arranged) for own, (name, layout) in test.places.items()}
         return unproved_after_tests(self.source, self.tosa, places) if proof else unproved
 
-    def require_fine_tables(self) -> None:
-        for coarse in self.tables.coarse(self.tosa) if self.tables else ():
-            if coarse.is_wrong:
-                raise Differs(
-                    str(coarse), coarse.operator, counterexample=partial(_worst_of, coarse)
-                )
+    def wrong_tables(self) -> list[CoarseTable]:
+        return [own for own in self.tables.coarse(self.tosa) if own.is_wrong] if self.tables else []
 
     def traces(self, calls: Sequence[Call], floats: bool) -> Iterator[Trace]:
         tosa, types = self.tosa, _NARROW + _FLOATS * floats

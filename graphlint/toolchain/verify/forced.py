@@ -28,8 +28,8 @@ from ...tosa.windows import cut_out, returning
 from ..fx.exact import Exact, Reading
 from ..proof.lowering import Place, Proof
 from ..proof.pieces import Piece
-from .following import STEPS
-from .matching import Wanted
+from .comparison import STEPS
+from .matching import Expected
 from .programs import Differs
 
 #: A result that seems too far is first held to this many other roundings.
@@ -98,7 +98,7 @@ class ForcedTest:
         judged = self._judged(failure.operands)
         assert judged
         exact, got = np.nan_to_num(judged[0]), judged[1]
-        wanted = Wanted(exact, exact.round(), STEPS)
+        wanted = Expected(exact, exact.round(), STEPS)
         for other in _nearby(tosa, piece):
             theirs = interpreter.run(other, self._operands(failure.operands)[1])
             for layout in wanted.layouts(theirs[0]) if theirs else ():

@@ -12,9 +12,10 @@ from ...analysis.quantization import grid_of, output_grid
 from ...errors import Declined
 from ...ir.mirror import Mirror
 from ..fx.inputs import Call, Inputs
+from ..fx.reader import mirror_of
 from ..fx.rebuilding import adapted
+from .comparison import Comparison
 from .coverage import covering
-from .following import Comparison
 from .programs import FxProgram, Trace
 
 
@@ -69,3 +70,9 @@ def _dequantized(value: Any, node: Any) -> Any:
     grid = grid_of(node) if node.op == "dequantize" else None
     is_integer = hasattr(value, "is_floating_point") and not value.is_floating_point()
     return (value.float() - grid.zero_point) * grid.scale if grid and is_integer else value
+
+
+def require_same(earlier: Mirror, inputs: Inputs, later: Any) -> None:
+    """The same for a program or a module, on calls that must reach all of the earlier program."""
+    require_alike(earlier, mirror_of(later, name=earlier.name), inputs)
+    covering(earlier, inputs).require_whole()

@@ -41,7 +41,7 @@ class Match(NamedTuple):
 
 
 @dataclass
-class Wanted:
+class Expected:
     """A tensor as the earlier program computes it: `exact` before it is rounded to `own`.
 
     `outliers` may pass the tolerance, where that is only an estimate.

@@ -13,7 +13,7 @@ from ...errors import Declined
 from ...runtime.host import OnNpu
 from ...runtime.method import Method
 from ..fx.reader import mirror_of
-from .following import Comparison, Follower
+from .comparison import Comparison, Follower
 from .programs import Differs, Trace
 
 

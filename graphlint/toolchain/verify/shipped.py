@@ -32,9 +32,9 @@ from ..fx.execution import as_array, as_input, share_state
 from ..fx.inputs import Call
 from ..fx.reader import mirror_of
 from ..proof.shares import elsewhere, on_cpu, on_npu
+from .comparison import Comparison, Follower, float_share
 from .delegates import Lowered, as_tensor
-from .following import Comparison, Follower, float_share
-from .opened import Opened
+from .opaque import OpaqueDelegate
 from .operands import counterexample
 from .programs import Differs, Trace, Unusable
 from .streams import first_missing, first_operator, first_wrong
@@ -64,7 +64,7 @@ class Shipped:
     _calls: list[_DelegateCall] = field(default_factory=list)
     _ran: dict[Blob, Lowered] = field(default_factory=dict)
     _streams: dict[int, Verdict] = field(default_factory=dict)
-    _opened: dict[Any, Opened] = field(default_factory=dict)
+    _opened: dict[Any, OpaqueDelegate] = field(default_factory=dict)
 
     def comparison(self) -> Comparison:
         return Comparison(self.edge, self.traces, _STEPS, on_delegate=lambda: self.delegate)
@@ -158,7 +158,7 @@ class Shipped:
                 example = partial(counterexample, source, None, {}, found.worst, result=what)
                 raise Differs(f"{what} {found}", reader, counterexample=example)
         if not call.blob:
-            opened = self._opened.setdefault(module, Opened(module, source))
+            opened = self._opened.setdefault(module, OpaqueDelegate(module, source))
             return opened.followed(call.inputs[: len(inputs)], call.outputs[len(inputs) :])
         if lowered is None or not lowered.oracle:
             raise Declined("a delegate was compiled outside the guard")

@@ -1,0 +1,1 @@
+"""Taking the steps of a lowering, and taking one again with other choices."""

@@ -1,1 +1,0 @@
-"""The guard's hooks on quantization and lowering."""

@@ -1,0 +1,201 @@
+"""Which steps each of torchao's and ExecuTorch's calls is made of. The guard and `lower` both use these.
+
+Each method takes the function that it stands for, and then that function's arguments.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from torch import fx
+from torch.export import ExportedProgram
+
+from ..compat import hooks
+from ..compat.edge import OneCall
+from ..compat.patching import bound
+from ..compat.programs import programs_of, snapshot
+from ..compat.speedups import speedups_on
+from ..ir.mirror import Mirror
+from ..rules import Event
+from ..rules.services import LoweredForCore
+from .accuracy.calibration import Calibration
+from .accuracy.shared_calibration import SharedCalibration
+from .driver.search import Lowering, Step, take
+from .driver.session import Session
+from .fx.reader import mirror_of
+from .fx.sharing import buffers_of
+from .steps.converting import CheckQuantized, Convert
+from .steps.delegating import AfterDelegating, BeforeDelegating, CompileWhole, Delegate
+from .steps.edge import CheckEdge, CheckExported, ToEdge, Transform
+from .steps.emitting import Emit
+from .steps.joining import Converted, Joins
+from .steps.preparing import CheckCalibration, Prepare, StartCalibrating, SwitchMode
+from .verify.identity import Identity
+
+Original = Callable[..., Any]
+
+
+class Pipeline:
+    def __init__(self, session: Session) -> None:
+        self.session, self.joins = session, Joins(session)
+        #: Whether a step is running. The toolchain's own calls are then a part of it.
+        self.is_busy = False
+        self._prepared: WeakKeyDictionary[Any, tuple[Lowering, list[Any]]] = WeakKeyDictionary()
+        self._on_other_devices: WeakSet[Any] = WeakSet()
+        self._unswitched: WeakKeyDictionary[Any, Mirror] = WeakKeyDictionary()
+        self._shared = SharedCalibration()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        session = self.session
+
+        def note_core(original: Original, passes: Any, *args: Any, **kwargs: Any) -> Any:
+            session.core = LoweredForCore(passes.target_config.backend.name == "MVE")
+            return original(passes, *args, **kwargs)
+
+        # Importing the Cortex-M passes takes long, so it is left to the scripts that use them.
+        is_used = hooks.CORTEX_M in sys.modules or session.settings.target == "cortex-m"
+        session.general.report._unfinished = 0
+        self.note_unchecked(hooks.missing())
+        with speedups_on(), hooks.installed({hooks.CORTEX_M_PASS: note_core} if is_used else {}):
+            yield
+        session.stop_at_errors()
+
+    def note_unchecked(self, reasons: dict[str, str]) -> None:
+        self.session.general.report.unchecked |= reasons
+        self.session.publish()
+
+    def take(self, lowering: Lowering, *steps: Step) -> Lowering:
+        was_busy, self.is_busy = self.is_busy, True
+        try:
+            return take(self.session, lowering, *steps)
+        finally:
+            self.is_busy = was_busy
+
+    def prepare(self, event: Event, original: Original, model: Any, quantizer: Any) -> Any:
+        if not isinstance(model, fx.GraphModule):
+            return original(model, quantizer)
+        if device := next((t.device for t in model.state_dict().values() if not t.is_cpu), None):
+            # Programs are compared on the CPU, so the verdict starts at what is exported there.
+            self.note_unchecked({"quantization": f"the model is on {device}, not on the CPU"})
+            self._on_other_devices.add(module := original(model, quantizer))
+            return module
+        buffers = buffers_of(mirror_of(model, "export"))
+        lowering = self.take(Lowering(model), Prepare(original, quantizer, event, buffers))
+        prepared, module = lowering.program, lowering.program.member.module
+        self._shared.members.append(prepared.member)
+        recorder = _Recorder(
+            prepared.calibration,
+            partial(self.take, Lowering(prepared), StartCalibrating(self._shared)),
+            partial(self.take, Lowering(prepared), CheckCalibration()),
+        )
+        adding = module.register_forward_pre_hook, module.register_forward_hook
+        handles = [add(recorder, with_kwargs=True) for add in adding]
+        self._prepared[module] = lowering.sealed(prepared), handles
+        return module
+
+    def convert(self, original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if model in self._on_other_devices:
+            return original(model, *args, **kwargs)
+        lowering, handles = self._prepared.pop(model, (Lowering(None), []))
+        for handle in handles:
+            handle.remove()
+        if prepared := lowering.program:
+            self._shared.converting(prepared.member)
+            lowering = self.take(lowering, CheckCalibration())
+        lowering = self.take(lowering, Convert(partial(original, model, *args, **kwargs), model))
+        module, _, _, study = self.take(lowering.sealed(lowering.program), CheckQuantized()).program
+        if prepared:
+            identity = Identity(module, "export")
+            self.joins.converted.append(Converted(identity, study, prepared.member.sources))
+        return module
+
+    def switch_mode(self, original: Original, model: Any) -> Any:
+        if model in self._on_other_devices:
+            return original(model)
+        # Each switch resets the arguments, so only the model before the first one has its own.
+        before = self._unswitched.setdefault(model, mirror_of(snapshot(model), "export"))
+        return self.take(Lowering(model), SwitchMode(original, before)).program
+
+    def to_edge(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        arguments = bound(original, args, kwargs).arguments
+        if not (programs := _by_method(arguments.pop("programs"))):
+            return original(*args, **kwargs)
+        steps = CheckExported({}), ToEdge(partial(original, **arguments)), CheckEdge()
+        return self.joins.returned(self.take(self.joins.exported(programs), *steps))
+
+    def to_edge_transform_and_lower(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        arguments = bound(original, args, kwargs).arguments
+        if not (programs := _by_method(arguments.pop("programs"))):
+            return original(*args, **kwargs)
+        call, given = OneCall(original, arguments), arguments.get("partitioner")
+        partitioners = given if isinstance(given, dict) else dict.fromkeys(programs, given or ())
+        steps: list[Step] = [CheckExported(partitioners), ToEdge(call.to_edge)]
+        steps += [Transform(call.transform)] * (arguments.get("transform_passes") is not None)
+        for turn in zip_longest(*partitioners.values()):
+            chosen = {name: own for name, own in zip(partitioners, turn) if own is not None}
+            steps += BeforeDelegating(chosen), Delegate(chosen, partial(call.to_backend, chosen))
+        steps += [AfterDelegating(call.check) if given else CheckEdge(call.check)]
+        return self.joins.returned(self.take(self.joins.exported(programs), *steps))
+
+    def transform(self, original: Original, manager: Any, *args: Any, **kwargs: Any) -> Any:
+        if not programs_of(manager):
+            return original(manager, *args, **kwargs)
+        step = Transform(lambda given: original(given, *args, **kwargs))
+        return self.joins.returned(self.take(self.joins.edge(manager), step))
+
+    def to_backend(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        """For a manager, or for one edge program."""
+        given, partitioner = bound(original, args, kwargs).args
+        if not programs_of(given) and not isinstance(given, ExportedProgram):
+            return original(given, partitioner)
+        lowering = self.joins.edge(given)
+        names = lowering.program.methods
+        chosen = partitioner if isinstance(partitioner, dict) else dict.fromkeys(names, partitioner)
+        step = Delegate(chosen, lambda own: original(own, partitioner))
+        return self.joins.returned(self.take(lowering, BeforeDelegating(chosen), step, AfterDelegating()))  # fmt: skip
+
+    def compile_whole(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        return self.take(Lowering(None), CompileWhole(partial(original, *args, **kwargs))).program
+
+    def to_executorch(self, original: Original, manager: Any, config: Any = None) -> Any:
+        if not programs_of(manager):
+            return original(manager, config)
+        return self.take(self.joins.edge(manager), Emit(original, config)).program
+
+
+def _by_method(given: Any) -> dict[str, Any]:
+    """Empty for what is no exported program, which ExecuTorch then refuses in its own words."""
+    programs = given if isinstance(given, dict) else {"forward": given}
+    return programs if all(isinstance(p, ExportedProgram) for p in programs.values()) else {}
+
+
+@dataclass
+class _Recorder:
+    """The forward hooks of a prepared module. A copy of the module must not copy the float model too."""
+
+    calibration: Calibration | None
+    before_first_call: Callable[[], object] = lambda: None
+    #: The observers are about to raise.
+    at_nan: Callable[[], object] = lambda: None
+
+    def __call__(self, module: Any, args: Any, kwargs: Any, *result: Any) -> None:
+        if self.calibration and result:
+            self.calibration.note_state(module)
+        elif self.calibration:
+            if not self.calibration.calls:
+                self.before_first_call()
+            self.calibration.record(module, args, kwargs)
+            if any(math.isnan(high) for _, high in self.calibration.ranges.values()):
+                self.at_nan()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Recorder, (None,)

@@ -1,0 +1,180 @@
+"""`convert_pt2e`, and the two links from the float model to the quantized one.
+
+Both links wait for conversion, since only calibration brings the user's inputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from torch import fx
+
+from ...compat import quantizer as torchao
+from ...compat.patching import raised_by_toolchain
+from ...compat.programs import own_copy
+from ...compat.trained_norms import move_eps_into_variance
+from ...engine.prove import Proof
+from ...errors import Declined, first_line
+from ...ir.choices import Recipe
+from ...ir.mirror import Mirror
+from ...rules import Event
+from ...rules.accuracy import NOISE_SQNR, Measurer
+from ..accuracy.calibration import Calibration
+from ..accuracy.requantizing import Requantizing
+from ..accuracy.study import Study
+from ..driver.attempt import Attempt
+from ..driver.links import settle
+from ..driver.search import Step
+from ..fx import proof
+from ..fx.reader import mirror_of
+from ..verify.identity import Identity
+from ..verify.interfaces import require_same
+from ..verify.link import Link
+from ..verify.programs import Differs
+from ..verify.quantizing import require_quantization_of, without_observers
+from .joining import NO_FLOAT_MODEL, require_measured_goal
+from .preparing import Prepared
+from .workarounds import worked_around
+
+_NO_SIGNAL = "no output is a float tensor other than zero"
+
+
+class Quantized(NamedTuple):
+    module: Any
+    #: None if it was prepared outside the guard.
+    prepared: Prepared | None
+    #: The graph just before conversion, whose weights the user may have changed.
+    annotated: Any = None
+    study: Study | None = None
+
+
+@dataclass
+class Convert(Step):
+    """It works in place on the user's module, and so is never taken again."""
+
+    falls_back = False
+    call: Callable[[], Any]
+    model: Any
+
+    def run(self, program: Prepared | None, attempt: Attempt) -> Quantized:
+        annotated = program and without_observers(self.model)
+        if program and program.is_trained:
+            program.calibration.trained = own_copy(self.model)
+        elif program and not Identity(program.rewritten, "export").is_same(Identity(annotated, "export")):  # fmt: skip
+            attempt.report.start_at("prepared model")
+        if attempt.settings.fix and isinstance(self.model, fx.GraphModule):
+            move_eps_into_variance(self.model)
+        attempt.progress("converting the model to integers")
+        return Quantized(self.call(), program, annotated)
+
+
+class CheckQuantized(Step):
+    """With other choices than the user's, it quantizes the float model itself."""
+
+    falls_back = False
+
+    def run(self, program: Quantized, attempt: Attempt) -> Quantized:
+        if not (prepared := program.prepared):
+            context = attempt.context(event=Event.QUANTIZED)
+            fixed = attempt.examine(mirror_of(program.module, "export"), context, proof.prove)
+            require_measured_goal(attempt, NO_FLOAT_MODEL)
+            return Quantized(fixed.mirror.origin, None)
+        choices, calibration, inputs = attempt.choices, prepared.calibration, attempt.session.inputs
+        # Calibration cannot be done again where it was training.
+        again = _requantizer(prepared, attempt) if calibration.calls and not prepared.is_trained else None  # fmt: skip
+        graph, annotated, rewritten = mirror_of(program.module, "export"), program.annotated, prepared.rewritten  # fmt: skip
+        if again and (choices.skipped_passes or choices.workarounds != prepared.workarounds):
+            rewritten = again.rewritten()
+        if again and (choices.recipe or rewritten is not prepared.rewritten):
+            graph, annotated = again.quantized(again.recipe).mirror, again.float_graph(again.recipe)
+        attempt.sources = [calibration.graph] if again else []
+        inputs.remember(calibration.tensor_calls(inputs.most_known))
+        passes = partial(_rewritten, prepared, attempt) if again else None
+        same = partial(require_same, calibration.graph, inputs)
+        first = Link("rewritten", "export", calibration.graph, same, passes)
+        # A wrong rewrite must go before other fixes are made. Otherwise a rule may know its cause.
+        if attempt.settings.fix:
+            settle(attempt, first, rewritten)
+        with attempt.postponing_errors():
+            final, study = _examined(graph, prepared, again, attempt)
+            if not attempt.settings.fix:
+                settle(attempt, first, rewritten)
+            settle(attempt, _second_link(annotated, prepared.is_trained, final, attempt), graph)
+            if not attempt.report.accuracy:
+                reason = _NO_SIGNAL if calibration.calls else NO_FLOAT_MODEL
+                require_measured_goal(attempt, attempt.report.unchecked.get("accuracy", reason))
+        attempt.stop_at_errors()
+        return Quantized(final.origin, prepared, annotated, study)
+
+
+def _rewritten(prepared: Prepared, attempt: Attempt) -> fx.GraphModule:
+    model = own_copy(worked_around(prepared.calibration.graph, attempt).origin)
+    return torchao.rewritten(model, prepared.quantizer)
+
+
+def _requantizer(prepared: Prepared, attempt: Attempt) -> Requantizing:
+    key = attempt.choices.skipped_passes, attempt.choices.workarounds
+    if key not in prepared.requantizers:
+        rewritten = cache(partial(_rewritten, prepared, attempt))
+        prepared.requantizers[key] = Requantizing(
+            prepared.calibration, prepared.quantizer, rewritten, prepared.oracle, attempt.progress
+        )
+    return replace(prepared.requantizers[key], recipe=attempt.choices.recipe or Recipe())
+
+
+def _examined(
+    graph: Mirror, prepared: Prepared, again: Requantizing | None, attempt: Attempt
+) -> tuple[Mirror, Study | None]:
+    attempt.ledger.revise(Event.QUANTIZED)
+    calibration = _measured(prepared.calibration, graph, attempt)
+
+    def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
+        proven, goal = proof.prove(old, edited, unsafe), attempt.settings.min_sqnr
+        return calibration.judged(old, proven, goal) if calibration and unsafe else proven
+
+    services = (Measurer(calibration.study), again) if calibration else ()
+    context = attempt.context(*services, prepared.support, event=Event.QUANTIZED, before=prepared.before)  # fmt: skip
+    final = attempt.examine(graph, context, prover).mirror
+    if study := calibration.study(final) if calibration else None:
+        attempt.report.accuracy = study.quality
+        if attempt.settings.drawings:
+            attempt.report._drawings |= {"accuracy": study.profile(), **study.tally.drawings()}
+    return final, study
+
+
+def _measured(calibration: Calibration, graph: Mirror, attempt: Attempt) -> Calibration | None:
+    """A model that cannot be measured is still quantized."""
+    if not calibration.calls:
+        return None
+    attempt.progress("comparing the quantized model with the float one")
+    try:
+        # Small batches' own statistics can make a good model look like noise.
+        if calibration.study(graph).sqnr < NOISE_SQNR + 1:
+            calibration.use_running_statistics()
+        return calibration if calibration.study(graph).quality else None
+    except Exception as error:
+        if not raised_by_toolchain(error):
+            raise
+        attempt.report.unchecked["accuracy"] = first_line(error)
+        return None
+
+
+def _second_link(annotated: Any, is_trained: bool, final: Mirror, attempt: Attempt) -> Link[Mirror]:
+    """Fixes have their own proofs, so `final` is run only where they may have mended the link."""
+    earlier = mirror_of(annotated, "export")
+
+    def require_alike(quantized: Mirror) -> None:
+        calls = attempt.session.inputs.calls(earlier)
+        try:
+            require_quantization_of(earlier, quantized, calls)
+        except Differs as differs:
+            if is_trained:
+                raise Declined("conversion rewrites what was trained with fake quantization") from differs  # fmt: skip
+            if quantized.origin is final.origin:
+                raise
+            require_quantization_of(earlier, final, calls)
+
+    return Link("quantized", "export", earlier, require_alike)

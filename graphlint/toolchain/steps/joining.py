@@ -1,0 +1,125 @@
+"""Where a call of the user's joins the lowering so far.
+
+Between two calls a script can do anything: take another model, wrap this one, or edit its weights.
+A program that no step has made starts a new lowering, and the verdict then starts there too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, NamedTuple
+
+from ...analysis.quantization import is_quantized
+from ...compat.programs import constant_methods_of, programs_of
+from ...ir.mirror import Mirror
+from ...rules.failures import Unverified
+from ..accuracy.study import Study
+from ..driver.attempt import Attempt
+from ..driver.links import report_unverified
+from ..driver.search import Lowering, Step, take
+from ..driver.session import Session
+from ..fx.reader import mirror_of
+from ..fx.sharing import shared_buffers
+from ..verify.identity import Identity
+from .model import Method, Model
+
+NO_FLOAT_MODEL = "it needs the float model and its calibration"
+_ANOTHER_MODEL = "the lowered model is not one that convert_pt2e returned under this guard"
+
+
+class Converted(NamedTuple):
+    """A model that was quantized under the guard."""
+
+    identity: Identity
+    study: Study | None
+    #: The float model's own buffers, which show whether another method has them too.
+    buffers: Mapping[str, Any]
+
+
+def require_measured_goal(attempt: Attempt, reason: str) -> None:
+    if attempt.settings.min_sqnr is not None:
+        attempt.report.unchecked["min-sqnr"] = reason
+        report_unverified(attempt, "export", Unverified("min-sqnr", reason, is_goal=True))
+
+
+@dataclass
+class _StartOver(Step):
+    """Nothing that was found of earlier programs holds for this one."""
+
+    start: str
+    has_others: bool
+    needs_accuracy: bool
+
+    def run(self, program: Model, attempt: Attempt) -> Model:
+        attempt.report.start_at(self.start)
+        if self.has_others:
+            attempt.report.unchecked["accuracy"] = _ANOTHER_MODEL
+        if self.needs_accuracy:
+            require_measured_goal(attempt, _ANOTHER_MODEL if self.has_others else NO_FLOAT_MODEL)
+        return program
+
+
+class Joins:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.converted: list[Converted] = []
+        self._returned: list[tuple[dict[str, Identity], list[Any], Lowering]] = []
+
+    def exported(self, programs: Mapping[str, Any]) -> Lowering:
+        graphs = {name: mirror_of(program, "export", name) for name, program in programs.items()}
+        found: dict[str, Converted] = {}
+        for name, graph in reversed(graphs.items()):
+            if own := self._converted_as(graph, list(found.values())):
+                found[name] = own
+        has_stranger = any(is_quantized(graphs[name]) for name in graphs.keys() - found.keys())
+        found = {} if has_stranger else found
+        methods = {
+            n: Method(p, found[n].study if n in found else None) for n, p in programs.items()
+        }
+        buffers = {name: own.buffers for name, own in found.items() if own.study}
+        lowering = Lowering(Model(methods, shared=shared_buffers(graphs, buffers)))
+        start = _StartOver("given program", bool(self.converted), has_stranger)
+        return lowering if found else take(self.session, lowering, start)
+
+    def _converted_as(self, graph: Mirror, taken: list[Converted]) -> Converted | None:
+        """The model that was quantized here, if this is that model. Of two equal ones, the latest."""
+        if not (known := self.converted[::-1]):
+            return None
+        own = Identity(graph.origin, "export")
+        known.sort(key=lambda c: (c.identity.nearness(own), c not in taken), reverse=True)
+        same = (c for c in known if c.identity.is_same(own))
+        alike = (c for c in known if c.identity.is_alike(own, self.session.inputs))
+        return next(chain(same, alike), None)
+
+    def returned(self, lowering: Lowering) -> Any:
+        """What the user's call returns."""
+        model = lowering.program.holding(result := lowering.program.for_executorch())
+        self._returned.append((_identities(result), _extras(result), replace(lowering, program=model)))  # fmt: skip
+        return result
+
+    def edge(self, given: Any) -> Lowering:
+        """For a manager or an edge program. Only one that is unchanged can be lowered over again."""
+        programs, own = programs_of(given) or {"forward": given}, _identities(given)
+        earlier = [entry for entry in self._returned[::-1] if entry[0].keys() >= own.keys()]
+        same = [e for e in earlier if all(e[0][n].is_same(own[n]) for n in own)]
+        for _, extras, lowering in same:
+            if lowering.program.for_executorch() is given and extras == _extras(given):
+                return lowering
+        alike = (e for e in earlier[:1] if all(e[0][n].is_alike(own[n], self.session.inputs) for n in own))  # fmt: skip
+        for *_, lowering in chain(same, alike):
+            methods = {n: replace(lowering.program.methods[n], exported=None) for n in programs}
+            return lowering.sealed(Model(methods, shared=lowering.program.shared).holding(given))
+        lowering = Lowering(Model({n: Method(p) for n, p in programs.items()}).holding(given))
+        start = _StartOver("given edge program", bool(self.converted), True)
+        return take(self.session, lowering, start) if self._returned or self.converted else lowering
+
+
+def _identities(given: Any) -> dict[str, Identity]:
+    return {n: Identity(p, "edge") for n, p in (programs_of(given) or {"forward": given}).items()}
+
+
+def _extras(manager: Any) -> list[Any]:
+    """What else a script may change in a manager."""
+    return [(name, id(value)) for name, value in constant_methods_of(manager).items()]
