@@ -98,14 +98,18 @@ class _Search:
         if attempt.proposals and not (sure := attempt.proposals[0][0].choices).is_guess:
             spare = replace(spare, optional_fixes=after.optional_fixes)
             return self._again(spare, step, choices.plus(sure), _as_fixed(attempt.proposals), wrong)
+        refused: list[tuple[list[Finding], str]] = []
         for proposal, findings in sorted([*attempt.proposals, *_fallbacks(after)], key=_rank):
             if not self.guesses:
-                break
+                refused.insert(0, (findings, f"gave up after {MAX_GUESSES} tries"))
+                continue
             self.guesses -= 1
             fixed = _as_fixed([(proposal, findings)])
             other = self._again(spare, step, choices.plus(proposal.choices), fixed, findings)
             if not (reason := _objection(other, after, proposal, findings)):
                 return other
+            refused.append((findings, reason))
+        for findings, reason in refused:
             for finding in findings:
                 refuse(finding, reason)
         return after
