@@ -4,7 +4,8 @@ The runtime's kernels take contiguous or channels-last tensors, and most of them
 operands in one order. Otherwise the call fails on the device, or an input is read in the wrong
 order. In a `.pte`, where it is known which kernels run, that is an error.
 
-Export with contiguous example inputs, or make all of them channels-last.
+Export with contiguous example inputs, or make all of them channels-last. In a lowering, the fix copies
+the operator's operands to contiguous memory, and its result back.
 """
 
 from __future__ import annotations
@@ -34,7 +35,8 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     if graph.stage == "runtime":
         for node in filter(partial(_is_refused, graph), graph.nodes):
             message = f"{node.op} gets a dim order that its kernel refuses, so the runtime fails with 0x12"
-            yield Fault(message, [node], "error", help_text)
+            fix = "give the operator contiguous operands" if context.choices else None
+            yield Fault(message, [node], "error", help_text, fix)
         return
     # Views give ATen tensors any strides, and those are gone once they become copies.
     for node in graph.nodes:

@@ -3,7 +3,8 @@
 The finding names the pass and, where the traceback shows one, the node and its source line. The
 original exception is the `__cause__` of the `LintError`.
 
-`graphlint reduce` shrinks the model to a few lines that can be worked around or reported.
+`--fix` tries the [workarounds](verdict.md#workarounds). If none helps, `graphlint reduce` shrinks the
+model to a few lines that you can rewrite or report.
 """
 
 from __future__ import annotations
@@ -23,11 +24,18 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     crash = context.failure.crash
     notes = {"node": f"{crash.node.name} ({crash.node.target})"} if crash.node else {}
     notes["help"] = "`graphlint reduce` shrinks the model to a few lines that still fail"
+    if not context.settings.fix:
+        notes["help"] += ", and --fix tries to work around it"
     if "call_module" in str(crash.error) and graph.stage == "export":
         notes["help"] = "take the module to quantize with `program.module(check_guards=False)`"
     if "leaf Variable that requires grad" in str(crash.error):
         notes["help"] = "calibrate under `torch.no_grad()`, so that the state gets no gradient"
     message = f"{crash.pass_name or 'the toolchain'} raised {first_line(crash.error)}"
     yield Fault(
-        message, [crash.node] if crash.node else [], "error", notes, introduced_by=crash.pass_name
+        message,
+        [crash.node] if crash.node else [],
+        "error",
+        notes,
+        fix="try other ways to write it" if context.settings.fix else None,
+        introduced_by=crash.pass_name,
     )

@@ -3,8 +3,8 @@
 Every lowering compares each of its programs with the one before: float, rewritten by the quantizer,
 quantized, edge, TOSA and the `.pte`. Each operator gets the same inputs on both sides, so the
 finding names the first one that differs by more than rounding. It also names the pass, if the
-programs agree without it. The fix takes the step again without that pass. An operator that a
-delegate such as XNNPACK's computes wrongly is kept on the CPU.
+programs agree without it. The fix takes the step again without that pass. If no pass is at
+fault, it tries the [workarounds](verdict.md#workarounds).
 
 Turning this rule off does not change the verdict. `graphlint reduce` shrinks the model to a few
 lines that still differ.
@@ -51,8 +51,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[str | None]]:
     where, judge, causes = _LINKS[mismatch.link]
     if mismatch.reported.isdisjoint(causes):
         example, guilty = mismatch.counterexample, mismatch.guilty()
-        is_in_delegate = (mismatch.link, graph.stage) == ("pte", "partition") and mismatch.nodes
-        fix = f"keep {mismatch.nodes[0].op} on the CPU" if is_in_delegate else None
+        fix = "try other ways to write it" if context.choices and context.settings.fix else None
         yield Fault(
             f"{where}, {mismatch.description}",
             mismatch.nodes,

@@ -10,4 +10,4 @@ from graphlint.plugin import Context, Editor, Fault, Phase, fixer
 
 @fixer("lost-transpose", phase=Phase.FIRST)
 def fix(editor: Editor, faults: Sequence[Fault[str]], context: Context) -> None:
-    editor.propose(Proposal(Choices(skipped_passes=(faults[0].plan,))))
+    editor.propose(Proposal(Choices(skipped_passes=(faults[0].plan,)), faults[0].fix))

@@ -12,7 +12,7 @@ from ..errors import Declined
 from ..ir.mirror import Mirror, Node
 from ..ir.sizes import static
 from ..rewrite.editor import Editor
-from ..rules.support import Support
+from ..rules.support import Support, Values
 from ..target import LARGEST_NATIVE_STRIDE
 from . import functions, maps, strides
 from .sketch import Sketch, grids_around, result_of
@@ -74,7 +74,7 @@ _TABLE: dict[str, list[Form]] = {
 FORMS = {op: forms for ops, forms in _TABLE.items() for op in ops.split()}
 
 
-def rewritten(graph: Mirror, node: Node, form: Form, support: Support) -> Editor:
+def rewritten(graph: Mirror, node: Node, form: Form, support: Values) -> Editor:
     sketch = Sketch(graph, node, support)
     return sketch.finish(form.write(sketch))
 

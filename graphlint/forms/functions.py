@@ -92,6 +92,13 @@ def recurrent_cell(s: Sketch) -> Node:
     return _binary(s, "add", new, _binary(s, "mul", update, _binary(s, "sub", hidden, new)))
 
 
+def mean_of_image(s: Sketch) -> Node:
+    """An adaptive average pool to one pixel."""
+    if dims(s.result)[-2:] != (1, 1):
+        raise Declined("it has several windows")
+    return _reduced(s, "mean.dim", s.x, range(len(dims(s.x)))[-2:])
+
+
 def spread(s: Sketch) -> Node:
     """`std` and `var`."""
     axes = _axes(s)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ..analysis.quantization import input_grid
 from ..analysis.state import constants
+from ..ir.choices import Site
 from ..ir.mirror import Mirror, Node, with_references
 from ..ir.operators import DATA_MOVEMENT, LOOKUPS, SHAPE_READERS
 from ..rewrite.editor import Editor
@@ -58,3 +59,16 @@ def untagged(graph: Mirror, nodes: Sequence[Node]) -> Editor:
         if node.marks.tag == nodes[0].partition:
             editor.mark(node, tag=None)
     return editor
+
+
+def kept_on_cpu(graph: Mirror, sites: Sequence[Site]) -> set[Node]:
+    """These operators, with the Q/DQ nodes and constants that serve only them."""
+    kept = {node for node in graph.nodes if any(site.covers(node) for site in sites)}
+    for node in graph.nodes:
+        if node.op in ("quantize", "getitem") and graph.operand(node) in kept:
+            kept.add(node)
+    for node in reversed(graph.nodes):
+        is_operand = node.op == "dequantize" or node.name in constants(graph)
+        if is_operand and graph.users(node) and kept.issuperset(graph.users(node)):
+            kept.add(node)
+    return kept

@@ -110,13 +110,15 @@ class Pipeline:
             handle.remove()
         if prepared := lowering.program:
             self._shared.converting(prepared.member)
-            lowering = self.take(lowering, CheckCalibration())
-        lowering = self.take(lowering, Convert(partial(original, model, *args, **kwargs), model))
-        module, _, _, study = self.take(lowering.sealed(lowering.program), CheckQuantized()).program
+            lowering = self.take(lowering, CheckCalibration()).sealed(prepared)
+        convert = Convert(partial(original, model, *args, **kwargs), model)
+        quantized = self.take(lowering, convert, CheckQuantized()).program
         if prepared:
-            identity = Identity(module, "export")
-            self.joins.converted.append(Converted(identity, study, prepared.member.sources))
-        return module
+            identity = Identity(quantized.module, "export")
+            self.joins.converted.append(
+                Converted(identity, quantized.study, prepared.member.sources)
+            )
+        return quantized.module
 
     def switch_mode(self, original: Original, model: Any) -> Any:
         if model in self._on_other_devices:

@@ -42,6 +42,7 @@ def test_the_harness():
         "lowering-crash",
         fires=lambda: edge.transform([broken]),
         quiet=lambda: edge.transform([kept]),
+        fixes=False,
     )
 
 

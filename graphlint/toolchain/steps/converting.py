@@ -46,29 +46,38 @@ class Quantized(NamedTuple):
     module: Any
     #: None if it was prepared outside the guard.
     prepared: Prepared | None
-    #: The graph just before conversion, whose weights the user may have changed.
+    #: The float graph as the quantizer rewrote it, and the same just before conversion.
+    rewritten: Any = None
     annotated: Any = None
     study: Study | None = None
 
 
 @dataclass
 class Convert(Step):
-    """It works in place on the user's module, and so is never taken again."""
+    """The user's own call works in place and is made once. With further workarounds, graphlint quantizes."""
 
     falls_back = False
     call: Callable[[], Any]
     model: Any
 
     def run(self, program: Prepared | None, attempt: Attempt) -> Quantized:
-        annotated = program and without_observers(self.model)
-        if program and program.is_trained:
+        attempt.progress("converting the model to integers")
+        if not program:
+            return Quantized(self._converted(attempt), None)
+        again = _requantizer(program, attempt)
+        if again and attempt.choices.workarounds != program.workarounds:
+            return _quantized_again(program, again)
+        annotated = without_observers(self.model)
+        if program.is_trained:
             program.calibration.trained = own_copy(self.model)
-        elif program and not Identity(program.rewritten, "export").is_same(Identity(annotated, "export")):  # fmt: skip
+        elif not Identity(program.rewritten, "export").is_same(Identity(annotated, "export")):
             attempt.report.start_at("prepared model")
+        return Quantized(self._converted(attempt), program, program.rewritten, annotated)
+
+    def _converted(self, attempt: Attempt) -> Any:
         if attempt.settings.fix and isinstance(self.model, fx.GraphModule):
             move_eps_into_variance(self.model)
-        attempt.progress("converting the model to integers")
-        return Quantized(self.call(), program, annotated)
+        return self.call()
 
 
 class CheckQuantized(Step):
@@ -83,14 +92,12 @@ class CheckQuantized(Step):
             require_measured_goal(attempt, NO_FLOAT_MODEL)
             return Quantized(fixed.mirror.origin, None)
         choices, calibration, inputs = attempt.choices, prepared.calibration, attempt.session.inputs
-        # Calibration cannot be done again where it was training.
-        again = _requantizer(prepared, attempt) if calibration.calls and not prepared.is_trained else None  # fmt: skip
-        graph, annotated, rewritten = mirror_of(program.module, "export"), program.annotated, prepared.rewritten  # fmt: skip
-        if again and (choices.skipped_passes or choices.workarounds != prepared.workarounds):
-            rewritten = again.rewritten()
-        if again and (choices.recipe or rewritten is not prepared.rewritten):
-            graph, annotated = again.quantized(again.recipe).mirror, again.float_graph(again.recipe)
-        attempt.sources = [calibration.graph] if again else []
+        if (again := _requantizer(prepared, attempt)) and (
+            choices.skipped_passes or choices.recipe
+        ):
+            own = _quantized_again(prepared, again)
+            program = own if choices.skipped_passes else own._replace(rewritten=program.rewritten)
+        graph, rewritten = mirror_of(program.module, "export"), program.rewritten
         inputs.remember(calibration.tensor_calls(inputs.most_known))
         passes = partial(_rewritten, prepared, attempt) if again else None
         same = partial(require_same, calibration.graph, inputs)
@@ -102,12 +109,14 @@ class CheckQuantized(Step):
             final, study = _examined(graph, prepared, again, attempt)
             if not attempt.settings.fix:
                 settle(attempt, first, rewritten)
-            settle(attempt, _second_link(annotated, prepared.is_trained, final, attempt), graph)
+            settle(
+                attempt, _second_link(program.annotated, prepared.is_trained, final, attempt), graph
+            )
             if not attempt.report.accuracy:
                 reason = _NO_SIGNAL if calibration.calls else NO_FLOAT_MODEL
                 require_measured_goal(attempt, attempt.report.unchecked.get("accuracy", reason))
         attempt.stop_at_errors()
-        return Quantized(final.origin, prepared, annotated, study)
+        return program._replace(module=final.origin, study=study)
 
 
 def _rewritten(prepared: Prepared, attempt: Attempt) -> fx.GraphModule:
@@ -115,7 +124,11 @@ def _rewritten(prepared: Prepared, attempt: Attempt) -> fx.GraphModule:
     return torchao.rewritten(model, prepared.quantizer)
 
 
-def _requantizer(prepared: Prepared, attempt: Attempt) -> Requantizing:
+def _requantizer(prepared: Prepared, attempt: Attempt) -> Requantizing | None:
+    """Calibration can be done again on the recorded calls, unless it was training."""
+    if prepared.is_trained or not prepared.calibration.calls:
+        return None
+    attempt.sources = [prepared.calibration.graph]
     key = attempt.choices.skipped_passes, attempt.choices.workarounds
     if key not in prepared.requantizers:
         rewritten = cache(partial(_rewritten, prepared, attempt))
@@ -123,6 +136,11 @@ def _requantizer(prepared: Prepared, attempt: Attempt) -> Requantizing:
             prepared.calibration, prepared.quantizer, rewritten, prepared.oracle, attempt.progress
         )
     return replace(prepared.requantizers[key], recipe=attempt.choices.recipe or Recipe())
+
+
+def _quantized_again(prepared: Prepared, again: Requantizing) -> Quantized:
+    module = again.quantized(again.recipe).mirror.origin
+    return Quantized(module, prepared, again.rewritten(), again.float_graph(again.recipe))
 
 
 def _examined(

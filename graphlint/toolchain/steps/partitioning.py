@@ -16,6 +16,7 @@ from ...compat.patching import Hook, bound
 from ...engine.drawing import draw_partitions
 from ...engine.prove import Proof
 from ...errors import Declined
+from ...forms.on_cpu import kept_on_cpu
 from ...ir.choices import Choices, Proposal
 from ...ir.mirror import Mirror
 from ...rules import Event, Phase, all_fixers, all_rules
@@ -58,8 +59,8 @@ class Partitioning:
             result = original(partitioner, *args, **kwargs)
         finally:
             self._is_inside = False
-        for site in self.attempt.choices.on_cpu:
-            for node in filter(site.covers, partition_mirror(result, self._method).nodes):
+        if sites := self.attempt.choices.on_cpu:
+            for node in kept_on_cpu(partition_mirror(result, self._method), sites):
                 node.origin.meta.pop("delegation_tag", None)
         self._examine(result, self._method, is_known)
         return result
