@@ -1,9 +1,10 @@
 import copy
 
+import pytest
 import torch
 from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
-from lowering import U85, Model
+from lowering import U85, Model, lower, named
 from torch import nn
 from torchao.quantization.pt2e import move_exported_model_to_eval, move_exported_model_to_train
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
@@ -58,3 +59,23 @@ def test_preparing_for_training_keeps_a_folded_norms_eps():
     with graphlint.guard(fix=True):
         got = convert_pt2e(prepared)(X * 10)
     assert (got - wanted).norm() < wanted.norm() / 20
+
+
+@pytest.mark.parametrize("before", [lambda x: x, lambda x: x * 0.5], ids=["folded", "not folded"])
+def test_a_trained_norm_after_a_conv1d_keeps_its_eps(before):
+    x, norm = torch.randn(8, 3, 16) / 10, nn.BatchNorm1d(4, eps=1e-2, momentum=0.5)
+    model = Model(
+        lambda m, x: m.norm(m.conv(before(x))), conv=nn.Conv1d(3, 4, 3), norm=norm
+    ).train()
+    quantizer = EthosUQuantizer(EthosUCompileSpec(U85))
+    quantizer.set_global(get_symmetric_quantization_config(is_qat=True))
+    module = torch.export.export(copy.deepcopy(model), (x,)).module(check_guards=False)
+    with graphlint.guard(fix=True) as report:
+        prepared = prepare_qat_pt2e(module, quantizer)
+        for _ in range(30):
+            model(x), prepared(x)
+        converted = move_exported_model_to_eval(convert_pt2e(prepared))
+        pte = lower(torch.export.export(converted, (x,))).to_executorch().buffer
+    (got,), wanted = graphlint.Simulator(pte).run(x.numpy()), model.eval()(x)
+    assert (torch.tensor(got) - wanted).norm() < wanted.norm() / 20
+    assert not named(report, "accuracy-loss")

@@ -15,7 +15,7 @@ from torch import fx
 from ...compat import quantizer as torchao
 from ...compat.patching import raised_by_toolchain
 from ...compat.programs import own_copy
-from ...compat.trained_norms import move_eps_into_variance
+from ...compat.trained_norms import with_own_eps
 from ...engine.prove import Proof
 from ...errors import Declined, first_line
 from ...ir.choices import Recipe
@@ -75,9 +75,8 @@ class Convert(Step):
         return Quantized(self._converted(attempt), program, program.rewritten, annotated)
 
     def _converted(self, attempt: Attempt) -> Any:
-        if attempt.settings.fix and isinstance(self.model, fx.GraphModule):
-            move_eps_into_variance(self.model)
-        return self.call()
+        may_fix = attempt.settings.fix and isinstance(self.model, fx.GraphModule)
+        return with_own_eps(self.model, self.call) if may_fix else self.call()
 
 
 class CheckQuantized(Step):
