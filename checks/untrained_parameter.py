@@ -23,8 +23,10 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     before = context.before
     if before is None or context.event is not Event.PREPARED:
         return
+    # Arm's passes rename the parameters whenever they trace the graph again.
     kept = _trained(graph)
-    for name in (name for name in _trained(before) if name not in kept):
+    contents = set(kept.values()) - {None}
+    for name in (n for n, own in _trained(before).items() if n not in kept and own not in contents):
         yield Fault(
             f"{name} has been folded into a constant, and will not be trained",
             before.users(before.by_target[name]),
@@ -33,6 +35,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         )
 
 
-def _trained(graph: Mirror) -> dict[str, None]:
+def _trained(graph: Mirror) -> dict[str, bytes | None]:
     specs = (spec for spec in graph.input_specs if spec.role == "parameter")
-    return {spec.target or "": None for spec in specs if graph.users(graph[spec.name or ""])}
+    nodes = ((spec.target or "", graph[spec.name or ""]) for spec in specs)
+    return {name: node.read() if node.read else None for name, node in nodes if graph.users(node)}
