@@ -294,3 +294,9 @@ def test_the_pre_commit_hook_passes_a_clean_model_and_stops_a_broken_one(
     ]
     assert [run.returncode for run in runs] == [0, 1], runs
     assert "missing-write-back" in runs[1].stdout
+
+
+def test_a_layer_of_a_sequential_model_is_named_by_its_index(cli):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout()).train()
+    torch.export.save(torch.export.export(model, (torch.randn(2, 4),)), "model.pt2")
+    assert "  --> model[1]\n" in cli("check", "model.pt2").stdout

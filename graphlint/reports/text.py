@@ -7,6 +7,7 @@ from itertools import starmap
 from pathlib import Path
 
 from ..findings import Estimate, Finding, Link, Memory, Quality, Results, Scores, worst
+from ..ir.source import Source
 from .locations import in_repository
 from .plain import counted, in_bytes, printable
 
@@ -41,14 +42,20 @@ def render_findings(findings: Iterable[Finding], colour: bool = False) -> str:
 def place(finding: Finding) -> str:
     source = finding.source
     if source is None or source.file is None:
-        return str(source or "")
+        return module_of(source)
     here = in_repository(source, Path.cwd())
     file = (
         f"{here.path}:{here.line}"
         if here
         else f"{source.file.rpartition('-packages/')[2]}:{source.line}"
     )
-    return f"{file}  {source.module}".rstrip()
+    return f"{file}  {module_of(source)}".rstrip()
+
+
+def module_of(source: Source | None) -> str:
+    """A layer of a top-level `nn.Sequential` has only a number, and no line of the user's."""
+    first, dot, rest = (source.module if source else "").partition(".")
+    return f"model[{first}]{dot}{rest}" if first.isdecimal() else first + dot + rest
 
 
 def notes(finding: Finding) -> Iterator[tuple[str, str]]:
