@@ -69,6 +69,9 @@ def test_a_trained_norm_after_a_conv1d_keeps_its_eps(before):
     ).train()
     quantizer = EthosUQuantizer(EthosUCompileSpec(U85))
     quantizer.set_global(get_symmetric_quantization_config(is_qat=True))
+    # Observers follow a changing variance only slowly, so it has settled before they start.
+    for _ in range(20):
+        model(x)
     module = torch.export.export(copy.deepcopy(model), (x,)).module(check_guards=False)
     with graphlint.guard(fix=True) as report:
         prepared = prepare_qat_pt2e(module, quantizer)
