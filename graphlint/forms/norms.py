@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from ..ir.mirror import Mirror, Node
@@ -13,6 +15,12 @@ from .sketch import Sketch
 _LAYERS = "linear", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"
 
 
+def gain_and_offset(graph: Mirror, norm: Node, values: Values) -> tuple[Array, Array]:
+    read = partial(_read, graph, values, norm)
+    gain = read("weight", 1) / np.sqrt(read("running_var") + norm.args["eps"])
+    return gain, read("bias") - read("running_mean") * gain
+
+
 def without_norm(graph: Mirror, norm: Node, values: Values) -> Mirror:
     """Fold a norm into the layer before it. If others read that layer too, the norm stays a layer of its own."""
     if norm.op != "batch_norm" or norm.args["training"] or graph.operand(norm).op not in _LAYERS:
@@ -20,13 +28,7 @@ def without_norm(graph: Mirror, norm: Node, values: Values) -> Mirror:
     layer, rank = graph.operand(norm), len(norm.shape or ())
     if layer.op == "linear" and rank != 2:
         return graph
-
-    def read(node: Node, key: str, default: float = 0) -> Array:
-        given = node.args.get(key)
-        return np.asarray(values.constant(graph, graph[given.name]) if given else default, float)
-
-    gain = read(norm, "weight", 1) / np.sqrt(read(norm, "running_var") + norm.args["eps"])
-    offset = read(norm, "bias") - read(norm, "running_mean") * gain
+    read, (gain, offset) = partial(_read, graph, values), gain_and_offset(graph, norm, values)
     sketch = Sketch(graph, norm, values)
     if graph.users(layer) == [norm] and layer.name not in graph.returned:
         weight, bias = (
@@ -55,3 +57,8 @@ def _scaled(layer: Node, weight: Array, gain: Array) -> Array:
     groups = layer.args.get("groups", 1) if "transpose" in layer.op else len(gain)
     blocks = weight.reshape(groups, len(weight) // groups, len(gain) // groups, -1)
     return (blocks * gain.reshape(groups, 1, -1, 1)).reshape(weight.shape)
+
+
+def _read(graph: Mirror, values: Values, node: Node, key: str, default: float = 0) -> Array:
+    given = node.args.get(key)
+    return np.asarray(values.constant(graph, graph[given.name]) if given else default, float)
