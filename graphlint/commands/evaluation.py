@@ -17,12 +17,12 @@ from ..analysis.scoring import Scorer
 from ..analysis.tally import Tally
 from ..errors import GraphlintError, first_line
 from ..formats.interface_record import Port, recorded
+from ..ir.call import Call
 from ..ir.mirror import Mirror
 from ..ir.selection import Choice, Outputs, paired_scores
 from ..native.worker import Worker, cores
 from .simulate import Simulator, interface_of, run_as_model, with_constants
 
-Call = Sequence[Any]
 #: Makes the calls in order, and gives each with its outputs.
 Model = Callable[[Iterable[Call]], Iterator[tuple[Call, Outputs]]]
 #: In a child process: the program that it runs.

@@ -10,7 +10,6 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from .. import extra
 from ..engine.examine import examine
@@ -21,6 +20,7 @@ from ..findings import Link
 from ..formats import reading
 from ..formats.refusal import naming
 from ..formats.tflite import ETHOS_U, Subgraph, read_tflite, subgraphs_of
+from ..ir.call import Call
 from ..ir.counterexample import Operand, fewest, in_words
 from ..ir.difference import Difference, Element, difference
 from ..ir.mirror import Mirror
@@ -37,7 +37,6 @@ from .samples import Samples, seeded_calls
 from .tasks import Progress, examine_all
 
 _SEEDED_CALLS = 4
-Call = list[Any]
 
 
 def compiled(model: bytes, settings: Settings) -> bytes:

@@ -23,7 +23,7 @@ from .kernels import Kernel, is_exact, own_kernel
 from .values import Tensor, Values
 
 #: Gets a method's values, the numbers of an instruction's arguments, and of those that it writes.
-Call = Callable[[Values, Sequence[int], Sequence[int]], None]
+Callee = Callable[[Values, Sequence[int], Sequence[int]], None]
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Host:
     #: The kernels that the user's own runner is built with.
     linked: Collection[str] = ()
 
-    def kernel(self, operator: Operator) -> Call:
+    def kernel(self, operator: Operator) -> Callee:
         own = own_kernel(operator.name)
         if operator.name == "executorch_prim::et_view":
             return _view
@@ -49,7 +49,7 @@ class Host:
                 raise GraphlintError(f"ExecuTorch's runtime has no kernel for {operator}")
         return partial(_compute, own or self.torch_kernel(*operator))
 
-    def delegate(self, table: Table, file: PteFile) -> Call:
+    def delegate(self, table: Table, file: PteFile) -> Callee:
         delegate = file.delegate(table)
         if delegate.blob:
             return OnNpu(Executor(delegate.blob))
@@ -57,7 +57,7 @@ class Host:
         return running(Compiled(delegate.backend, specs, blob := bytes(data), file.named_in(blob)))
 
 
-def running(compiled: Compiled) -> Call:
+def running(compiled: Compiled) -> Callee:
     """For a delegate that is not Ethos-U's."""
     backend = for_delegate(compiled.name)
     if not backend.can_run:

@@ -14,7 +14,7 @@ from ..integers.primitives import Array, OutOfRange, Values, in_bits
 from ..ir.mirror import Constant, Mirror, Node, Ref
 from ..ir.shelf import Shelf
 from .ops import dims
-from .semantics import BITS, OPERATORS, Call
+from .semantics import BITS, OPERATORS, Types
 from .validity import fault_of
 
 MAX_ELEMENTS = 2**27
@@ -98,7 +98,7 @@ def result_of(mirror: Mirror, node: Node, values: Mapping[str, Values]) -> Value
         return numbers(value) if isinstance(value, Constant) else value
 
     operands = [mirror[operand.name] for operand in node.args.get("operands", ())]
-    call = Call(dims(node), dtype, operands[0].dtype or "" if operands else "")
+    call = Types(dims(node), dtype, operands[0].dtype or "" if operands else "")
     named = {key: argument(value) for key, value in node.args.items() if key != "operands"}
     if operands and (fault := fault_of(kind, call, dims(operands[0]), named)):
         raise Declined(f"{node.name} {fault}")

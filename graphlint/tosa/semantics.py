@@ -35,7 +35,7 @@ _ROUNDINGS = {1: "natural", 3: "double"}
 _BILINEAR = 2
 
 
-class Call(NamedTuple):
+class Types(NamedTuple):
     """The result's shape and type, and the type of the first operand."""
 
     shape: tuple[int, ...]
@@ -68,7 +68,7 @@ def _framed(image: Values, pad: Sequence[int], fill: int = 0) -> Values:
 
 
 def _conv2d(
-    call: Call, x: Values, weight: Values, bias: Values, input_zp: Array, weight_zp: Array,
+    call: Types, x: Values, weight: Values, bias: Values, input_zp: Array, weight_zp: Array,
     pad: Sequence[int], stride: Any, dilation: Any, **_: Any,
 ) -> Values:  # fmt: skip
     image, weight = _framed(x - _number(input_zp), pad), weight - _number(weight_zp)
@@ -76,14 +76,14 @@ def _conv2d(
     return in_bits(sums, BITS[call.dtype], "a sum") + bias
 
 
-def _depthwise(call: Call, x: Values, weight: Values, **args: Any) -> Values:
+def _depthwise(call: Types, x: Values, weight: Values, **args: Any) -> Values:
     height, width, depth, copies = weight.shape
     weight = weight.reshape((height, width, -1, 1)).transpose((2, 0, 1, 3))
     return _conv2d(call, x if 1 in (depth, copies) else np.repeat(x, copies, 3), weight, **args)
 
 
 def _transposed(
-    call: Call, x: Values, weight: Values, input_zp: Array, out_pad: Sequence[int], stride: Any,
+    call: Types, x: Values, weight: Values, input_zp: Array, out_pad: Sequence[int], stride: Any,
     **args: Any,
 ) -> Values:  # fmt: skip
     image, pad = images.spread(x - _number(input_zp), stride), list[int]()
@@ -96,7 +96,7 @@ def _transposed(
 
 
 def _conv3d(
-    call: Call, x: Values, weight: Values, bias: Values, input_zp: Array, weight_zp: Array,
+    call: Types, x: Values, weight: Values, bias: Values, input_zp: Array, weight_zp: Array,
     pad: Sequence[int], stride: Any, dilation: Any, **_: Any,
 ) -> Values:  # fmt: skip
     volume, weight = _framed(x - _number(input_zp), pad), weight - _number(weight_zp)
@@ -109,7 +109,7 @@ def _conv3d(
 
 
 def _average(
-    call: Call, x: Values, input_zp: Array, output_zp: Array, kernel: Any, stride: Any,
+    call: Types, x: Values, input_zp: Array, output_zp: Array, kernel: Any, stride: Any,
     pad: Sequence[int], **_: Any,
 ) -> Values:  # fmt: skip
     sums = images.summed(_framed(x - _number(input_zp), pad), kernel=kernel, stride=stride)
@@ -122,7 +122,7 @@ def _average(
 
 
 def _rescale(
-    call: Call, x: Values, multiplier: Array, shift: Array, input_zp: Array, output_zp: Array,
+    call: Types, x: Values, multiplier: Array, shift: Array, input_zp: Array, output_zp: Array,
     scale32: bool, rounding_mode: int, input_unsigned: bool, output_unsigned: bool, **_: Any,
 ) -> Values:  # fmt: skip
     if rounding_mode not in _ROUNDINGS or {type(multiplier), type(shift)} != {np.ndarray}:
@@ -143,7 +143,7 @@ def _rescale(
     return wrapped(x, dtype=_code(call.dtype))
 
 
-def _clamp(call: Call, x: Values, min_val: bytes, max_val: bytes, **_: Any) -> Values:
+def _clamp(call: Types, x: Values, min_val: bytes, max_val: bytes, **_: Any) -> Values:
     width = BITS[call.dtype] // 8
     low, high = (int.from_bytes(end[:width], "little", signed=True) for end in (min_val, max_val))
     return np.clip(x, low, high)
@@ -157,7 +157,7 @@ def _interpolated(points: bytes) -> bytes:
     return bytes((bases[:-1, None] * 128 + slopes[:, None] * np.arange(128)).astype("<i4"))
 
 
-def _table(call: Call, x: Values, table: Array) -> Values:
+def _table(call: Types, x: Values, table: Array) -> Values:
     if not isinstance(table, np.ndarray) or table.shape != (256 if call.reads == "int8" else 513,):
         raise Declined("a table is not constant, or has the wrong length")
     if call.reads == "int8":
@@ -169,7 +169,7 @@ def _table(call: Call, x: Values, table: Array) -> Values:
     return looked_up(x + 2**15, entries=_interpolated(table.tobytes()), dtype="<i4")
 
 
-def _cast(call: Call, x: Values) -> Values:
+def _cast(call: Types, x: Values) -> Values:
     if call.reads not in BITS:
         raise Declined(f"CAST from {call.reads} is not integer arithmetic")
     if "bool" in (call.dtype, call.reads):
@@ -177,20 +177,20 @@ def _cast(call: Call, x: Values) -> Values:
     return wrapped(x, dtype=_code(call.dtype)) if BITS[call.dtype] < BITS[call.reads] else x
 
 
-def _amount(call: Call, bits: Values) -> Values:
+def _amount(call: Types, bits: Values) -> Values:
     what = f"a shift of an {call.dtype} by more bits than it has, or by less than 0"
     within(bits, low=0, high=BITS[call.dtype] - 1, what=what)
     # As the NPU has it, so that both come to the same fingerprints.
     return within(bits, low=0, high=63, what=what)
 
 
-def _multiply(call: Call, a: Values, b: Values, shift: Values, wraps: bool = True) -> Values:
+def _multiply(call: Types, a: Values, b: Values, shift: Values, wraps: bool = True) -> Values:
     if bits := _number(shift):
         return scaled(a * b, Scale(1, bits))
     return wrapped(a * b, dtype="i4") if wraps else a * b
 
 
-def _divide(call: Call, a: Values, b: Values) -> Values:
+def _divide(call: Types, a: Values, b: Values) -> Values:
     within(abs(b), low=1, high=2**31, what="a division by zero")
     return divided(a, b)
 
@@ -200,7 +200,7 @@ def _along(
 ) -> Callable[..., Values]:
     """`reduction` gets the axis as the last one."""
 
-    def reduced(call: Call, x: Values, axis: int, **_: Any) -> Values:
+    def reduced(call: Types, x: Values, axis: int, **_: Any) -> Values:
         return reduction(np.moveaxis(x, axis, -1)).reshape(call.shape)
 
     return reduced
@@ -214,21 +214,21 @@ def row_index(rows: Values, indices: Values) -> Values:
     return within(indices, low=0, high=rows.shape[1] - 1, what="an index beyond its table")
 
 
-def _scatter(call: Call, rows: Values, indices: Values, new: Values) -> Values:
+def _scatter(call: Types, rows: Values, indices: Values, new: Values) -> Values:
     if isinstance(indices, np.ndarray):
         gaps = np.diff(np.sort(indices))
         within(gaps, low=1, high=rows.shape[1], what="a scatter to one row twice")
     return scattered(rows, row_index(rows, indices), new, dtype=_code(call.dtype))
 
 
-def _resize(call: Call, x: Values, scale: Any, offset: Any, mode: int, **_: Any) -> Values:
+def _resize(call: Types, x: Values, scale: Any, offset: Any, mode: int, **_: Any) -> Values:
     sampling = (scale[0], offset[0], scale[1]), (scale[2], offset[1], scale[3])
     return images.resized(
         x, call.shape[1:3], sampling, "bilinear" if mode == _BILINEAR else "nearest"
     )
 
 
-def _pad(call: Call, x: Values, padding: Sequence[int], pad_const: Array) -> Values:
+def _pad(call: Types, x: Values, padding: Sequence[int], pad_const: Array) -> Values:
     return padded(x, widths=list(zip(padding[::2], padding[1::2])), fill=_number(pad_const))
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .semantics import Call
+from .semantics import Types
 
 
 def fault_of(
-    kind: str, call: Call, operand: tuple[int, ...], args: Mapping[str, Any]
+    kind: str, call: Types, operand: tuple[int, ...], args: Mapping[str, Any]
 ) -> str | None:
     """`operand` is the shape of the first one."""
     for name in ("input_zp", "a_zp", "b_zp", "output_zp"):

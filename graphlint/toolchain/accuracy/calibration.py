@@ -17,7 +17,7 @@ from ...errors import Declined
 from ...ir.mirror import Mirror
 from ...rules.accuracy import GOOD_SQNR, MARGIN_DB
 from ..fx.reader import mirror_of
-from .recording import Call, Recording, calls_to_measure, spread
+from .recording import RecordedCall, Recording, calls_to_measure, spread
 from .study import Original, Outputs, Study, recorded
 
 
@@ -55,7 +55,7 @@ class Calibration:
         """Preparation drops a buffer whose update it has lost."""
         return {t: b.detach().clone() for t, b in module.named_buffers() if t in self._changing}
 
-    def tensor_calls(self, most: int) -> list[Call]:
+    def tensor_calls(self, most: int) -> list[RecordedCall]:
         """Calls without their constant arguments, which are no inputs of a mirror.
 
         With state they are the first ones, and without they are spread over all.

@@ -21,15 +21,15 @@ _VALUES_PER_OPERATOR = 4000
 _SERIALS = count()
 
 
-class Call(list[Any]):
+class RecordedCall(list[Any]):
     """A call's inputs. `state` is set where something else has changed that since the call before."""
 
     state: Mapping[str, torch.Tensor] | None = None
     #: Its place among the calls of all methods.
     serial = 0
 
-    def only(self, kept: Sequence[bool]) -> Call:
-        call = Call(value for value, is_kept in zip(self, kept) if is_kept)
+    def only(self, kept: Sequence[bool]) -> RecordedCall:
+        call = RecordedCall(value for value, is_kept in zip(self, kept) if is_kept)
         vars(call).update(vars(self))
         return call
 
@@ -37,12 +37,12 @@ class Call(list[Any]):
 class Recording:
     def __init__(self, is_training: bool = False) -> None:
         self.is_training = is_training
-        self._calls: list[Call | int] = []
+        self._calls: list[RecordedCall | int] = []
         self._bytes = 0
         self._file: Any = None
 
     def append(self, inputs: Sequence[Any], state: Mapping[str, torch.Tensor] | None) -> None:
-        call = Call(inputs)
+        call = RecordedCall(inputs)
         call.state, call.serial = state, next(_SERIALS)
         held = (*call, *(state or {}).values())
         self._bytes += sum(value.nbytes for value in held if isinstance(value, torch.Tensor))
@@ -58,14 +58,14 @@ class Recording:
     def __len__(self) -> int:
         return len(self._calls)
 
-    def __getitem__(self, index: int) -> Call:
-        if isinstance(call := self._calls[index], Call):
+    def __getitem__(self, index: int) -> RecordedCall:
+        if isinstance(call := self._calls[index], RecordedCall):
             return call
         self._file.seek(call)
-        spooled: Call = pickle.load(self._file)
+        spooled: RecordedCall = pickle.load(self._file)
         return spooled
 
-    def __iter__(self) -> Iterator[Call]:
+    def __iter__(self) -> Iterator[RecordedCall]:
         return map(self.__getitem__, range(len(self)))
 
 

@@ -14,6 +14,7 @@ from ...analysis.state import mutated_buffers
 from ...analysis.tally import Tally
 from ...errors import Declined
 from ...formats.interface_record import Interface, Port
+from ...ir.call import Call
 from ...ir.mirror import Mirror
 from ...ir.selection import Choice, paired_scores
 from ...runtime.method import Method
@@ -21,7 +22,7 @@ from ...runtime.program import Program
 from ...runtime.values import Tensor
 from ..fx.execution import Runner, as_array, as_input, share_state
 from .selections import Choosing, makes_choices
-from .study import Call, Result, Study
+from .study import Result, Study
 
 
 def calls_in_order(studies: Mapping[str, Study]) -> list[tuple[str, int, Any]]:

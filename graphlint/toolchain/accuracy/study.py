@@ -18,6 +18,7 @@ from ...analysis.state import constants, mutated, mutated_buffers
 from ...analysis.tally import Tally, decibels
 from ...compat.internals import tree_leaves
 from ...findings import Quality
+from ...ir.call import Call
 from ...ir.mirror import Mirror, Node
 from ...ir.selection import Choice, paired_scores
 from ...rules.accuracy import Culprit
@@ -26,7 +27,6 @@ from .recording import spread
 from .selections import Choosing, deciding, makes_choices
 from .weights import original_of
 
-Call = Sequence[Any]
 #: An activation's roundings, or the dequantize nodes of one stored weight.
 Site = Rounding | tuple[Node, ...]
 Outputs = list["Result"]

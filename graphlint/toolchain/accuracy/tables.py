@@ -15,6 +15,7 @@ from ...analysis import once
 from ...analysis.quantization import grid_of, input_grid, output_grid
 from ...analysis.state import constants
 from ...analysis.tally import Tally
+from ...ir.call import Call
 from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node
 from ...rules.tables import CoarseTable
@@ -22,7 +23,7 @@ from ...tosa.ops import Array, array
 from ...tosa.wide_tables import FRACTION, INPUTS, LOWEST, as_function
 from ..fx.exact import is_pointwise
 from ..fx.execution import Override, Runner, as_array
-from .study import Call, Outputs, run
+from .study import Outputs, run
 
 #: All tables that are left as they are may cost an output this much.
 _SPARE_DB = 1.5

@@ -8,14 +8,13 @@ from typing import Any
 import torch
 
 from ...analysis.state import mutated_buffers
+from ...ir.call import Call
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import DATA_MOVEMENT
 from ...ir.sizes import static
 from .execution import saved_inputs, seeded_inputs
 from .rebuilding import adapted
 
-#: One call's inputs, in the program's order.
-Call = Sequence[Any]
 #: Beyond this, a float is a mask and no signal.
 MASK = 1e30
 

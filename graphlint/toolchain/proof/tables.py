@@ -16,7 +16,7 @@ from ...ir.grid import Grid
 from ...ir.mirror import Constant, Mirror, Node
 from ...tosa import wide_tables
 from ...tosa.interpreter import numbers
-from ...tosa.semantics import OPERATORS, Call
+from ...tosa.semantics import OPERATORS, Types
 from ...tosa.wide_tables import FRACTION, LOWEST, Piece
 from ..accuracy.tables import function_of
 from .calls import called, no_proof
@@ -99,7 +99,7 @@ def _function(node: Node, x: Values, before: Grid, after: Grid) -> _Function:
 
 
 def _looked_up(dtype: str, table: Array, x: Values) -> Values:
-    return OPERATORS["TABLE"](Call(np.shape(x), dtype, dtype), x, table.astype(np.int64))
+    return OPERATORS["TABLE"](Types(np.shape(x), dtype, dtype), x, table.astype(np.int64))
 
 
 def _in_pieces(function: _Function, x: Values, pieces: Sequence[Piece], constant: int) -> Tabled:

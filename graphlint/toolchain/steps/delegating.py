@@ -13,6 +13,7 @@ from ...compat.programs import delegates_in
 from ...engine.examine import examine
 from ...errors import Declined
 from ...findings import Finding
+from ...ir.call import Call
 from ...ir.mirror import Mirror
 from ...rules import Event, all_rules
 from ...rules.services import Methods
@@ -20,7 +21,6 @@ from ..driver.attempt import Attempt
 from ..driver.links import settle
 from ..driver.search import Step
 from ..fx import proof
-from ..fx.inputs import Call
 from ..fx.reader import mirror_of
 from ..verify import interfaces
 from ..verify.delegates import Lowered

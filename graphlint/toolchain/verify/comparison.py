@@ -21,13 +21,14 @@ from ...compat.internals import tree_leaves
 from ...compat.jobs import release_memory
 from ...errors import Declined
 from ...ir.bias import Bias, bias
+from ...ir.call import Call
 from ...ir.difference import Difference, difference
 from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node, Ref
 from ...ir.operators import DATA_MOVEMENT, FUSED, is_in_place
 from ...ir.shelf import Shelf
 from ..fx.execution import Override, as_array, storage_of
-from ..fx.inputs import MASK, Call
+from ..fx.inputs import MASK
 from .borders import Borders
 from .matching import Expected, Layout
 from .operands import counterexample

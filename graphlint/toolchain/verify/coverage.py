@@ -11,9 +11,10 @@ import torch
 
 from ...analysis.state import constants, is_statistic, mutated_buffers
 from ...errors import Declined
+from ...ir.call import Call
 from ...ir.mirror import Mirror
 from ..fx.execution import size_choices
-from ..fx.inputs import Call, Inputs, drawn
+from ..fx.inputs import Inputs, drawn
 from .counters import calls_to_wrap
 from .programs import ChainRunner, Unusable, run_earlier
 

@@ -22,6 +22,7 @@ from ...analysis.state import constants, mutated
 from ...compat.programs import backup
 from ...errors import Declined
 from ...formats.tosa_writer import is_writable
+from ...ir.call import Call
 from ...ir.counterexample import Operand, in_words
 from ...ir.difference import difference
 from ...ir.mirror import Mirror, Node
@@ -34,7 +35,6 @@ from ...tosa.running import tensors
 from ...tosa.wide_tables import LOWEST, as_function
 from ...vela.oracle import Oracle
 from ..accuracy.tables import as_tabled, tables_for
-from ..fx.inputs import Call
 from ..fx.reader import mirror_of
 from ..proof.lowering import Place, attempt
 from .comparison import Comparison

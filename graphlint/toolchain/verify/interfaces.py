@@ -10,8 +10,9 @@ import torch
 
 from ...analysis.quantization import grid_of, output_grid
 from ...errors import Declined
+from ...ir.call import Call
 from ...ir.mirror import Mirror
-from ..fx.inputs import Call, Inputs
+from ..fx.inputs import Inputs
 from ..fx.reader import mirror_of
 from ..fx.rebuilding import adapted
 from .comparison import Comparison

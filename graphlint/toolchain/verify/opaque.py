@@ -17,12 +17,12 @@ from ...compat.patching import raised_by_toolchain, unhooked
 from ...compat.programs import backup, with_own_weights
 from ...errors import Declined, RuntimeFailed
 from ...formats.pte_writer import Compiled
+from ...ir.call import Call
 from ...ir.mirror import Mirror, Node
 from ...ir.sizes import static
 from ...runtime.host import running
 from ...runtime.values import Tensor, Values, blank
 from ..fx.execution import as_array
-from ..fx.inputs import Call
 from ..fx.reader import mirror_of
 from .comparison import Comparison
 from .programs import Differs, Trace, is_border

@@ -12,12 +12,13 @@ import torch
 from torch import fx
 
 from ...errors import Declined, first_line
+from ...ir.call import Call
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import canonical
 from ...ir.shelf import Shelf
 from ...rules.failures import Mismatch
 from ..fx.execution import Runner, as_array
-from ..fx.inputs import Call, Inputs
+from ..fx.inputs import Inputs
 from ..fx.reader import mirror_of, target_name
 
 _PIECE = 2**18

@@ -18,11 +18,12 @@ from ...analysis.quantization import grid_of
 from ...analysis.state import constants
 from ...compat.programs import snapshot
 from ...errors import Declined
+from ...ir.call import Call
 from ...ir.difference import Difference, difference
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import may_alias, written_operands
 from ..fx.execution import as_array
-from ..fx.inputs import MASK, Call
+from ..fx.inputs import MASK
 from .comparison import FLOAT_OPERATOR, require_repeatable, usable
 from .operands import counterexample
 from .programs import ChainRunner, Differs, Tracer, Unusable, run_earlier, run_later

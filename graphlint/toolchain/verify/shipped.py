@@ -19,6 +19,7 @@ from ...ethosu.isa import NotModelled
 from ...findings import Proved
 from ...formats import pte_file
 from ...formats.pte_file import PteFile
+from ...ir.call import Call
 from ...ir.delegate import Blob
 from ...ir.difference import difference
 from ...ir.mirror import Mirror, Node
@@ -29,7 +30,6 @@ from ...runtime.values import Tensor
 from ...vela.streams import Verdict, counterexample_to, typed_as
 from ...vela.verdict import judge_blob
 from ..fx.execution import as_array, as_input, share_state
-from ..fx.inputs import Call
 from ..fx.reader import mirror_of
 from ..proof.shares import elsewhere, on_cpu, on_npu
 from .comparison import Comparison, Follower, float_share
