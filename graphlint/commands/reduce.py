@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import atomic
+from ..analysis.shrinking import without_runs
 from ..compat import files
 from ..errors import GraphlintError
 from ..ir.mirror import Mirror
@@ -71,12 +72,7 @@ class _Search:
 
     def run(self) -> None:
         self.start_near_the_finding()
-        size = max(len(self.kept) // 2, 1)
-        while True:
-            shrank = self.drop_runs(size)
-            if size == 1 and not shrank:
-                break
-            size = max(min(size // 2, len(self.kept) // 2), 1)
+        without_runs(self.kept, self.fails)
         if not self.saved:
             self.fails(self.kept)
 
@@ -92,15 +88,6 @@ class _Search:
             if self.fails(self.kept[max(centre - reach, 0) : centre + reach]):
                 return
             reach *= 3
-
-    def drop_runs(self, size: int) -> bool:
-        shrank = False
-        end = len(self.kept)
-        while end > 0:
-            start = max(end - size, 0)
-            shrank |= self.fails(self.kept[:start] + self.kept[end:])
-            end = start
-        return shrank
 
     def fails(self, units: list[str]) -> bool:
         if time.monotonic() > self.deadline:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..analysis.halving import refusals
+from ..analysis.shrinking import refusals
 from ..errors import Declined
 from ..ir.mirror import Mirror
 from ..rules import Context, Fixer, Phase, Rule

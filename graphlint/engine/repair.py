@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..analysis import verifier
-from ..analysis.halving import refusals
+from ..analysis.shrinking import refusals
 from ..errors import Declined, GraphlintError, first_line
 from ..ir.choices import Proposal
 from ..ir.mirror import Mirror

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import Any, TypeVar
 
-from ..analysis.halving import refusals
+from ..analysis.shrinking import refusals
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node
 from ..ir.operators import permutation

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ..analysis.shrinking import shortest_prefix
 from ..formats.tosa_writer import is_writable
 from ..ir.mirror import Mirror, Node
 from .windows import is_wide, part
@@ -26,15 +27,7 @@ def culprits(mirror: Mirror, fails: Callable[[Mirror], bool]) -> tuple[list[Node
     cone = [mirror[name] for name in nearest_first if mirror[name].inputs]
 
     def fewest(nodes: list[Node]) -> list[Node]:
-        """They are seldom many and small graphs compile soonest, so the count doubles from one."""
-        low, high = 0, 1
-        while not fails(part(mirror, nodes[:high])):
-            if high >= len(nodes):
-                return []
-            low, high = high, min(2 * high, len(nodes))
-        counts = range(low + 1, high)
-        more = bisect_left(counts, True, key=lambda n: fails(part(mirror, nodes[:n])))
-        return nodes[: low + 1 + more]
+        return shortest_prefix(nodes, lambda some: fails(part(mirror, some)))
 
     few = part(mirror, fewest(cone) or fewest(prefix[::-1]) or prefix).by_name
     return prefix, [node for node in operators if node.name in few and few[node.name].inputs]

@@ -13,8 +13,10 @@ from torch import fx
 
 from ...analysis import once
 from ...analysis.quantization import grid_of, input_grid, output_grid
+from ...analysis.shrinking import refusals
 from ...analysis.state import constants
 from ...analysis.tally import Tally
+from ...errors import Declined
 from ...ir.call import Call
 from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node
@@ -128,16 +130,18 @@ class _Judge:
     ) -> dict[bytes, tuple[float, float] | None]:
         """Keeps as many tables as the spare dB allow, by halving those that do not fit."""
         keys = list(dict.fromkeys(_contents(table) for table, _ in pairs))
-        exact, tabled = self.exact, self.decibels(as_tabled([*self.kept, *pairs]))
-        worst = max(exact, key=lambda slot: exact[slot] - tabled[slot], default=None)
-        if worst is None or exact[worst] - tabled[worst] <= _SPARE_DB:
-            self.kept += pairs
-            return dict.fromkeys(keys)
-        if len(keys) == 1:
-            return {keys[0]: (exact[worst], tabled[worst])}
-        halves = keys[: len(keys) // 2], keys[len(keys) // 2 :]
-        first, second = ([p for p in pairs if _contents(p[0]) in half] for half in halves)
-        return self.costs(first) | self.costs(second)
+        costs: dict[bytes, tuple[float, float] | None] = {}
+
+        def keep(group: Sequence[bytes]) -> None:
+            own = [pair for pair in pairs if _contents(pair[0]) in group]
+            exact, tabled = self.exact, self.decibels(as_tabled([*self.kept, *own]))
+            worst = max(exact, key=lambda slot: exact[slot] - tabled[slot], default=None)
+            if worst is not None and exact[worst] - tabled[worst] > _SPARE_DB:
+                costs.update(dict.fromkeys(group, (exact[worst], tabled[worst])))
+                raise Declined("they cost too much")
+            self.kept += own
+
+        return dict.fromkeys(keys) | {key: costs[key] for key, _ in refusals(keys, keep, len(keys))}
 
     @cached_property
     def calls(self) -> Sequence[Call]:
