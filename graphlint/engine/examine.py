@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..errors import Declined
 from ..findings import Finding
 from ..ir.choices import Proposal
 from ..ir.mirror import Mirror
@@ -14,8 +15,8 @@ from ..rules.failures import BrokenRule
 from .changes import changes
 from .drawing import draw_finding
 from .find import Hit, active_rules, by_place, cycles_of, explains, find, to_finding
-from .prove import Prover
-from .repair import Repair, can_fix, repair
+from .prove import Proof, Prover
+from .repair import Repair, can_fix, repair, repair_costs
 
 #: A cost below this share of the delegate's cycles is not worth a finding of its own.
 MIN_SHARE = 0.01
@@ -44,7 +45,7 @@ def examine(
     prover = prover if context.settings.fix else None
     if mirror.dialect != "tosa" or context.oracle is None:
         return _examine_faults(mirror, context, rules, prover, progress)
-    from .priced import holds, on_the_stream
+    from ..search.acceptance import holds
 
     fixers = all_fixers()
     last = [r for r in rules if r.name in fixers and fixers[r.name].order == Phase.MEMORY]
@@ -55,7 +56,11 @@ def examine(
     if any(finding.severity == "error" for _, own in faults.proposals for finding in own):
         return faults
     findings, sound = faults.findings, faults.mirror
-    oracle, settings = context.oracle, context.settings
+    oracle, settings, prover = (
+        context.oracle,
+        context.settings,
+        prover and _with_stream(prover, context),
+    )
     budgets = (
         settings.sram_budget,
         settings.scratch_budget,
@@ -69,7 +74,7 @@ def examine(
             # What the first rules could not check still stands.
             fitted = _examine_faults(
                 fastest, replace(context, unchecked={}), last,
-                prover and on_the_stream(prover, context), progress,
+                prover, progress,
             )  # fmt: skip
         if not replay or not replay.prices or holds(fitted.mirror, sound, context):
             break
@@ -90,6 +95,20 @@ def examine(
     )
 
 
+def _with_stream(prover: Prover, context: Context) -> Prover:
+    """A prover that also checks what Vela makes of the result."""
+    from ..vela.verdict import objection_to_stream
+
+    def prove(old: Mirror, new: Mirror, unsafe: bool) -> Proof:
+        proof = prover(old, new, unsafe)
+        assert context.oracle
+        if reason := objection_to_stream(new, old, context.oracle):
+            raise Declined(reason)
+        return proof
+
+    return prove
+
+
 def _examine_faults(
     mirror: Mirror, context: Context, rules: Sequence[Rule], prover: Prover | None,
     progress: Callable[[str], None],
@@ -107,27 +126,28 @@ def _examine_faults(
     crashed = any(explains(hit.rule, BrokenRule) for hit in left)
     cured = [hit for hit in hits if hit.fault.severity == "error" and not crashed]
     applied = {hit.place for hit in result.applied}
-    result.applied += [hit for hit in cured if hit.place not in applied]
-    findings = _findings(result, left, mirror, context)
+    findings = _findings(
+        result, [hit for hit in cured if hit.place not in applied], left, mirror, context
+    )
     proposals = [(p, [findings[at] for at in places if at in findings]) for p, places in result.proposals]  # fmt: skip
     return Outcome(list(findings.values()), result.mirror, result.mirror, proposals)
 
 
 def _findings(
-    result: Repair, left: Sequence[Hit], mirror: Mirror, context: Context
+    result: Repair, cured: list[Hit], left: Sequence[Hit], mirror: Mirror, context: Context
 ) -> dict[Any, Finding]:
     """By place."""
-    remaining, findings = by_place(left), {}
-    for place, hits in by_place(result.applied).items():
+    remaining, notes, findings = by_place(left), result.notes, {}
+    for place, hits in by_place(result.applied + cured).items():
         if place not in remaining:
             findings[place] = finding = _finding(hits, mirror, result, context)
             finding.fixed = True
-            finding.notes |= result.notes.get(place, {})
+            finding.notes |= notes.get(place, {})
     for place, hits in remaining.items():
         if all(hit.fault.only_if_fixed for hit in hits):
             continue
         findings[place] = finding = _finding(hits, mirror, None, context)
-        finding.notes |= result.notes.get(place, {}) if hits[0].fault.is_of_whole else {}
+        finding.notes |= notes.get(place, {}) if hits[0].fault.is_of_whole else {}
         if place in result.refusals:
             refuse(finding, result.refusals[place])
     return findings
@@ -161,8 +181,6 @@ def _examine_costs(
     hits = find(mirror, context, rules)
     result = Repair(mirror)
     if prover and hits:
-        from .priced import repair_costs
-
         result = repair_costs(mirror, context, rules, prover, progress)
     applied = by_place(result.applied)
     places = applied | by_place(

@@ -1,10 +1,11 @@
-"""The fix loop: edit a copy, verify it, prove it, and keep it or say why not."""
+"""The fix loop: edit a copy, verify it, prove or price it, and keep it or say why not."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 from ..analysis import verifier
 from ..analysis.shrinking import refusals
@@ -12,42 +13,88 @@ from ..errors import Declined, GraphlintError, first_line
 from ..ir.choices import Proposal
 from ..ir.mirror import Mirror
 from ..rewrite.editor import Editor
-from ..rules import Context, Fixer, Rule, all_fixers
-from .find import Hit, by_place, find
+from ..rules import Context, Fixer, Phase, Rule, all_fixers
+from ..rules.services import LaterTransposes
+from .find import Hit, by_place, cycles_of, find
 from .prove import Proof, Prover
 
 MAX_SWEEPS = 6
 #: How many rounds a fixer may take without leaving fewer faults than ever.
 MAX_IDLE_ROUNDS = 64
-#: How many rolled-back attempts a rule gets while its good fixes are told from the bad.
-MAX_FAILURES = 8
+#: How many failed proofs a rule gets while its good fixes are told from the bad, and a cost rule.
+MAX_FAILURES, MAX_COST_FAILURES = 8, 4
+
+
+class _Fix(NamedTuple):
+    hits: Sequence[Hit]
+    edited: Mirror
+    proof: Proof
 
 
 @dataclass
 class Repair:
-    """`mirror` is the result. `refusals` say why a place, or a whole rule, was not fixed."""
+    """The fixes that are kept, in order. `refusals` say why a place was not fixed."""
 
-    mirror: Mirror
-    applied: list[Hit] = field(default_factory=list)
+    start: Mirror
+    fixes: list[_Fix] = field(default_factory=list)
     refusals: dict[Any, str] = field(default_factory=dict)
-    #: What the proof of each fix measured.
-    notes: dict[Any, Mapping[str, str]] = field(default_factory=dict)
-    #: The value that stands for each one that any of the fixes removed.
-    replaced: dict[str, str] = field(default_factory=dict)
     #: Ways to take the step again, each with the places that it would fix.
     proposals: list[tuple[Proposal, Collection[Any]]] = field(default_factory=list)
 
     @property
-    def is_abandoned(self) -> bool:
-        """Whether the step will surely be taken again, so that further fixes would be lost."""
-        return any(not proposal.choices.is_guess for proposal, _ in self.proposals)
+    def mirror(self) -> Mirror:
+        return self.fixes[-1].proof.mirror if self.fixes else self.start
 
-    def keep(self, hits: Sequence[Hit], edited: Mirror, proof: Proof) -> None:
-        self.mirror = proof.mirror
-        self.applied += hits
-        self.replaced = {a: edited.replaced.get(b, b) for a, b in self.replaced.items()}
-        self.replaced |= edited.replaced
-        self.notes |= {hit.place: proof.notes for hit in hits}
+    @property
+    def applied(self) -> list[Hit]:
+        return [hit for fix in self.fixes for hit in fix.hits]
+
+    @property
+    def notes(self) -> dict[Any, Mapping[str, str]]:
+        """What the proof of each fix measured, by place."""
+        return {hit.place: fix.proof.notes for fix in self.fixes for hit in fix.hits}
+
+    @property
+    def replaced(self) -> dict[str, str]:
+        """The value that stands for each one that any of the fixes removed."""
+        known: dict[str, str] = {}
+        for later in (fix.edited.replaced for fix in self.fixes):
+            known = {old: later.get(new, new) for old, new in known.items()} | dict(later)
+        return known
+
+    def fix(
+        self, rule: Rule, context: Context, patience: int,
+        attempt: Callable[[list[Hit], Callable[[Mirror], list[Hit]]], None],
+    ) -> None:  # fmt: skip
+        """Attempt all of a rule's faults together, and halve those that fail.
+
+        An attempt gets its hits, and a function that finds them again in an edited graph.
+        """
+
+        def hits_in(mirror: Mirror) -> list[Hit]:
+            done = {*self.refusals, *(place for _, own in self.proposals for place in own)}
+            hits = find(mirror, context, [rule])
+            return [hit for hit in hits if can_fix(hit, context) and hit.place not in done]
+
+        start, first = self.mirror, hits_in(self.mirror)
+        if context.choices and (reason := dict(context.choices.withheld).get(rule.name)):
+            self.refusals |= {hit.place: reason for hit in first if hit.fault.severity != "error"}
+        places = [place for place in by_place(first) if place not in self.refusals]
+
+        def attempt_group(group: Sequence[Any]) -> None:
+            def left(mirror: Mirror) -> list[Hit]:
+                # A fix may show more faults of its rule, which go with it unless it is only a part.
+                return [h for h in hits_in(mirror) if len(group) == len(places) or h.place in group]
+
+            hits = (
+                [h for h in first if h.place in group]
+                if self.mirror is start
+                else left(self.mirror)
+            )
+            if hits:
+                attempt(hits, left)
+
+        self.refusals.update(refusals(places, attempt_group, patience))
 
 
 def can_fix(hit: Hit, context: Context) -> bool:
@@ -55,7 +102,7 @@ def can_fix(hit: Hit, context: Context) -> bool:
     return hit.fault.fix is not None and allowed and hit.rule in all_fixers()
 
 
-def in_fixing_order(rules: Sequence[Rule]) -> list[tuple[Rule, Fixer]]:
+def _in_fixing_order(rules: Sequence[Rule]) -> list[tuple[Rule, Fixer]]:
     pairs = [(rule, all_fixers()[rule.name]) for rule in rules if rule.name in all_fixers()]
     return sorted(pairs, key=lambda pair: pair[1].order)
 
@@ -63,57 +110,90 @@ def in_fixing_order(rules: Sequence[Rule]) -> list[tuple[Rule, Fixer]]:
 def repair(mirror: Mirror, context: Context, rules: Sequence[Rule], prover: Prover) -> Repair:
     """Apply fixers until none has anything left to do."""
     result = Repair(mirror)
+
+    def until_quiet(fixer: Fixer, hits: list[Hit], left: Callable[[Mirror], list[Hit]]) -> None:
+        edited, made, fewest, patience = result.mirror, hits, len(hits), MAX_IDLE_ROUNDS
+        while hits:
+            edited = apply(fixer, edited, hits, context)
+            if edited.edit and edited.edit.proposals:
+                result.proposals += [(p, by_place(hits)) for p in _new(edited.edit.proposals, context)]  # fmt: skip
+                return
+            made = made + (hits := left(edited))
+            fewest, patience = min(fewest, len(hits)), patience - (len(hits) >= fewest)
+            if not patience:
+                raise Declined("the fix does not settle")
+        unsafe = any(hit.fault.unsafe for hit in made)
+        result.fixes.append(_Fix(made, edited, prover(result.mirror, edited, unsafe)))
+
     for _ in range(MAX_SWEEPS):
         start = result.mirror
-        for rule, fixer in in_fixing_order(rules):
-            _repair_rule(result, context, rule, fixer, prover)
-            if result.is_abandoned:
+        for rule, fixer in _in_fixing_order(rules):
+            result.fix(rule, context, MAX_FAILURES, partial(until_quiet, fixer))
+            # The step will be taken again, so further fixes would be lost.
+            if any(not proposal.choices.is_guess for proposal, _ in result.proposals):
                 return result
         if result.mirror is start:
             break
     return result
 
 
-def _repair_rule(
-    result: Repair, context: Context, rule: Rule, fixer: Fixer, prover: Prover
-) -> None:
-    def hits_in(mirror: Mirror, spared: Collection[Any] = ()) -> list[Hit]:
-        hits = (hit for hit in find(mirror, context, [rule]) if can_fix(hit, context))
-        done = {*result.refusals, *spared, *(p for _, places in result.proposals for p in places)}
-        return [hit for hit in hits if hit.place not in done]
+def repair_costs(
+    mirror: Mirror, context: Context, rules: Sequence[Rule], prover: Prover,
+    progress: Callable[[str], None],
+) -> Repair:  # fmt: skip
+    """Run each cost fixer once, under Vela's prices. One proof covers all; if it fails, each gets its own."""
+    from ..search.acceptance import objection_to_fix
+    from ..search.descent import objection_to
 
-    first = hits_in(result.mirror)
-    if context.choices and (reason := dict(context.choices.withheld).get(rule.name)):
-        result.refusals |= {hit.place: reason for hit in first if hit.fault.severity != "error"}
-    start, places = result.mirror, [p for p in by_place(first) if p not in result.refusals]
+    fixers, as_it_is = _in_fixing_order(rules), replace(context, before=mirror)
+    has_transposes = any(fixer.order >= Phase.TRANSPOSES for _, fixer in fixers)
+    early = as_it_is.having(LaterTransposes()) if has_transposes else as_it_is
 
-    def attempt(group: Sequence[Any]) -> None:
-        """A fix may show more faults of its rule, which go with it."""
-        spared = set(places) - set(group)
-        edited = result.mirror
-        hits = made = (
-            [h for h in first if h.place not in spared and h.place not in result.refusals]
-            if edited is start
-            else hits_in(edited, spared)
-        )
-        fewest, patience = len(hits), MAX_IDLE_ROUNDS
-        while hits:
-            edited = apply(fixer, edited, hits, context)
-            if edited.edit and edited.edit.proposals:
-                result.proposals += [
-                    (p, by_place(hits)) for p in _new(edited.edit.proposals, context)
-                ]
-                return
-            hits = [hit for hit in hits_in(edited, spared) if not spared or hit.place in group]
-            made = made + hits
-            fewest, patience = min(fewest, len(hits)), patience - (len(hits) >= fewest)
-            if not patience:
-                raise Declined("the fix does not settle")
-        if made:
-            unsafe = any(hit.fault.unsafe for hit in made)
-            result.keep(made, edited, prover(result.mirror, edited, unsafe))
+    def priced(
+        result: Repair, prove: Prover | None, rule: Rule, fixer: Fixer, hits: list[Hit],
+        left: Callable[[Mirror], list[Hit]],
+    ) -> None:  # fmt: skip
+        progress(f"pricing fixes for {rule.name}")
+        own = as_it_is if fixer.order >= Phase.TRANSPOSES else early
+        try:
+            edited = apply(fixer, result.mirror, hits, own)
+            if reason := objection_to_fix(edited, result.mirror, mirror, own):
+                raise Declined(reason)
+        except Declined as refusal:
+            # The fixer has priced each place, so halving would find nothing more.
+            result.refusals |= dict.fromkeys(by_place(hits), str(refusal))
+            return
+        if prove:
+            prove(result.mirror, edited, False)
+        result.fixes.append(_Fix(_changed(hits, left(edited), edited), edited, Proof(edited)))
 
-    result.refusals.update(refusals(places, attempt, MAX_FAILURES))
+    def run(prove: Prover | None) -> Repair:
+        result = Repair(mirror)
+        for rule, fixer in fixers:
+            result.fix(rule, early, MAX_COST_FAILURES, partial(priced, result, prove, rule, fixer))
+        # Fixes were priced with the cheapest transposes, which may not have come true.
+        while result.fixes and (reason := objection_to(result.mirror, mirror, as_it_is)):
+            result.refusals |= dict.fromkeys(by_place(result.fixes.pop().hits), reason)
+        return result
+
+    if (result := run(None)).fixes:
+        progress("proving the cost fixes")
+        try:
+            prover(mirror, result.mirror, False)
+        except Declined:
+            return run(prover)
+    return result
+
+
+def _changed(hits: Sequence[Hit], left: Sequence[Hit], edited: Mirror) -> list[Hit]:
+    """The hits that an edit did something about. Never none: every change is reported."""
+    remaining, changed = by_place(left), []
+    for place, group in by_place(hits).items():
+        rest = remaining.get(place, [])
+        gone = any(node.name not in edited.by_name for hit in group for node in hit.fault.nodes)
+        if len(rest) < len(group) or (gone and cycles_of(rest) < max(cycles_of(group), 1)):
+            changed += group
+    return changed or [max(hits, key=lambda hit: hit.fault.cycles or 0)]
 
 
 def _new(proposals: Sequence[Proposal], context: Context) -> list[Proposal]:
