@@ -228,7 +228,7 @@ def test_token_ids_differ_from_call_to_call(ids):
 
 
 @pytest.mark.parametrize(
-    "module, name", [("verify.opaque", "_returning_too"), ("trials.lowering", "lowered")]
+    "module, name", [("verify.opaque", "with_ends"), ("trials.lowering", "lowered")]
 )
 def test_a_crash_of_our_own_in_a_trial_is_loud(module, name, monkeypatch):
     def crash(*_):

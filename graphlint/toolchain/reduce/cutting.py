@@ -12,6 +12,7 @@ from torch import fx
 from ...analysis.state import constants, mutated_buffers
 from ...errors import GraphlintError, first_line
 from ...ir.mirror import Mirror, Node
+from ..fx.cutting import Excerpt
 from ..fx.execution import Runner, saved_inputs, seeded_inputs
 
 _GLUE = ("input", "quantize", "dequantize", "getitem")
@@ -62,29 +63,20 @@ class Cutter:
     def cut(self, units: Sequence[str]) -> Any:
         """The exported program for these operators, or None if torch cannot make one."""
         body, border = self._closure(set(units))
-        graph, root, made = fx.Graph(), torch.nn.Module(), {}
-        self.recipes = {}
-        inputs: list[Any] = []
-        for node in border:
-            made[node.origin] = graph.placeholder(name := f"input_{len(inputs)}")
-            inputs.append(self._example(node, name))
-        for node in body:
-            if node.op == "input":
-                name = f"stored_{len(list(root.buffers()))}"
-                root.register_buffer(name, self._example(node, name))
-                made[node.origin] = graph.get_attr(name)
-            else:
-                made[node.origin] = graph.node_copy(node.origin, made.__getitem__)
-                made[node.origin].meta = {
-                    key: node.origin.meta[key] for key in ("custom",) if key in node.origin.meta
-                }
-        results = [n for n in body if n.name in self.mirror.returned or not made[n.origin].users]
-        graph.output(
-            tuple(made[n.origin] for n in results if n.shape is not None and n.op != "copy_")
+        self.recipes, names = {}, {node: f"input_{at}" for at, node in enumerate(border)}
+        inputs = tuple(self._example(node, name) for node, name in names.items())
+        stored = {
+            node: f"stored_{at}" for at, node in enumerate(n for n in body if n.op == "input")
+        }
+        small = Excerpt(names, {node: (name, self._example(node, name)) for node, name in stored.items()})  # fmt: skip
+        small.add((node for node in body if node not in stored), kept_metadata="custom")
+        ends = (
+            n for n in body if n.name in self.mirror.returned or not small.copies[n.origin].users
         )
+        results = [small.copies[n.origin] for n in ends if n.shape is not None and n.op != "copy_"]
         try:
             with fx.traceback.preserve_node_meta():
-                return torch.export.export(_Interpreted(fx.GraphModule(root, graph)), tuple(inputs))
+                return torch.export.export(_Interpreted(small.module(results)), inputs)
         except Exception:
             return None
 

@@ -17,6 +17,7 @@ from ...ir.operators import DATA_MOVEMENT
 from ...rules.support import Trial
 from ...tosa.windows import structure
 from ...vela.oracle import Oracle
+from ..fx.cutting import Excerpt
 from ..fx.execution import seeded_inputs
 from ..fx.reader import mirror_of
 from ..fx.rebuilding import rebuilt
@@ -40,35 +41,24 @@ class ArmSupport(GraphValues):
 
     def alone(self, graph: Mirror, nodes: Sequence[Node], stores: bool = True) -> Mirror:
         """Arithmetic stands before and after them, since a move is quantized only beside some."""
-        small, root, made = fx.Graph(), torch.nn.Module(), {}
         read = [source for node in nodes for source in graph.operands(node) if source not in nodes]
-        for source in sorted(
-            dict.fromkeys(read), key=lambda source: source.name in constants(graph)
-        ):
-            if stores and (value := constant_value(graph, source.origin)) is not None:
-                root.register_buffer(f"stored_{source.name}", value.detach().clone())
-                made[source.origin] = small.get_attr(f"stored_{source.name}")
-            else:
-                made[source.origin] = small.placeholder(f"given_{source.name}")
-            made[source.origin].meta["val"] = source.origin.meta.get("val")
+        read = sorted(dict.fromkeys(read), key=lambda source: source.name in constants(graph))
+        values = {node: constant_value(graph, node.origin) if stores else None for node in read}
+        inputs = {node: f"given_{node.name}" for node in read if values[node] is None}
+        small = Excerpt(
+            inputs, {n: (f"stored_{n.name}", values[n].detach().clone()) for n in read if n not in inputs}
+        )  # fmt: skip
 
-        def beside(value: fx.Node, is_table: bool = True) -> fx.Node:
+        def beside(old: Node, is_table: bool = True) -> fx.Node:
             target = torch.ops.aten.tanh.default if is_table else torch.ops.aten.abs.default
-            result = small.create_node("call_function", target, (value,), name="beside")
-            result.meta["val"] = value.meta["val"]
-            return result
+            new = small.graph.create_node("call_function", target, (small.copies[old.origin],), name="beside")  # fmt: skip
+            new.meta["val"] = new.args[0].meta["val"] = old.origin.meta["val"]
+            return new
 
-        made |= {
-            old: beside(new, _comes_from_a_table(graph, graph[old.name]))
-            for old, new in made.items()
-            if new.op == "placeholder" and new.meta["val"].is_floating_point()
-        }
-        last = nodes[-1]
-        for node in (*nodes, *(graph.users(last)[:1] if last.shape is None else ())):
-            made[node.origin] = newest = small.node_copy(node.origin, made.__getitem__)
-            newest.meta = {"val": node.origin.meta["val"]}
-        small.output((beside(newest),))
-        return mirror_of(fx.GraphModule(root, small), "export")
+        small.copies |= {n.origin: beside(n, _comes_from_a_table(graph, n)) for n in inputs if n.origin.meta["val"].is_floating_point()}  # fmt: skip
+        body = [*nodes, *(graph.users(nodes[-1])[:1] if nodes[-1].shape is None else ())]
+        small.add(body, kept_metadata="val")
+        return mirror_of(small.module([beside(body[-1])]), "export")
 
     def trial(self, small: Mirror, priced: bool) -> Trial:
         key = "trial", structure(small), priced

@@ -10,16 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.export.graph_signature import (
-    InputKind,
-    InputSpec,
-    OutputKind,
-    OutputSpec,
-    TensorArgument,
-)
 
 from ...analysis.state import constants, mutated
-from ...compat.programs import backup
 from ...errors import Declined
 from ...formats.tosa_writer import is_writable
 from ...ir.call import Call
@@ -35,6 +27,7 @@ from ...tosa.running import tensors
 from ...tosa.wide_tables import LOWEST, as_function
 from ...vela.oracle import Oracle
 from ..accuracy.tables import as_tabled, tables_for
+from ..fx.cutting import with_ends
 from ..fx.reader import mirror_of
 from ..proof.lowering import Place, attempt
 from .comparison import Comparison
@@ -194,7 +187,9 @@ class Lowered:
         for call in calls:
             runner.outputs(call)
             seen.append([runner.seen[name] for name in inputs])
-        return mirror_of(_cut(source, inputs, last), "delegate", source.name), seen
+        return mirror_of(
+            with_ends(source, [last], [source[name] for name in inputs]), "delegate", source.name
+        ), seen
 
 
 def _worst_of(coarse: CoarseTable) -> str | None:
@@ -210,31 +205,6 @@ def _follows(graph: Mirror, border: Node, nodes: Sequence[Node]) -> bool:
         if border in nodes:
             return True
     return False
-
-
-def _cut(source: Mirror, inputs: Sequence[str], last: Node) -> Any:
-    program = backup(source.origin)
-    graph, signature = program.graph, program.graph_signature
-    twins = {node.name: twin.origin for node, twin in zip(source.nodes, mirror_of(program).nodes)}
-    stored = [s for s in signature.input_specs if s.kind != InputKind.USER_INPUT]
-    old = [twins[node.name] for node in source.user_inputs]
-    graph.output_node().args = ((twins[last.name],),)
-    first = next(node for node in graph.nodes if node.op != "placeholder")
-    specs = []
-    for name in inputs:
-        with graph.inserting_before(first):
-            given = graph.placeholder(f"given_{name}")
-        given.meta["val"] = twins[name].meta["val"]
-        twins[name].replace_all_uses_with(given)
-        specs.append(InputSpec(InputKind.USER_INPUT, TensorArgument(given.name), None))
-    graph.eliminate_dead_code()
-    for node in old:
-        graph.erase_node(node)
-    signature.input_specs = stored + specs
-    result = TensorArgument(twins[last.name].name)
-    signature.output_specs = [OutputSpec(OutputKind.USER_OUTPUT, result, None)]
-    program.graph_module.recompile()
-    return program
 
 
 def _numpy_type(node: Node) -> str:

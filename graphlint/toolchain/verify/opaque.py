@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 
 from ...analysis.quantization import grid_of, is_quantized
 from ...analysis.state import constants, mutated
 from ...compat.edge import to_backend
 from ...compat.patching import raised_by_toolchain, unhooked
-from ...compat.programs import backup, with_own_weights
 from ...errors import Declined, RuntimeFailed
 from ...formats.pte_writer import Compiled
 from ...ir.call import Call
@@ -22,8 +20,8 @@ from ...ir.mirror import Mirror, Node
 from ...ir.sizes import static
 from ...runtime.host import running
 from ...runtime.values import Tensor, Values, blank
+from ..fx.cutting import with_ends
 from ..fx.execution import as_array
-from ..fx.reader import mirror_of
 from .comparison import Comparison
 from .programs import Differs, Trace, is_border
 
@@ -79,12 +77,12 @@ class OpaqueDelegate:
         borders = [n for n in source.nodes if n.name in hidden and _can_be_seen(source, n, floats)]
         if not borders:
             return lambda _: {}
+        ends = *(node for *_, node in source.slots), *borders
         with unhooked():
-            program = _returning_too(source, borders)
+            program = with_ends(source, ends)
             lowered = to_backend(self.module.backend_id, program, self.module.compile_specs)
         run = _runner(lowered, source, borders)
         # A back end may choose a dynamic scale in another way, so such a tensor may differ.
-        ends = *(node for *_, node in source.slots), *borders
         names = [
             n.name if grid_of(n) and n in borders else f"value {i}" for i, n in enumerate(ends)
         ]
@@ -114,19 +112,6 @@ def _can_be_seen(graph: Mirror, node: Node, floats: bool) -> bool:
     """A quantized delegate has no float tensors."""
     is_real = node.op == "quantize" or not is_quantized(graph)
     return is_real and is_border(node, floats) and static(node.shape) is not None
-
-
-def _returning_too(source: Mirror, nodes: Sequence[Node]) -> Any:
-    program = with_own_weights(backup(source.origin))
-    twins = {a.name: b.origin for a, b in zip(source.nodes, mirror_of(program).nodes)}
-    output, added = program.graph.output_node(), [twins[node.name] for node in nodes]
-    output.args = ((*output.args[0], *added),)
-    output.meta.pop("val", None)
-    program.graph_signature.output_specs += [
-        OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(node.name), None) for node in added
-    ]
-    program.graph_module.recompile()
-    return program
 
 
 def _blank(node: Node) -> Tensor:
