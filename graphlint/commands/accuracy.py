@@ -107,8 +107,9 @@ def _are_paths(inputs: Any) -> bool:
 
 
 def _samples(original: Any, paths: Sequence[Path], report: Report) -> Any:
-    from ..toolchain.fx.execution import as_array, saved_inputs
+    from ..toolchain.fx.execution import as_array
     from ..toolchain.fx.reader import mirror_of
+    from ..toolchain.fx.seeded import saved_inputs
     from .samples import Samples
 
     if not hasattr(original, "graph_signature"):

@@ -40,8 +40,9 @@ class _Reader:
     """One method's data, beside the example that it was exported with."""
 
     def __init__(self, program: Any) -> None:
-        from ..toolchain.fx.execution import as_array, saved_inputs
+        from ..toolchain.fx.execution import as_array
         from ..toolchain.fx.reader import mirror_of
+        from ..toolchain.fx.seeded import saved_inputs
 
         graph = mirror_of(program)
         self.nodes = graph.user_inputs

@@ -97,8 +97,8 @@ def _counts(method: Mirror) -> dict[str, Any]:
 
 
 def _example(path: Path, program: Any) -> list[Any]:
-    from ..toolchain.fx.execution import saved_inputs
     from ..toolchain.fx.reader import mirror_of
+    from ..toolchain.fx.seeded import saved_inputs
     from ..toolchain.samples import with_constants
 
     if not (saved := saved_inputs(mirror_of(program))):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -11,115 +10,18 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from ...analysis.quantization import output_grid
 from ...analysis.state import mutated
 from ...compat.internals import attribute, tree_leaves
-from ...ir.mirror import Mirror, Node
+from ...ir.mirror import Mirror
 from ...ir.operators import may_alias
 
 #: Gets a node and its evaluated arguments, and gives its value or NotImplemented.
 Override = Callable[[fx.Node, Any, Any], Any]
-Inputs = dict[str, Any]
-#: How far beyond its example a size is tried, where its range goes further.
-_FAR = 61
-SAMPLE_KINDS = ("normal", "distinct", "large")
 
 
 def graph_module(mirror: Mirror) -> fx.GraphModule:
     origin = mirror.origin
     return origin.graph_module if isinstance(origin, ExportedProgram) else origin
-
-
-def saved_inputs(mirror: Mirror) -> Inputs | None:
-    examples = getattr(mirror.origin, "example_inputs", None)
-    leaves = tree_leaves(examples) if examples else []
-    names = [spec.name for spec in mirror.input_specs if spec.role == "user"]
-    real = not any(type(leaf).__name__ == "FakeTensor" for leaf in leaves)
-    return (
-        {n: leaf for n, leaf in zip(names, leaves) if n}
-        if real and len(leaves) == len(names)
-        else None
-    )
-
-
-def size_choices(mirror: Mirror, as_declared: bool = False) -> list[dict[Any, int]]:
-    """Values for the symbols in the inputs' sizes: all at one end of their range, then each alone.
-
-    `as_declared` takes the ends that a `.pte` has, in which an unbounded size ends at its example.
-    """
-    fakes = [node.origin.meta.get("val") for node in mirror.user_inputs]
-    sizes = [
-        size for fake in fakes for size in getattr(fake, "shape", ()) if not isinstance(size, int)
-    ]
-    ends: dict[Any, tuple[int, int]] = {}
-    for size in sizes:
-        environment = size.node.shape_env
-        ranges = {**environment.var_to_range, **getattr(mirror.origin, "range_constraints", {})}
-        for symbol in size.node.expr.free_symbols & ranges.keys():
-            # torch assumes a size of 2 or more while it traces, and then accepts 1 all the same.
-            low, high = int(max(ranges[symbol].lower, 0)), ranges[symbol].upper
-            ends[symbol] = 1 if low <= 2 else low, int(min(high, max(_hint(size), low) + _FAR))
-            if as_declared:
-                example = environment.size_hint(symbol)
-                ends[symbol] = max(low, 1), int(high if high < sys.maxsize - 1 else example)
-    choices = [{symbol: pair[side] for symbol, pair in ends.items()} for side in (0, 1)]
-    choices += [choices[1] | {symbol: low} for symbol, (low, _) in list(ends.items())[:4]]
-    return [choice for i, choice in enumerate(choices) if choice and choice not in choices[:i]]
-
-
-def seeded_inputs(
-    mirror: Mirror, kind: str, seed: int = 0, sizes: Mapping[Any, int] | None = None
-) -> Inputs:
-    """Inputs of the saved sizes, or with these symbols. Integers that may be indices are the saved ones."""
-    random = torch.Generator().manual_seed(seed)
-    saved = saved_inputs(mirror) or {}
-    return {
-        n.name: _sample(mirror, n, saved.get(n.name), kind, random, sizes)
-        for n in mirror.user_inputs
-    }
-
-
-def _sample(
-    mirror: Mirror, node: Node, saved: Any, kind: str, random: torch.Generator,
-    sizes: Mapping[Any, int] | None,
-) -> Any:  # fmt: skip
-    fake = node.origin.meta.get("val")
-    if not isinstance(fake, torch.Tensor):
-        return saved if saved is not None else _hint(fake)
-    shape = tuple(saved.shape) if saved is not None else tuple(map(_hint, fake.shape))
-    if sizes:
-        shape = tuple(n if isinstance(n, int) else int(n.node.expr.subs(sizes)) for n in fake.shape)
-        saved = saved if saved is not None and shape == saved.shape else None
-    if fake.dtype in (torch.int8, torch.uint8, torch.int16):
-        limits = torch.iinfo(fake.dtype)
-        values = torch.randint(limits.min, limits.max + 1, shape, generator=random)
-        ends = torch.where(
-            torch.arange(values.numel()).reshape(shape) % 2 == 0, limits.min, limits.max
-        )
-        return (ends if kind == "large" else values).to(fake.dtype)
-    if fake.dtype == torch.bool:
-        return (
-            torch.rand(shape, generator=random) < {"normal": 0.5, "distinct": 0.1, "large": 1}[kind]
-        )
-    if not fake.is_floating_point():
-        if saved is None:
-            return torch.zeros(shape, dtype=fake.dtype)
-        return saved.flatten()[torch.randperm(saved.numel(), generator=random)].reshape(shape)
-    grid = output_grid(mirror, node)
-    middle, spread = (
-        ((grid.low + grid.high) / 2, (grid.high - grid.low) / 6) if grid else (0.0, 1.0)
-    )
-    values = torch.randn(shape, generator=random) * (8 if kind == "large" else 1)
-    if kind == "distinct":
-        values = torch.linspace(-3, 3, values.numel()).reshape(shape)
-    values = (values * spread + middle).to(fake.dtype)
-    return torch.empty_like(saved).copy_(values) if saved is not None else values
-
-
-def _hint(size: Any) -> Any:
-    return (
-        size.node.hint if isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool) else size
-    )
 
 
 def stored_values(mirror: Mirror, weights_of: Any = None) -> dict[str, Any]:

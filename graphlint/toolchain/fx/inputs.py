@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from ...analysis.state import mutated_buffers
 from ...ir.call import Call
-from ...ir.mirror import Mirror, Node
-from ...ir.operators import DATA_MOVEMENT
-from ...ir.sizes import static
-from .execution import saved_inputs, seeded_inputs
+from ...ir.mirror import Mirror
 from .rebuilding import adapted
-
-#: Beyond this, a float is a mask and no signal.
-MASK = 1e30
+from .seeded import drawn, saved_inputs, seeded_inputs
 
 #: How many of the user's calls are taken, and how many seeded ones are added.
 _USUAL, _WITH_STATE, _THOROUGH = (1, 1), (2, 2), (8, 4)
@@ -67,35 +62,6 @@ class Inputs:
         return known + [drawn(mirror, known, seed) for seed in range(count)]
 
 
-def drawn(
-    mirror: Mirror, known: Sequence[Call], seed: int, sizes: Mapping[Any, int] | None = None
-) -> Call:
-    """A seeded call, in the range of the first known one."""
-    call = list(seeded_inputs(mirror, "normal", seed, sizes).values())
-    if known:
-        call = [_like(real, other, seed, bool(sizes)) for real, other in zip(known[0], call)]
-    random = torch.Generator().manual_seed(seed)
-    return [
-        torch.randint(rows, value.shape, generator=random, dtype=value.dtype)
-        if (rows := _rows_looked_up(mirror, node)) and isinstance(value, torch.Tensor)
-        else value
-        for node, value in zip(mirror.user_inputs, call)
-    ]
-
-
-def _rows_looked_up(graph: Mirror, node: Node) -> int | None:
-    """For token ids, which only embeddings read: how many there are."""
-    rows: list[int | None] = []
-    for user in graph.users(node) if node.dtype in ("int32", "int64") else ():
-        if user.op in (*DATA_MOVEMENT, "_to_copy", "to", "_to_dim_order_copy"):
-            rows.append(_rows_looked_up(graph, user))
-        elif user.op == "embedding" and (table := static(graph.operand(user).shape)):
-            rows.append(table[0])
-        elif "assert" not in user.op and user.op != "sym_size":
-            rows.append(None)
-    return None if None in rows else min(filter(None, rows), default=None)
-
-
 def _fits(call: Call, model: Call, dynamic: Mirror | None = None) -> bool:
     """With `dynamic`, a symbolic size of that program may have any value."""
 
@@ -109,22 +75,3 @@ def _fits(call: Call, model: Call, dynamic: Mirror | None = None) -> bool:
         )
 
     return len(call) == len(model) and all(map(fits, range(len(call)), call, model))
-
-
-def _like(real: Any, seeded: Any, seed: int, is_resized: bool) -> Any:
-    """Seeded values in the range of real ones, outside which a model need not work."""
-    if not isinstance(real, torch.Tensor) or not real.numel():
-        return seeded if is_resized else real
-    if is_resized and seeded.shape != real.shape:
-        real = torch.empty_like(seeded).copy_(
-            real.flatten()[torch.arange(seeded.numel()) % real.numel()].reshape(seeded.shape)
-        )
-    if real.dtype in (torch.int8, torch.int16):
-        return seeded if seeded.shape == real.shape else real
-    if not real.is_floating_point() or not (real.abs() < MASK).all():
-        return real
-    low, high = real.min(), real.max()
-    if low == high:
-        return seeded if seeded.shape == real.shape else real
-    noise = torch.randn(real.shape, generator=torch.Generator().manual_seed(seed))
-    return torch.empty_like(real).copy_((noise * real.std() + real.mean()).clamp(low, high))

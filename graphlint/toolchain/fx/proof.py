@@ -16,18 +16,10 @@ from ...ir.difference import difference
 from ...ir.mirror import Mirror, Node, Ref
 from ...ir.operators import permutation
 from ...ir.sizes import static
-from .execution import (
-    SAMPLE_KINDS,
-    Inputs,
-    Override,
-    Runner,
-    as_array,
-    saved_inputs,
-    seeded_inputs,
-    size_choices,
-)
+from .execution import Override, Runner, as_array
 from .reader import mirror_of
 from .rebuilding import adapted, rebuilt
+from .seeded import SAMPLE_KINDS, saved_inputs, seeded_inputs, size_choices
 
 _CONVOLUTIONS = "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"
 
@@ -136,7 +128,7 @@ def _exact_sums(mine: Mirror, theirs: Mirror) -> Override:
 
 
 def _compare(
-    old: Mirror, edited: Mirror, new: Mirror, pairs: list[tuple[str, str]], samples: list[Inputs],
+    old: Mirror, edited: Mirror, new: Mirror, pairs: list[tuple[str, str]], samples: list[dict[str, Any]],
     unsafe: bool,
 ) -> str | None:  # fmt: skip
     """Run both over the samples in a row, so that state carries over. None if nothing ran."""

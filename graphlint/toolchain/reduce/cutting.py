@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,34 +12,14 @@ from ...analysis.state import constants, mutated_buffers
 from ...errors import GraphlintError, first_line
 from ...ir.mirror import Mirror, Node
 from ..fx.cutting import Excerpt
-from ..fx.execution import Runner, saved_inputs, seeded_inputs
+from ..fx.execution import Runner
+from ..fx.seeded import random_like, saved_inputs, seeded_inputs
 
 _GLUE = ("input", "quantize", "dequantize", "getitem")
 
 
 def operators(mirror: Mirror) -> list[Node]:
     return [node for node in mirror.nodes if node.op not in _GLUE and "assert" not in node.op]
-
-
-def random_like(tensor: torch.Tensor, name: str) -> tuple[torch.Tensor, str]:
-    """A stand-in that tells nothing of the tensor but its type, and the code that makes it."""
-    seed, shape, dtype = zlib.crc32(name.encode()) % 1000, tuple(tensor.shape), tensor.dtype
-    random = torch.Generator().manual_seed(seed)
-    if tensor.is_floating_point():
-        # Scales and variances have to stay positive, and of a size that the other scales fit.
-        size = float(f"{tensor.nan_to_num(0, 0, 0).abs().mean():.1g}") or 1.0
-        offset = 0.5 if bool((tensor > 0).all()) else -0.5
-        made = ((torch.rand(shape, generator=random) + offset) * size).to(dtype)
-        return (
-            made,
-            f"((torch.rand({shape}, generator=seed({seed})) + {offset}) * {size}).to({dtype})",
-        )
-    # Wider integers are zero points, biases and indices, for which zero is always valid.
-    low, high = {torch.int8: (-127, 128), torch.uint8: (0, 256), torch.bool: (0, 2)}.get(
-        dtype, (0, 1)
-    )
-    made = torch.randint(low, high, shape, generator=random).to(dtype)
-    return made, f"torch.randint({low}, {high}, {shape}, generator=seed({seed})).to({dtype})"
 
 
 class Cutter:

@@ -18,9 +18,9 @@ from ...rules.support import Trial
 from ...tosa.windows import structure
 from ...vela.oracle import Oracle
 from ..fx.cutting import Excerpt
-from ..fx.execution import seeded_inputs
 from ..fx.reader import mirror_of
 from ..fx.rebuilding import rebuilt
+from ..fx.seeded import seeded_inputs
 from ..fx.values import GraphValues, constant_value
 from . import lowering
 from .quantizing import quantized

@@ -28,7 +28,7 @@ from ...ir.mirror import Mirror, Node, Ref
 from ...ir.operators import DATA_MOVEMENT, FUSED, is_in_place
 from ...ir.shelf import Shelf
 from ..fx.execution import Override, as_array, storage_of
-from ..fx.inputs import MASK
+from ..fx.seeded import MASK
 from .borders import Borders
 from .matching import Expected, Layout
 from .operands import counterexample

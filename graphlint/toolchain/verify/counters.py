@@ -8,7 +8,7 @@ from typing import Any
 
 from ...analysis.state import constants, in_place_writes, mutated_buffers
 from ...ir.mirror import Mirror, Node
-from ..fx.inputs import MASK
+from ..fx.seeded import MASK
 from ..fx.values import constant_value
 
 #: Operators whose result changes course where a counter passes one of their numbers.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,8 @@ from ...analysis.state import constants, is_statistic, mutated_buffers
 from ...errors import Declined
 from ...ir.call import Call
 from ...ir.mirror import Mirror
-from ..fx.execution import size_choices
-from ..fx.inputs import Inputs, drawn
+from ..fx.inputs import Inputs
+from ..fx.seeded import drawn, size_choices, variations
 from .counters import calls_to_wrap
 from .programs import ChainRunner, Unusable, run_earlier
 
@@ -111,7 +111,7 @@ class _Explorer:
     def take_branches(self, known: list[Call]) -> None:
         branches = {inner.origin for graph in self.graph.walk() for *_, inner in graph.nested}
         taken, calls = self.runner.branches, self.coverage.calls
-        for call in _variations(self.graph, known, calls[0]):
+        for call in variations(self.graph, known, calls[0]):
             if taken >= branches:
                 return
             before, state = set(taken), {t: v.clone() for t, v in self.runner.state.items()}
@@ -122,22 +122,3 @@ class _Explorer:
                 self.runner.start_from(state)
         if missed := len(branches - taken):
             self.coverage.gap = f"no input at hand takes {missed} of its {len(branches)} branches"
-
-
-def _variations(graph: Mirror, known: list[Call], first: Call) -> Iterator[Call]:
-    """The user's other calls, and then the first one changed in all inputs, and in each alone."""
-    yield from known
-    for change in (
-        torch.neg, torch.abs, lambda x: -x.abs(), torch.zeros_like, torch.ones_like,
-        *(lambda x, by=by: x.abs() * by + by for by in (1, -1, 16, -16, 1000, -1000)),
-    ):  # fmt: skip
-        changed = [_changed(value, change) for value in first]
-        yield changed
-        yield from ([*first[:at], changed[at], *first[at + 1 :]] for at in range(len(first)))
-    yield from (drawn(graph, known, seed) for seed in range(100, 116))
-
-
-def _changed(value: Any, change: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return value
-    return ~value if value.dtype == torch.bool else change(value).to(value.dtype)

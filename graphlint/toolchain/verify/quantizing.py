@@ -23,7 +23,7 @@ from ...ir.difference import Difference, difference
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import may_alias, written_operands
 from ..fx.execution import as_array
-from ..fx.inputs import MASK
+from ..fx.seeded import MASK
 from .comparison import FLOAT_OPERATOR, require_repeatable, usable
 from .operands import counterexample
 from .programs import ChainRunner, Differs, Tracer, Unusable, run_earlier, run_later
