@@ -96,9 +96,8 @@ def calls_of(inputs: Iterable[Any]) -> Iterable[list[Any]]:
 def as_function(model: Any) -> Callable[[Sequence[Any]], list[Any]]:
     """A module or an exported program from arrays to arrays, with state of its own."""
     if isinstance(model, torch.export.ExportedProgram):
-        runner = Runner(graph := mirror_of(model))
-        names = [node.name for node in graph.user_inputs]
-        return lambda call: arrays_of(runner.call(dict(zip(names, *as_tensors([call], model)))))
+        runner = Runner(mirror_of(model))
+        return lambda call: arrays_of(runner.outputs(*as_tensors([call], model)))
     module = torch.no_grad()(copy.deepcopy(model).__call__)
     return lambda call: arrays_of(module(*map(torch.tensor, call)))
 

@@ -66,7 +66,7 @@ class Shipping:
             choosing = Choosing(choices)
             if self._runners:
                 with choosing if choices else nullcontext():
-                    wanted = Result(self._runners[name].call(dict(zip(map(str, original.mirror.user_inputs), call))))  # fmt: skip
+                    wanted = Result(self._runners[name].outputs(call))
             # A `.pte` returns the inputs that it changes before its results.
             got, arrays = got[len(got) - len(wanted) :], list(map(as_array, wanted))
             if list(map(np.shape, got)) != list(map(np.shape, arrays)):

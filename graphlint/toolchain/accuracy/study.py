@@ -56,12 +56,13 @@ def run(
     mirror: Mirror, calls: Iterable[Call], runner: Runner, leader: Outputs | None = None
 ) -> Outputs:
     """With a `leader`, selections pick what they picked there."""
-    names, outputs = [node.name for node in mirror.user_inputs], []
+    outputs = []
     runner.watched = {*runner.watched, *deciding(mirror)}
     for number, call in enumerate(calls):
         runner.start_from(getattr(call, "state", None) or {})
-        one_call = partial(runner.call, dict(zip(names, call)))
-        outputs.append(recorded(mirror, one_call, leader[number] if leader else None))
+        outputs.append(
+            recorded(mirror, partial(runner.outputs, call), leader[number] if leader else None)
+        )
         outputs[-1].deciding = [runner.seen[name] for name in deciding(mirror)]
     return outputs
 

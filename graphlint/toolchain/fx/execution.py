@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 
 from ...analysis.state import mutated
 from ...compat.internals import attribute, tree_leaves
+from ...ir.call import Call
 from ...ir.mirror import Mirror
 from ...ir.operators import may_alias
 
@@ -73,6 +74,10 @@ class Runner(fx.Interpreter):
         for target, own in self.state.items():
             if target in state and own.shape == state[target].shape:
                 own.copy_(state[target])
+
+    def outputs(self, call: Call) -> list[Any]:
+        """For inputs by position."""
+        return self.call(dict(zip((node.name for node in self.mirror.user_inputs), call)))
 
     def call(self, inputs: Mapping[str, Any]) -> list[Any]:
         """The user's outputs of one call."""

@@ -61,16 +61,13 @@ OnDelegate = Callable[[fx.Node, Any, Sequence[Any]], Any]
 
 
 class ChainRunner(Runner):
-    """Takes inputs by position, and hands each delegate call to `on_delegate`, in branches too."""
+    """Hands each delegate call to `on_delegate`, in branches too."""
 
     def __init__(self, mirror: Mirror, on_delegate: OnDelegate | None = None) -> None:
         super().__init__(mirror)
         self.on_delegate = on_delegate or Sources()
         #: The branches and loop bodies that have run.
         self.branches: set[fx.GraphModule] = set()
-
-    def outputs(self, call: Call) -> list[Any]:
-        return self.call(dict(zip((node.name for node in self.mirror.user_inputs), call)))
 
     def run_node(self, n: fx.Node) -> Any:
         if n.op == "call_function" and canonical(target_name(n.target)) == "delegate":
