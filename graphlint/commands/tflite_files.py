@@ -188,7 +188,7 @@ class _Search:
         assert element
         return in_words(few, element)
 
-    def _inputs(self, span: range, calls: Sequence[Call]) -> list[Call]:
+    def _inputs(self, span: range, calls: Sequence[Call]) -> Sequence[Call]:
         """What the interpreter gives these operators."""
         before = range(span.start)
         earlier = Interpreter(part_of(self.model, self.graph, before)) if before else None

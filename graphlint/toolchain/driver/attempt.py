@@ -124,16 +124,16 @@ class Attempt:
 
     def trial(self, run: Callable[[], T], without: Collection[str] = ()) -> T:
         """Run some passes on the side, to find the one at fault. Raises Declined if they crash."""
-        return Attempt(self.session, self.choices.plus(Choices(tuple(without))))._tried(run)
+        return Attempt(self.session, self.choices.plus(Choices(tuple(without)))).watched(run)
 
     def graphs_after_passes(self, run: Callable[[], object], stage: str) -> Steps:
         """The same, for the graph after each pass up to the end or to a crash."""
         trial = Attempt(self.session, self.choices)
         with trial.recording(stage) as steps, suppress(Declined):
-            trial._tried(run)
+            trial.watched(run)
         return steps
 
-    def _tried(self, run: Callable[[], T]) -> T:
+    def watched(self, run: Callable[[], T]) -> T:
         try:
             with self.passes.watching():
                 return run()

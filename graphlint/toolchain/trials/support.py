@@ -43,7 +43,9 @@ class ArmSupport(GraphValues):
         """Arithmetic stands before and after them, since a move is quantized only beside some."""
         read = [source for node in nodes for source in graph.operands(node) if source not in nodes]
         read = sorted(dict.fromkeys(read), key=lambda source: source.name in constants(graph))
-        values = {node: constant_value(graph, node.origin) if stores else None for node in read}
+        values: dict[Node, Any] = {
+            node: constant_value(graph, node.origin) if stores else None for node in read
+        }
         inputs = {node: f"given_{node.name}" for node in read if values[node] is None}
         small = Excerpt(
             inputs, {n: (f"stored_{n.name}", values[n].detach().clone()) for n in read if n not in inputs}
