@@ -1,16 +1,22 @@
 """The quantized model's outputs are far from the float model's.
 
 When quantization runs under the guard or in `graphlint lower --calibrate`, both models run on the
-calibration calls, and so does the `.pte`. `graphlint accuracy` does the same from files. It is a
-warning below 12 dB of signal to noise, or where state loses more than 3 dB from the first hundred
-calls to the last, and an error below `min-sqnr`. Where that is not set, a file below 6 dB is mostly
-noise, and an error too. Indices, sorted outputs and the results of comparisons are judged by the
-scores that they come from. The finding names the tensors and weights that cause most of the error,
+calibration calls, and so does the `.pte`. `graphlint accuracy` does the same from files.
+
+| Signal-to-noise ratio | Finding |
+|---|---|
+| below `min-sqnr` | error |
+| below 6 dB in a `.pte`, if `min-sqnr` is not set | error |
+| below 12 dB | warning |
+| with state: over 3 dB lower in the last hundred calls than in the first | warning |
+
+Indices, sorted outputs and the results of comparisons are judged by the scores that they come from.
+The finding names the tensors and weights that cause most of the error,
 measured by rounding only them.
 
-With `min-sqnr` and `--fix`, or with unsafe fixes and a goal of 20 dB, the fix quantizes again: with
-ranges that clip nothing if those measure better, and with int16 for as few tensors as reach the
-goal, or else come closest to it. It prints the quantizer settings that do the same.
+The fix quantizes again. Its goal is `min-sqnr`; if that is not set, the fix is unsafe and aims at 20 dB.
+It first tries ranges that clip nothing, and then int16 for as few tensors as possible. If the goal is out
+of reach, it keeps the best result. It prints the quantizer settings that give the same model.
 """
 
 from __future__ import annotations
@@ -68,7 +74,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
         notes["not fixed"] = f"{goal:g} dB is out of reach"
     where = " in calls {} to {}".format(*quality.stretch) if quality.stretch else ""
     yield Fault(
-        f"{quality.subject}{(' of the .pte' if quality.output >= 0 else ' in the .pte') * quality.shipped} is at {quality}{where} against the float model"
+        f"{quality.subject}{(' of the .pte' if quality.output >= 0 else ' in the .pte') * quality.shipped} has a signal-to-noise ratio of {quality}{where} against the float model"
         + (f", below the {least:g} dB asked for" if is_missed else "")
         + ", which is mostly noise" * is_noise
         + (f", from {first:.1f} dB at the start" if first - last > _DRIFT_DB else ""),

@@ -27,7 +27,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[str, bytes]]]
         initial = earlier.read()
         if initial is not None and later.read() not in (None, initial) and not is_statistic(target):
             yield Fault(
-                f"{target} holds what calibration left in it",
+                f"{target} still holds the values from the last calibration call",
                 in_place_writes(graph).get(target, [later]),
                 fix="restore its initial values" if context.event is Event.QUANTIZED else None,
                 notes={"help": "reset the buffer after calibrating"},

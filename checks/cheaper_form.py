@@ -1,7 +1,7 @@
 """An operator takes fewer cycles in a form that a plugin has added.
 
 A [form](writing-a-rule.md#a-form) needs no rule of its own. Under `--fix` it is tried on every operator
-that it applies to, and kept where Vela prices it lower. Only what was changed is told.
+that it applies to, and kept where Vela estimates fewer cycles. Only changes are reported.
 """
 
 from __future__ import annotations

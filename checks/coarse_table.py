@@ -7,9 +7,9 @@ from it. The quantized module in torch does not show this.
 graphlint runs the quantized model on your inputs with each table in place of its function. It is an
 error if the tables double the noise at an output and leave less than 60 dB.
 
-The fix cuts the inputs into a few stretches, and gives each a table with points as close as it needs.
-Their sum is within about a step of the function for every input. It costs a few elementwise
-operations for each stretch.
+The fix splits the input range into a few intervals, and gives each a table with points as close as it
+needs. The result is within about one quantization step of the function for every input. It costs a few
+elementwise operations for each interval.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A delegate's command stream is unsound, whatever its inputs are.
+"""A delegate's command stream accesses memory wrongly or breaks a hardware limit, whatever its inputs are.
 
 The rule follows every address of the stream, and needs neither the source model nor Vela. It finds
 an access outside a region, a write to the constants, a read of scratch that nothing has written,
@@ -39,5 +39,5 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 yield Fault(message, [node], "error", _HELP, kind=hazard.kind)
             else:
                 context.unchecked["command stream"] = (
-                    f"{message}; only a board can tell if that harms"
+                    f"{message}; only a run on a board can show whether that matters"
                 )

@@ -3,7 +3,7 @@
 A per-channel scale or bias, as in a layer norm, is broadcast over the image. Where constants live
 in slow memory, the operator waits for them at each pixel.
 
-The fix has the NPU copy the constant next to the activations once per call.
+The fix has the NPU copy the constant into SRAM once per call.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """A depthwise convolution makes several channels from each of its input's.
 
-This is `Conv2d(c, k * c, groups=c)`. Vela prices it several times higher than a depthwise
+This is `Conv2d(c, k * c, groups=c)`. Vela estimates several times more cycles for it than for a depthwise
 convolution with as many results and one kernel for each channel.
 
 The fix repeats the input's channels first, or uses a plain convolution whose other weights are zero.

@@ -23,7 +23,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             dilation = "x".join(map(str, node.args["dilation"]))
             yield Fault(
                 f"a convolution of {graph.operand(node).type} with dilation {dilation} "
-                "pays for the gaps in its kernel",
+                "takes cycles for the gaps in its kernel too",
                 [node],
                 fix="regroup the input so that the kernel has no gaps",
                 cycles=cycles,

@@ -25,7 +25,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         if not cycles.get(node.name) or node.name in constants(graph):
             continue
         if node.op == "rescale":
-            message = f"a rescale of {graph.operand(node).type} runs as a pass of its own"
+            message = f"a rescale of {graph.operand(node).type} runs as a separate NPU operation"
         elif node.name in single_arguments(graph) and node.op != "table":
             message = f"{node.op} of one int8 tensor could be part of a lookup table"
         else:

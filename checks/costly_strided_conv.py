@@ -4,9 +4,8 @@ Vela breaks a convolution with a stride above 3, such as a patch embedding, into
 convolution per output pixel.
 
 The fix regroups each block of pixels into channels, so that the stride becomes 1, and reorders
-the weights to match. Where that is dearer, it takes a smaller stride and drops the results
-in between. A network's first layer, whose few channels leave most of the NPU idle, gets the same
-try at any stride.
+the weights to match. Where that takes more cycles, it takes a smaller stride and drops the results
+in between. A network's first layer, whose few channels leave most of the NPU idle, is tried in the same way at any stride.
 """
 
 from __future__ import annotations
@@ -28,17 +27,17 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         image, stride = graph.operand(node), "x".join(map(str, node.args["stride"]))
         if any(step > LARGEST_NATIVE_STRIDE and results != 1 for step, results in steps):
             yield Fault(
-                f"a convolution of {image.type} with stride {stride} runs as many small ones",
+                f"Vela splits a convolution of {image.type} with stride {stride} into many small ones",
                 [node],
                 notes=_in_source(node),
-                fix="fold the stride into the channels, or take it in two steps",
+                fix="move each block of pixels into the channels, or use a smaller stride and drop the extra results",
                 cycles=cycles,
             )
         elif max(node.args["stride"]) > 1 and (static(image.shape) or (0,))[-1] <= _FEW_CHANNELS:
             yield Fault(
                 f"a convolution of {image.type} with stride {stride} leaves most of the NPU idle",
                 [node],
-                fix="fold the stride into the channels",
+                fix="move each block of pixels into the channels",
                 cycles=cycles,
                 only_if_fixed=True,
             )

@@ -1,7 +1,7 @@
 """Transposes and other copies take a large share of the NPU's cycles.
 
 The same reordering can cost fifty times more in one form than in another, and which form
-wins depends on the NPU. Counting transposes says little, so Vela prices them.
+wins depends on the NPU. Counting transposes says little, so graphlint asks Vela for their cycles.
 
 The fix chooses layouts for whole regions of elementwise operators, reductions, slices, pads and
 concatenations; moves slices ahead of transposes; absorbs channel orders and QKV splits into
@@ -35,6 +35,6 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         yield Fault(
             f"{_COPIES[node.op]} {graph.operand(node).type}{order}{where} is slow",
             [node],
-            fix="keep the data in another layout, or move it in faster steps",
+            fix="choose a layout that needs no copy, or split the copy into faster ones",
             cycles=spent,
         )

@@ -46,9 +46,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         # A bit less for each halving of a row's levels, down to none.
         if (saved := float(np.log2(scales.max() / scales).clip(max=8).mean())) >= _MIN_SAVED_BITS:
             yield Fault(
-                f"a scale for each channel costs linear about {saved:.1f} bits for each weight", [node],
+                f"per-channel scales make this linear layer's weights compress worse, by about {saved:.1f} bits each", [node],
                 notes={"in your source": "quantize this layer with `is_per_channel=False`"},
-                fix="give its weights one scale", unsafe=True, only_if_fixed=True,
+                fix="quantize its weights per tensor", unsafe=True, only_if_fixed=True,
             )  # fmt: skip
 
 

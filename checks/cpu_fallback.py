@@ -6,10 +6,12 @@ wrote, with the partitioner's own reason and a rewrite that stays on the NPU.
 
 The fix asks Arm's backend which operators it would refuse, and gives those another form: smaller
 strides, 2-D pools, slices for fixed indices, matrices for resizes, a stored tensor for what depends on
-constants alone. It is safe where the quantized program keeps its bits. It is unsafe where something
-that ran in float is quantized; where quantization runs under graphlint, that is done before
-calibration. What has to stay on the CPU is made cheap: an embedding gathers int8 rows, and small
-delegates that only move the inputs or outputs go.
+constants alone. It is safe where the results stay bit-identical, and unsafe where it
+quantizes something that ran in float. If the model is quantized under graphlint, such rewrites are made
+before calibration.
+
+What must stay on the CPU is made cheaper. An embedding looks up int8 rows and dequantizes only those, and
+small delegates that only move the inputs or outputs are removed.
 """
 
 from __future__ import annotations
@@ -91,7 +93,7 @@ def _left_behind(graph: Mirror, context: Context) -> Iterator[Fault[Plan]]:
         notes["help"] = "`vela --show-cpu-operations` gives the reason" if is_tflite else advice
         if has_a_rewrite(name) and context.lowering and not context.settings.unsafe_fixes:
             notes["rewrite"] = (
-                "--unsafe-fixes tries that; a new tensor needs the quantization under graphlint too"
+                "--unsafe-fixes tries this rewrite; if it adds tensors, the model must be quantized under graphlint too"
             )
         parts = f", as {len(nodes)} operators" if len(nodes) > 1 else ""
         yield Fault(f"{name} runs on the CPU{parts}", nodes, notes=notes, topic=name)
@@ -146,7 +148,7 @@ def _foreseen(graph: Mirror, context: Context, support: Support) -> Iterator[Fau
             size = graph.operand(node).bytes
             yield Fault(
                 f"a lookup would dequantize its whole table, {size:,} bytes, at every call", [node],
-                fix="gathered the integer rows first", topic="lookup",
+                fix="looked up the integer rows first, and dequantized only those", topic="lookup",
                 plan=partial(on_cpu.rows_first, graph, node),
             )  # fmt: skip
 
@@ -156,8 +158,8 @@ def _side_delegates(graph: Mirror) -> Iterator[Fault[Plan]]:
 
     for nodes in on_cpu.side_partitions(graph):
         yield Fault(
-            "work on the inputs or outputs alone would be a delegate of its own", nodes,
-            fix="moved it to the CPU, where its neighbours are", plan=partial(on_cpu.untagged, graph, nodes),
+            "operators that only move the inputs or outputs would form a separate delegate", nodes,
+            fix="moved them to the CPU, next to the operators around them", plan=partial(on_cpu.untagged, graph, nodes),
             topic="side",
         )  # fmt: skip
 

@@ -2,8 +2,8 @@
 
 The Ethos-U runtime binds tensors by position and checks almost nothing, so a difference in count,
 order, shape or element size gives wrong data, mostly without an error. Shapes are compared by their
-number of elements, since Vela lists a tensor under the shape of any reshape that reads it. Axes out
-of order are left to `lost-transpose`, which needs the lowering itself.
+number of elements, since Vela lists a tensor under the shape of any reshape that reads it. `lost-transpose`
+finds axes in the wrong order, in a lowering.
 
 Vela loses an output that it merges into a later transpose; the fix returns a copy instead.
 `graphlint reduce` shrinks any other case for a report.

@@ -34,7 +34,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             yield Fault(message, [node], notes=help_text)
     if graph.stage == "runtime":
         for node in filter(partial(_is_refused, graph), graph.nodes):
-            message = f"{node.op} gets a dim order that its kernel refuses, so the runtime fails with 0x12"
+            message = f"{node.op} gets a dim order that its kernel refuses, so the runtime fails with error 0x12 (InvalidArgument)"
             fix = "give the operator contiguous operands" if context.choices else None
             yield Fault(message, [node], "error", help_text, fix)
         return

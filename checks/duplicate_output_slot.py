@@ -50,9 +50,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[list[int]]]:
         else:
             message, severity = f"{named} are the same tensor", "warning"
         fix = (
-            "give each slot a tensor of its own"
-            if graph.stage != "delegate" and not unsure
-            else None
+            "give each output its own tensor" if graph.stage != "delegate" and not unsure else None
         )
         yield Fault(message, [node], severity, fix=fix, plan=slots)
 

@@ -34,7 +34,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Mirror]]:
         point := smallest(graph, context)
     ):
         yield Fault(
-            f"the delegate takes {price.sram:,} bytes of SRAM where {point.price.sram:,} would do",
+            f"the delegate takes {price.sram:,} bytes of SRAM where {point.price.sram:,} would be enough",
             at_the_peak(graph, price)[:1],
             notes={"peak": describe_peak(graph, price), "gives": outcome(point, price)},
             fix=", and ".join(point.steps),

@@ -51,7 +51,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             nodes.append(node)
     if nodes:
         message = f"the CPU converts {sum(node.bytes for node in nodes):,} bytes of float inputs and outputs"
-        fix = "take and return integers" if context.lowering else None
+        fix = "make the model's inputs and outputs integers" if context.lowering else None
         yield Fault(
             message, nodes, notes={"firmware": "\n".join(firmware)}, fix=fix, unsafe=True,
             only_if_fixed=sum(node.bytes for node in nodes) < _MIN_BYTES,

@@ -4,9 +4,9 @@ The delegate is cut around it. In-place operators such as `sigmoid_()`, some dat
 1-D pools and everything inside a `torch.no_grad` or `torch.autocast` block are often missed.
 
 The fix puts the operator between Q/DQ nodes. That is safe for data movement and `max_pool1d`,
-which keep their operand's scale. It is an unsafe fix for arithmetic, where the rounding changes,
-and where a change of scale after the move has ties, which the NPU rounds another way, or the
-range is narrower than its type, which only the CPU would enforce.
+which keep their operand's scale. It is an unsafe fix in three cases: for arithmetic, whose rounding
+changes; if requantizing the result has ties, which the NPU rounds differently; and if the range is
+narrower than its type, since only the CPU would clamp to it.
 """
 
 from __future__ import annotations
@@ -58,10 +58,10 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Grid | None]]:
             yield Fault(message, [node], notes={"help": "take the elements with slices and `cat`"})
         elif before and before == after:
             # On the CPU the move clamps to a narrow range, and on the NPU it does not.
-            fix = "mark it; its Q/DQ nodes are there already"
+            fix = "mark it as quantized; it has its Q/DQ nodes already"
             yield Fault(message, [node], fix=fix, unsafe=not before.is_full)
         elif before and after:
-            fix, ties = "mark it, and requantize after it", before.has_ties_on(after)
+            fix, ties = "mark it as quantized, and requantize its result", before.has_ties_on(after)
             yield Fault(message, [node], fix=fix, unsafe=ties or not before.is_full, plan=before)
     updates = {write for writes in in_place_writes(graph).values() for write in writes}
     for node in (*unmarked_arithmetic(graph), *float_operators(graph)):

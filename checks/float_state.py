@@ -4,8 +4,8 @@ On every call the CPU quantizes all of it, dequantizes its new value and copies 
 takes four times the memory. For a KV cache, that is most of what a token costs the CPU.
 
 The fix stores the buffer as integers, in one scale for every method that has it. Firmware never
-sees the buffer, so the fix is safe wherever the results keep their bits: always, unless the buffer
-is read in several scales and written in another. It is made in a lowering, before partitioning.
+sees the buffer, so the fix is safe. The exception is a buffer that is read with several scales and
+written with another, where the results can change. It is made in a lowering, before partitioning.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[str, Grid]]]:
         yield Fault(
             f"the state {target} is kept in floats, and converted on the CPU in every call",
             [update, buffer] if update else [buffer],
-            notes={"cost": f"{in_bytes(buffer.bytes)} of state, which the CPU goes through {1 + 2 * bool(update)} times"},
+            notes={"cost": f"{in_bytes(buffer.bytes)} of state, which the CPU reads or writes {1 + 2 * bool(update)} times in each call"},
             fix=f"keep it as {grid.dtype}, with {grid}",
             unsafe=not is_exact,
             plan=(target, grid),

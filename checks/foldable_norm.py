@@ -32,7 +32,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             _is_fixed(graph, n) for n in (node, *readers)
         ):
             yield Fault(
-                "a LayerNorm's weight and bias cost two passes of their own", [node],
+                "a LayerNorm's weight and bias cost two separate NPU operations", [node],
                 fix="fold them into the linear layers that read it", unsafe=True, only_if_fixed=True,
             )  # fmt: skip
 

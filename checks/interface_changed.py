@@ -4,7 +4,7 @@ The number, order, shapes and types of inputs and outputs, and the set of mutate
 the contract with the caller. ExecuTorch binds them by position and carries the old signature
 along, so a pass that breaks them gives wrong results or a puzzling error much later.
 
-Mend the pass that `introduced_by` names. If the change is meant, as when a pass quantizes the
+Fix the pass that `introduced_by` names. If the change is meant, as when a pass quantizes the
 inputs, ignore this rule.
 """
 

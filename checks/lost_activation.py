@@ -5,8 +5,7 @@ the lowest value of the range. It is not where the scale is shared with a signed
 `torch.cat([conv(x).relu(), x])`.
 
 The fix gives the result a range that starts at zero, with the same step, and requantizes it. That
-changes no bit. In a lowering for Ethos-U, graphlint runs the result to find out: the warning becomes an
-error if it is wrong, and goes if not.
+changes no bit. In a lowering for Ethos-U, graphlint runs the result to find out: the warning becomes an error if the result is wrong, and is dropped if not.
 """
 
 from __future__ import annotations
@@ -49,7 +48,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Grid]]:
                 [node, layer],
                 "error" if context.failure else "warning",
                 # TOSA's int16 has no zero point.
-                fix="give it a range that starts at zero" if grid.dtype == "int8" else None,
+                fix="quantize its result to a range that starts at zero"
+                if grid.dtype == "int8"
+                else None,
                 plan=grid,
             )
 

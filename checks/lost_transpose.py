@@ -7,7 +7,7 @@ first operand:
 
     1 - self.conv(x).sigmoid()
 
-The fix lowers the delegate again without the pass at fault, and holds the result to the quantized
+The fix lowers the delegate again without the pass at fault, and compares the result with the quantized
 program.
 """
 
@@ -47,7 +47,7 @@ def _scrambled(before: Mirror, graph: Mirror) -> Fault[str] | None:
             message = (
                 f"axis {axis.axis} of input {axis.input} reaches {place} in the wrong position"
             )
-            notes = {"why": "the elements are scrambled, and nothing raises"}
+            notes = {"why": "the elements end up in the wrong order, with no error"}
             return Fault(message, [twin, node], "error", notes)
     return None
 

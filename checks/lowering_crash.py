@@ -36,6 +36,6 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         [crash.node] if crash.node else [],
         "error",
         notes,
-        fix="try other ways to write it" if context.settings.fix else None,
+        fix="try the workarounds" if context.settings.fix else None,
         introduced_by=crash.pass_name,
     )

@@ -4,7 +4,7 @@ A node reads a value that is undefined or defined later, two values share a name
 disagrees with the graph, or a mutation's shape or type differs from its target's. torch stops at
 the first such fault; this rule reports them all.
 
-Export the model again, or mend the pass that `introduced_by` names. While names do not resolve,
+Export the model again, or fix the pass that `introduced_by` names. While names do not resolve,
 no other rule runs on the graph.
 """
 

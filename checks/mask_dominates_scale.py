@@ -4,12 +4,12 @@ With a mask of -10000 in int8, one step is 39, and every score becomes 0. An inf
 replaced by -255, which still makes the step 1.
 
 Use the smallest mask that works: -16 leaves a masked weight of 0.0000001, far below one output
-step. Where quantization runs under graphlint, the fix quantizes again with such a mask, whoever
-wrote it.
+step. Where quantization runs under graphlint, the fix quantizes again with such a mask, even if the mask
+comes from a library.
 
-In a saved program it is an error from a step of 0.75, which changes a weight by half, and a warning
-from 0.25. It stops a lowering only if it is measured to bring the outputs below 12 dB, or from a
-step of 4, which leaves no scores.
+It is a warning if the quantization step is 0.25 or more. In a saved program it is an error from 0.75 on,
+where rounding can change an attention weight by half. In a lowering it is an error from 4 on, or if the
+masks are measured to bring the outputs below 12 dB.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 | Setting | Limits |
 |---|---|
-| `sram-budget` | all that lies in SRAM in the memory mode |
+| `sram-budget` | everything that the memory mode puts in SRAM |
 | `scratch-budget`, and the compile spec's `max_scratch_size` | the largest delegate's scratch |
 | `arena-budget` | the memory that ExecuTorch plans for tensors |
 | `flash-budget` | the `.pte`, with its data in `.ptd` files |
@@ -35,7 +35,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Mirror | None]]:
     for what, needed, budget in (
         ("the planned arena", memory.arena, settings.arena_budget),
         ("the NPU's scratch memory", memory.scratch, settings.scratch_budget),
-        ("all that lies in SRAM", memory.sram, settings.sram_budget),
+        ("the data in SRAM", memory.sram, settings.sram_budget),
         ("the file in flash", memory.file, settings.flash_budget),
     ):
         if budget is not None and needed > budget:

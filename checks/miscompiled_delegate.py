@@ -1,12 +1,12 @@
-"""Vela's command stream computes something else than the TOSA graph that it was given.
+"""Vela's command stream computes something other than the TOSA graph that it was given.
 
-Nothing raises, and the model is wrong on the device alone. graphlint tries to prove that the stream
-gives the graph's bits for all inputs. Where that fails, it runs both, with the operands there
-forced over their whole range, and reports any difference. Vela 5.2 gets this wrong on Ethos-U55, for one:
+There is no error message, and the model is wrong only on the device. graphlint tries to prove that the stream
+gives the graph's bits for all inputs. Where the proof fails, it tests the operators at that place on
+operands from their whole range, and reports any difference. For example, Vela 5.2 gets this wrong on Ethos-U55:
 
     x[:, 1:] - x[:, :-1]
 
-The fix searches for an equivalent form of the operators named that Vela compiles rightly: a copy
+The fix searches for an equivalent form of the operators named that Vela compiles correctly: a copy
 between two of them, another view, or other operators. What the executor does not model is listed
 as not checked. `graphlint reduce` writes a small `.tosa` and Vela's command for a bug report.
 """
@@ -46,7 +46,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], l
             list(dict.fromkeys(shown[::-1] + few)),
             "error",
             notes | operators | ({"counterexample": example} if example else {}),
-            fix="rewrite these operators in a form that Vela compiles rightly",
+            fix="rewrite these operators in a form that Vela compiles correctly",
             plan=(prefix, few),
             evidence=piece,
         )

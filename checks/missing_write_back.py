@@ -17,7 +17,7 @@ from graphlint.plugin import Context, Fault, Mirror, Node, rule
 from graphlint.rules import Event
 
 _FIX = "clone the source"
-_WHY = {"why": "the runtime leaves the state stale, and raises nothing"}
+_WHY = {"why": "the runtime keeps the buffer's old value, with no error"}
 
 
 @rule("missing-write-back", ("export", "edge"), events=[Event.EMITTING])

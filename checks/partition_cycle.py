@@ -41,7 +41,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Cycle]]:
             list(dict.fromkeys(operators + cycle.path)),
             "error",
             {"path": " -> ".join(stops)},
-            fix="unshare dequantize nodes or split the partition; every operator stays delegated",
+            fix="give each reader its own dequantize node, or split the partition; no operator leaves the NPU",
             plan=cycle,
         )
 
@@ -55,4 +55,4 @@ def _shared_dequantize_nodes(graph: Mirror) -> Iterator[Fault[Cycle]]:
     for node in graph.nodes:
         if node.op == "dequantize" and len(graph.users(node)) + (node.name in graph.returned) > 1:
             message = "a dequantize node with several readers can close a cycle of partitions"
-            yield Fault(message, [node], fix="give each reader its own")
+            yield Fault(message, [node], fix="give each reader its own dequantize node")

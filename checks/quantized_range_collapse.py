@@ -56,6 +56,8 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                     [node, producer],
                     "error" if levels < _ERROR_LEVELS else "warning",
                     {"help": "return the parts separately, or bring them to one range first"},
-                    fix="give the shared scale int16" if may_fix and grid.dtype == "int8" else None,
+                    fix="quantize the tensors that share the scale to int16"
+                    if may_fix and grid.dtype == "int8"
+                    else None,
                     unsafe=settings.min_sqnr is None,
                 )

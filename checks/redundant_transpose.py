@@ -9,9 +9,9 @@ and with symbolic sizes.
 The fix writes the shortest chain with the same effect. With a target, only chains that still
 cost cycles after Arm's passes and Vela's are reported.
 
-One exception to equal bits: torch's own float kernels round by memory layout, so where a
-`contiguous()` goes, a later `sigmoid` or `sum` can differ in its last bits in eager mode. The proof
-declines wherever it sees that. ExecuTorch's portable kernels and the NPU do not depend on layout.
+One exception to equal bits: torch's own float kernels round by memory layout, so after a
+`contiguous()` is removed, a later `sigmoid` or `sum` can differ in its last bits in eager mode. graphlint
+does not make the fix where it sees that. ExecuTorch's portable kernels and the NPU do not depend on layout.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Editor]]:
         yield Fault(
             f"{_told(shortcut.before)} {outcome}",
             sorted(written or shortcut.before, key=lambda node: node.op != "permute"),
-            fix="write the shortest form",
+            fix="replace the chain with the shortest equivalent one",
             plan=shortcut.editor,
             cycles=spent,
         )

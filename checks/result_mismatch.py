@@ -1,4 +1,4 @@
-"""A step of the lowering made a program that computes something else than the one before it.
+"""A step of the lowering made a program that computes something other than the one before it.
 
 Every lowering compares each of its programs with the one before: float, rewritten by the quantizer,
 quantized, edge, TOSA and the `.pte`. Each operator gets the same inputs on both sides, so the
@@ -23,14 +23,14 @@ _LINKS = {
     "quantized": ("once quantized", "the float operator on the same inputs", ("state-lost-in-quantization", "bias-overflow")),
     "edge": ("in the edge program", "the program before that step", ("missing-write-back", "interface-changed")),
     "tosa": (
-        "in TOSA", "the edge program, operator by operator",
+        "in TOSA", "the edge program; each operator got the same input in both",
         (
             "lost-activation", "lost-transpose", "scale-changes-in-move", "resize-factor-ignored",
             "delegate-io-mismatch", "unused-delegate-input", "dim-order", "coarse-table",
         ),
     ),
     "pte": (
-        "in the .pte", "the edge program, with its delegates as their TOSA graphs",
+        "in the .pte", "the edge program, with each delegate run as its TOSA graph",
         (
             "miscompiled-delegate", "command-stream-hazard", "delegate-io-mismatch", "dim-order",
             "unused-delegate-input", "duplicate-output-slot", "pass-through-output",
@@ -51,7 +51,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[str | None]]:
     where, judge, causes = _LINKS[mismatch.link]
     if mismatch.reported.isdisjoint(causes):
         example, guilty = mismatch.counterexample, mismatch.guilty()
-        fix = "try other ways to write it" if context.choices and context.settings.fix else None
+        fix = "try the workarounds" if context.choices and context.settings.fix else None
         yield Fault(
             f"{where}, {mismatch.description}",
             mismatch.nodes,

@@ -1,7 +1,7 @@
 """A tensor is so small that the observer's smallest scale rounds it badly.
 
 Arm's observers give no scale below 2**-16 in int8, or 2**-12 in int16. The factor 1/N of a mean over
-many values then becomes 0 or a few steps, and a faint signal is worse in int16 than in int8.
+many values then becomes 0 or a few steps, and a weak signal is worse in int16 than in int8.
 
     x.mean((1, 2))    # of 384 x 384 values: always 0
 

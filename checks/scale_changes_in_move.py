@@ -4,7 +4,7 @@ Arm's backend moves the integers as they are, so they are read with a scale that
 made for. The same happens where a dequantize node disagrees with the quantize node before it.
 
 Give both sides one quantization spec. The fix requantizes after the move. In a lowering for Ethos-U,
-graphlint runs the result to find out: the warning becomes an error if it is wrong, and goes if not.
+graphlint runs the result to find out: the warning becomes an error if the result is wrong, and is dropped if not.
 """
 
 from __future__ import annotations
@@ -44,13 +44,17 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Node]]:
             made, read = grid_of(source) if source.op == "quantize" else None, grid_of(node)
             if made and read and _differ(made, read):
                 yield Fault(
-                    f"integers made with {made} are read with {read}", [node, source], severity
+                    f"a tensor is quantized with {made}, and dequantized with {read}",
+                    [node, source],
+                    severity,
                 )
         elif node.op in _MOVING and node.inputs and graph.operand(node).op == "dequantize":
             before, after = grid_of(graph.operand(node)), output_grid(graph, node)
             if before and after and _differ(before, after) and before.dtype == after.dtype:
                 message = f"{node.op} takes {before} and gives {after}, with nothing to requantize"
-                yield Fault(message, [node], severity, fix="requantize after the move", plan=node)
+                yield Fault(
+                    message, [node], severity, fix="requantize the operator's result", plan=node
+                )
 
 
 def _differ(first: Grid, second: Grid) -> bool:

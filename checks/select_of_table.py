@@ -48,5 +48,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Node]]:
             message = f"where between {made_by[0]} and another tensor gets mixed types"
             severity = "error" if crashed else "warning"
             yield Fault(
-                message, [node], severity, fix="settle the table's type first", plan=choices[0]
+                message,
+                [node],
+                severity,
+                fix="insert a no-op between the function and `where`",
+                plan=choices[0],
             )

@@ -44,7 +44,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             nodes,
             "error" if context.lowering else "warning",
             notes,
-            fix="write the first contents at the first call of any method"
+            fix="write the initial values on the first call of any method, and not at load"
             if context.lowering
             else None,
         )

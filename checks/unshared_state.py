@@ -48,7 +48,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 updates.get(target, [buffer]),
                 "error" if target in program.shared else "warning",
                 _HELP,
-                fix="plan the state once for all methods, which must get the same second arena",
+                fix="keep one copy in an arena that all methods share; the firmware must pass them the same one",
                 unsafe=not can_share,
                 kind=target,
             )

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
 
-_HELP = "store it in the shape in which it is used, and not as a factor right after a convolution"
+_HELP = "store the parameter in the shape that is used, and do not multiply a convolution's result by it"
 
 
 @rule("untrained-parameter", ("export",), events=[Event.PREPARED])

@@ -75,5 +75,5 @@ def _read_for_shape(graph: Mirror, may_change: bool) -> Iterator[Fault]:
         if readers and inside(graph[name]) != tag and name not in constants(graph):
             severity = "error" if graph.stage == "partition" else "warning"
             fixable = all(static(reader.shape) is not None for reader in readers) and may_change
-            message = f"{readers[0].op} is all that reads a delegate input, and only for its shape"
+            message = f"{readers[0].op} reads only the shape of a delegate input, and nothing else reads that input"
             yield Fault(message, readers, severity, _WHY, _FIX if fixable else None)

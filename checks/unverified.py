@@ -1,4 +1,4 @@
-"""A link of the chain, or a goal that you set, could not be tested.
+"""A step of the lowering, or an accuracy goal that you set, could not be checked.
 
 The program may well be right, but nothing has shown it, so the verdict is "unknown". The finding
 gives the limit that was met: a delegate of another back end, say, or an NPU operation that the

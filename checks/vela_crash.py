@@ -38,7 +38,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], l
     notes = {"vela": "\n".join(said)} if said else {}
     shown = [node for node in few if node.op not in ("rescale", "const")]
     notes |= {"operators": "\n".join(node.describe() for node in shown[-6:])} if shown else {}
-    fix = "rewrite these operators in a form that Vela takes" if few else None
+    fix = "rewrite these operators in a form that Vela accepts" if few else None
     message = f"Vela {' '.join(str(failure).split())[:200]}"
     evidence = part(graph, few) if few else None
     yield Fault(message, few[::-1], "error", notes, fix, plan=(prefix, few), evidence=evidence)

@@ -12,7 +12,7 @@ from graphlint.plugin import Context, Declined, Editor, Fault, Node, fixer
 from graphlint.rewrite import build
 
 
-@fixer("float-island", safety="safe where it keeps the bits")
+@fixer("float-island", safety="safe where the results stay bit-identical")
 def fix(editor: Editor, faults: Sequence[Fault[Grid | None]], context: Context) -> None:
     for fault in faults:
         (node,), grid = fault.nodes, fault.plan

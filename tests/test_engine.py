@@ -72,7 +72,7 @@ def test_a_line_that_is_only_a_neighbours_says_so():
     program = quantized(lambda m, x: fused(y := x * x, y, y), (1, 3, 37, 8))
     with graphlint.guard(select=["costly-reduction"]) as report:
         lower(program)
-    assert "neighbour" in named(report, "costly-reduction")[0].notes["line"]
+    assert "neighbour" in named(report, "costly-reduction")[0].notes["location"]
 
 
 @pytest.mark.parametrize("target", [U55, U85])

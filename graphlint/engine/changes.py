@@ -24,7 +24,7 @@ def changes(nodes: Sequence[Node], old: Mirror, new: Mirror) -> str | None:
         return f"added {_listed(born)}" if born else None
     if _listed(gone) == _listed(born):
         return f"gave {_listed(gone)} other shapes or parameters"
-    return f"replaced {_listed(gone)} by {_listed(born)}" if born else f"removed {_listed(gone)}"
+    return f"replaced {_listed(gone)} with {_listed(born)}" if born else f"removed {_listed(gone)}"
 
 
 def _listed(nodes: Iterable[Node]) -> str:

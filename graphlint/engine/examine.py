@@ -199,7 +199,7 @@ def _examine_costs(
         finding.fixed = True
         # "None left" would overstate it: a cheaper form may now stand on another line.
         if left := cycles_of([hit for place in by_place(group) for hit in after.get(place, ())]):
-            finding.notes["cost"] += f"; {left:,} left on this line"
+            finding.notes["cost"] += f"; {left:,} cycles after the fix"
         if done := changes([n for hit in group for n in hit.fault.nodes], mirror, result.mirror):
             finding.notes["changed"] = done
     for group in _worth_telling([places[p] for p in places if p not in fixed], total):
@@ -210,7 +210,12 @@ def _examine_costs(
         if finding.cycles is not None and finding.cycles < least:
             continue
         if was_tried:
-            refuse(finding, result.refusals.get(group[0].place, "Vela prices no other form lower"))
+            refuse(
+                finding,
+                result.refusals.get(
+                    group[0].place, "no other form takes fewer cycles by Vela's estimate"
+                ),
+            )
         findings.append(finding)
     return sorted(findings, key=lambda finding: -(finding.cycles or 0)), result.mirror
 

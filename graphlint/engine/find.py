@@ -129,7 +129,7 @@ def to_finding(hits: Sequence[Hit], mirror: Mirror, context: Context) -> Finding
     fault, notes = lead.fault, dict(lead.fault.notes)
     priced = [hit.fault.cycles for hit in hits if hit.fault.cycles is not None]
     if _has_borrowed_line(lead):
-        notes["line"] = "a neighbour's: a pass made this operator without a stack trace"
+        notes["location"] = "approximate, taken from a neighbouring operator"
     if fault.fix:
         notes["unsafe fix" if fault.unsafe else "fix"] = fault.fix
     return Finding(

@@ -121,7 +121,7 @@ def repair(mirror: Mirror, context: Context, rules: Sequence[Rule], prover: Prov
             made = made + (hits := left(edited))
             fewest, patience = min(fewest, len(hits)), patience - (len(hits) >= fewest)
             if not patience:
-                raise Declined("the fix does not settle")
+                raise Declined("the fault keeps coming back after its fix")
         unsafe = any(hit.fault.unsafe for hit in made)
         result.fixes.append(_Fix(made, edited, prover(result.mirror, edited, unsafe)))
 

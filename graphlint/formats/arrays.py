@@ -51,7 +51,7 @@ def stored_arrays(path: Path) -> dict[str, Stored]:
     arrays = _all_arrays(path)
     numbers = {name: array for name, array in arrays.items() if array}
     if arrays and not numbers:
-        raise GraphlintError(f"{path}: holds something else than arrays of numbers")
+        raise GraphlintError(f"{path}: holds something other than arrays of numbers")
     return numbers
 
 
@@ -66,7 +66,7 @@ def _all_arrays(path: Path) -> dict[str, Stored | None]:
         archive = zipfile.ZipFile(path)
         names = archive.namelist()
         if not all(name.endswith(".npy") for name in names):
-            raise GraphlintError("a zip archive that holds something else than arrays")
+            raise GraphlintError("a zip archive that holds something other than arrays")
         return {
             name[:-4]: _stored(partial(archive.open, name), archive.getinfo(name).file_size)
             for name in names

@@ -51,7 +51,7 @@ def read_arrays(path: Path) -> dict[str, bytes]:
         try:
             program = _decoded(text, width)
         except ValueError:
-            raise GraphlintError(f"the array holds something else than bytes ({name})") from None
+            raise GraphlintError(f"the array holds something other than bytes ({name})") from None
         found[f"{name} #{len(found) + 1}" if name in found else name] = program
     return found
 

@@ -54,7 +54,7 @@ def proposals(suspects: Sequence[Node], stage: str, context: Context) -> list[Pr
     sites = [Site(source=n.source) if n.source else Site(frozenset([n.op])) for n in suspects]
     found = [*_rewrites(sites, context), *(_on_cpu(suspects) if stage in _IN_DELEGATES else ())]
     if not found:
-        raise Declined("graphlint has no other way to write this")
+        raise Declined("graphlint has no workaround for this operator")
     return found
 
 

@@ -29,7 +29,7 @@ class OutOfRange(Exception):
 
 
 class Symbolic(NDArrayOperatorsMixin):
-    """A tensor of something else than numbers, on which NumPy's functions and ours work too."""
+    """A tensor of something other than numbers, on which NumPy's functions and ours work too."""
 
     @abstractmethod
     def apply(self, function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:

@@ -26,7 +26,7 @@ PRECISION = 2**-20
 LONG_SUM_PRECISION = 2**-15 + PRECISION
 #: The filter for keys has this many places for each sample.
 _SPARSENESS = 64
-_OTHER_OPERANDS = "its TOSA has other operands or constants"
+_OTHER_OPERANDS = "its TOSA operators have other operands or constants"
 
 
 class Requantizings:
@@ -95,9 +95,9 @@ class Requantizings:
         if len(best) < len(rows):
             raise Declined(_OTHER_OPERANDS)
         if scale[best].any():
-            raise Declined(f"its TOSA has a scale that is {100 * scale[best].max():.2g}% off")
+            raise Declined(f"its scale in TOSA is {100 * scale[best].max():.2g}% off")
         if distance[best].any():
-            raise Declined(f"its TOSA may be {distance[best].max():.2f} steps off")
+            raise Declined(f"its result in TOSA may be {distance[best].max():.2f} steps off")
         return found[best]
 
     @cached_property

@@ -27,7 +27,7 @@ class Unexplained:
 
 @dataclass(frozen=True)
 class Mismatch:
-    """A program computes something else than the one before it, first at `nodes` of `graph`."""
+    """A program computes something other than the one before it, first at `nodes` of `graph`."""
 
     description: str
     nodes: tuple[Node, ...] = ()

@@ -95,7 +95,9 @@ def improve(
     that a good structure is not judged by a bad way to write those.
     """
     if context.oracle is None or editor.mirror.dialect != "tosa":
-        raise Declined("only Vela can price this fix, in a lowering for Ethos-U")
+        raise Declined(
+            "this fix needs Vela's estimates, so it is made only in a lowering for Ethos-U"
+        )
     search = _Search(context.without(LaterTransposes) if final else context, context.oracle)
     start = editor.mirror
     result = search.run(start, proposers, rounds, careful=False)
@@ -104,7 +106,7 @@ def improve(
     if result is not start:
         editor.continue_from(result)
     else:
-        editor.refusal = search.objection or "Vela prices no other form lower"
+        editor.refusal = search.objection or "no other form takes fewer cycles by Vela's estimate"
 
 
 class _Search:

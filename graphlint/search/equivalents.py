@@ -46,7 +46,7 @@ def working_form(
         if whole and works(whole) and _rewritten(mirror, recipe):
             found.append((oracle.price(whole).estimate.cycles, recipe))
     if not found:
-        raise Declined(f"Vela fails on {tried} equivalent forms too")
+        raise Declined(f"Vela also fails on {tried} equivalent ways to write it")
     _, recipe = min(found, key=lambda entry: entry[0])
     result = _rewritten(mirror, recipe)
     assert result

@@ -103,7 +103,7 @@ def _joined(editor: Editor, node: Node, operands: list[_Picked]) -> _Picked:
     for operand in operands:
         channels = operand.channels(np.unique(operand.positions))
         if channels is None or operand.shape[:-1] != pixels:
-            raise Declined("the web joins something else than channels")
+            raise Declined("the web joins something other than channels")
         picks.append(channels)
     depth, offset, positions = sum(map(len, picks)), 0, []
     for operand, channels in zip(operands, picks):

@@ -53,7 +53,7 @@ def needs(price: Price, context: Context, arena: int | None = None) -> dict[str,
     arena = _surroundings(context).arena if arena is None else arena
     all_needs = {
         "the NPU's scratch memory": (price.layout.scratch, settings.scratch_budget),
-        "all that lies in SRAM": (price.sram + arena * price.scratch_in_sram, settings.sram_budget),
+        "the data in SRAM": (price.sram + arena * price.scratch_in_sram, settings.sram_budget),
     }
     return {what: (n, budget) for what, (n, budget) in all_needs.items() if budget is not None}
 
@@ -64,7 +64,9 @@ def second_opinion(new: Price | None, old: Price | None) -> str | None:
         return None
     if any(after < before for after, before in zip(astuple(new.counts), astuple(old.counts))):
         return None
-    return "only Vela's estimate falls: the stream has no fewer operations, MACs or bytes moved"
+    return (
+        "Vela estimates a gain, but the command stream has no fewer operations, MACs or bytes moved"
+    )
 
 
 def _surroundings(context: Context) -> Surroundings:

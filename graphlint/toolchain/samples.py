@@ -59,7 +59,7 @@ def tensors_in(path: Path) -> dict[str, Stored]:
             if not isinstance(leaf, str | None)
         }
     except (TypeError, ValueError, RuntimeError) as error:
-        raise GraphlintError(f"{path}: holds something else than arrays of numbers") from error
+        raise GraphlintError(f"{path}: holds something other than arrays of numbers") from error
 
 
 def _leaves(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:

@@ -20,7 +20,7 @@ _FEW_BYTES = 16
 
 
 def probes(mirror: Mirror, kinds: Sequence[str] = KINDS) -> list[list[Array]]:
-    """Noise over the whole range; a level of its own for each row, column and channel; and a faint one.
+    """Noise over the whole range, and a different offset for each row, column and channel, at full and at low amplitude.
 
     Noise alone would hide a lost offset behind a maximum or a mean, which are alike for all slices.
     """

@@ -30,7 +30,7 @@ def prove(
     for fuses in (fuses_first, not fuses_first):
         if _have_equal_fingerprints(Algebra(RULES, fuses), mirror, program, adjust):
             return
-    raise Declined("its formulas are not those of the TOSA graph")
+    raise Declined("the proof could not match it to the TOSA graph")
 
 
 def on_fingerprints(

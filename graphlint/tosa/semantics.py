@@ -126,7 +126,7 @@ def _rescale(
     scale32: bool, rounding_mode: int, input_unsigned: bool, output_unsigned: bool, **_: Any,
 ) -> Values:  # fmt: skip
     if rounding_mode not in _ROUNDINGS or {type(multiplier), type(shift)} != {np.ndarray}:
-        raise Declined("a rescale rounds as it likes, or by a scale that is not constant")
+        raise Declined("a rescale has an unspecified rounding, or a scale that is not constant")
     within(multiplier, low=0, high=2**31 - 1, what="a multiplier below zero")
     within(shift, low=2, high=62, what="a shift by less than 2 or more than 62 bits")
     if input_unsigned:

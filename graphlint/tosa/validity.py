@@ -20,7 +20,7 @@ def fault_of(
         if takes_none and isinstance(zero := args.get(name), np.ndarray) and zero.any():
             return f"has a zero point for an {dtype}"
     if kind == "PAD" and min(args["padding"]) < 0:
-        return "pads by less than nothing"
+        return "has a negative padding"
     return None if _has_its_shape(kind, call.shape, operand, args) else "has the wrong shape"
 
 

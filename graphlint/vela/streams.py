@@ -65,7 +65,9 @@ def verdict_on(blob: Blob, mirror: Mirror) -> Verdict:
     if certain := next((hazard.message for hazard in found if hazard.is_certain), None):
         return Verdict("; ".join(filter(None, (verdict.wrong, certain))))
     if found and verdict.is_right:
-        return Verdict(unknown=f"{found[0].message}; run in order, it is exact")
+        return Verdict(
+            unknown=f"{found[0].message}; the results are right if the operations run strictly in order"
+        )
     return verdict
 
 

@@ -72,7 +72,7 @@ class Shipping:
             if list(map(np.shape, got)) != list(map(np.shape, arrays)):
                 raise Declined("the .pte gives other shapes than the float model")
             if makes_choices(original.mirror) and not choosing.made:
-                raise Declined("the scores that it ranks cannot be seen in the .pte")
+                raise Declined("the scores behind its indices are not visible in the .pte")
             tally.add(arrays, got, name, paired_scores(choosing.made, choices))
         return tally
 

@@ -277,23 +277,26 @@ class Study:
         grid, values = rounding.grid, self._values(rounding)
         peaks = [float(self._unrounded[1][n.inputs[0]].abs().max()) for n in rounding.nodes]
         peak, typical = float(values.abs().max()), float(values.abs().median())
-        names, step = {node.name for node in rounding.nodes}, f"a step of {grid.scale:.3g}"
+        names, step = (
+            {node.name for node in rounding.nodes},
+            f"a quantization step of {grid.scale:.3g}",
+        )
         masked = {
             n
             for m, scores, _ in masked_scores(self.mirror)
             for n in (*scores.inputs, *(u.name for u in self.mirror.users(m)))
         }
         if names & masked:
-            return f"a mask of about {grid.low:.3g} sets {step}"
+            return f"a mask of about {grid.low:.3g} widens the range, which gives {step}"
         if is_at_minimum(grid) and 2 * peak / grid.scale < _FEW_LEVELS[grid.dtype]:
             return f"the observer's smallest scale, {grid.scale:.3g}, is coarse for values up to {peak:.3g}"
         if float((values - values.clamp(grid.low, grid.high)).square().mean()) > grid.scale**2 / 12:
             return f"clipping: values reach {peak:.3g}, and the range is {grid.low:.3g} to {grid.high:.3g}"
         if min(peaks) < max(grid.high, -grid.low) / 8:
-            return f"a shared scale: values up to {min(peaks):.3g} get {step}"
+            return f"a scale shared with a larger tensor: values up to {min(peaks):.3g} get {step}"
         if peak > 12 * typical:
-            return f"outliers up to {peak:.3g} set {step}, where half the values are below {typical:.3g}"
-        return f"rounding in {step}, which later layers magnify"
+            return f"outliers up to {peak:.3g} widen the range to {step}, while half the values are below {typical:.3g}"
+        return f"rounding to {step}, which later layers magnify"
 
     def _weight_cause(self, site: tuple[Node, ...]) -> str:
         grid = grid_of(site[0])

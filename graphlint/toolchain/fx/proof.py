@@ -174,7 +174,7 @@ def _compare(
         return None
     if not largest:
         return f"the same results on {calls} saved and seeded inputs"
-    return f"results differ by up to {largest:.3g}, where they reach {reach:.3g}, on {calls} saved and seeded inputs"
+    return f"largest difference {largest:.3g} (largest value {reach:.3g}), on {calls} saved and seeded inputs"
 
 
 def _compare_memory(before: Runner, after: Runner) -> None:

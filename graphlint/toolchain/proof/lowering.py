@@ -24,7 +24,7 @@ from .source import Source, Tensor, upstream
 from .tables import Tables
 
 GLUE = "input", "quantize", "dequantize", "getitem"
-_ANOTHER_FORMULA = "its TOSA has another formula"
+_ANOTHER_FORMULA = "the proof could not match it to its TOSA operators"
 
 
 class Place(NamedTuple):
@@ -173,10 +173,10 @@ class Proof:
         found = dict[Node, str]()
         for node, what in doubts.items():
             if origin := self.source.by_name.get(node.marks.lineage or ""):
-                found.setdefault(origin, f"it may come to {what}")
+                found.setdefault(origin, f"it may produce {what}")
             else:
                 last = (operators_of(self.source) or self.source.nodes)[-1]
-                found.setdefault(last, f"it, or an operator before it, may come to {what}")
+                found.setdefault(last, f"it or an operator before it may produce {what}")
         return found
 
 

@@ -189,7 +189,7 @@ def _second_link(annotated: Any, is_trained: bool, final: Mirror, attempt: Attem
             require_quantization_of(earlier, quantized, calls)
         except Differs as differs:
             if is_trained:
-                raise Declined("conversion rewrites what was trained with fake quantization") from differs  # fmt: skip
+                raise Declined("convert_pt2e rewrites the operators after quantization-aware training") from differs  # fmt: skip
             if quantized.origin is final.origin:
                 raise
             require_quantization_of(earlier, final, calls)

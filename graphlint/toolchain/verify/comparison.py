@@ -1,7 +1,7 @@
 """Comparing two programs operator by operator.
 
-The later program runs first. The earlier one follows it: at each quantized tensor it looks for its
-own result among the later one's, and goes on with theirs. So rounding noise never piles up.
+Each operator gets the same input in both programs, so rounding errors do not add up. For that, the later
+program runs first, and the earlier one replaces each of its quantized tensors with the later one's.
 """
 
 from __future__ import annotations

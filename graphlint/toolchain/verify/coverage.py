@@ -121,4 +121,6 @@ class _Explorer:
                 taken &= before
                 self.runner.start_from(state)
         if missed := len(branches - taken):
-            self.coverage.gap = f"no input at hand takes {missed} of its {len(branches)} branches"
+            self.coverage.gap = (
+                f"none of the test inputs reaches {missed} of its {len(branches)} branches"
+            )

@@ -135,7 +135,7 @@ class Lowered:
         if len(pairs) > len(self.tosa.user_inputs):
             pairs = [(node, value) for node, value in pairs if self.source.users(node)]
         if not all(isinstance(value, torch.Tensor) for _, value in pairs):
-            raise Declined("a delegate takes something else than tensors")
+            raise Declined("a delegate takes something other than tensors")
         ordered = (
             value.permute(node.dim_order or tuple(range(value.dim()))) for node, value in pairs
         )

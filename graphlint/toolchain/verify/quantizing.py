@@ -82,7 +82,9 @@ class _Unrounded(ChainRunner):
             # What only computes a weight is folded, and what only asserts is dropped.
             if n.name in constants(self.mirror) or not n.users:
                 return super().fetch_args_kwargs_from_env(n)
-            raise Declined(f"conversion has replaced {self.mirror[n.name].op} by other operators")
+            raise Declined(
+                f"convert_pt2e has replaced {self.mirror[n.name].op} with other operators"
+            )
         theirs = iter(_operands(twin))
         return fx.map_arg((n.args, n.kwargs), lambda own: self._operand(n, own, next(theirs, own)))
 

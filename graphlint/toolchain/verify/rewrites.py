@@ -26,7 +26,7 @@ class Fixed(NamedTuple):
         """What a verdict on this graph's stream says of the graph before the fixes."""
         if self.is_proved or not stream.is_proved:
             return stream
-        return Verdict(unproved="its own proof holds, but not that of a fix before it")
+        return Verdict(unproved="the stream is proved, but an earlier fix is only tested")
 
 
 class Rewrites:
