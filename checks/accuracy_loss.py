@@ -49,7 +49,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
     if not quality:
         return
     least, model = context.settings.min_sqnr, context.ask(Requantizer)
-    # What an unsafe repair has left is a finding of its own, so that the repair is told too.
+    # What an unsafe repair has left is a finding of its own, so that the repair is reported too.
     is_best_found = model.recipe.is_best_found if model else context.settings.fix
     can_fix = model is not None and not is_best_found
     is_missed = least is not None and quality.sqnr < least
@@ -63,7 +63,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
     goal = least if least and is_missed else max(GOOD_SQNR, round(first - _DRIFT_DB))
     culprits = study.culprits()[:_SHOWN] if study else []
     spread = "no tensor stands out; the error is spread over many"
-    notes = {"causes": "\n".join(map(_told, culprits)) or spread} if study else {}
+    notes = {"causes": "\n".join(map(_described, culprits)) or spread} if study else {}
     if is_noise:
         notes["help"] = _ADVICE if context.settings.unsafe_fixes else f"{_UNSAFE}\n{_ADVICE}"
     elif not model and not context.settings.fix:
@@ -91,7 +91,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
     )
 
 
-def _told(culprit: Culprit) -> str:
+def _described(culprit: Culprit) -> str:
     node, source = culprit.node, culprit.node.source
     what = f"the weights of {node.op}" if culprit.is_weight else f"the result of {node.op}"
     what = f"input {node.name}" if node.op == "input" else what

@@ -43,7 +43,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[list[tuple[Node, No
         fills_another_slot = node.name in leaving and slot_of[kept] != node.name
         if kept is not node and not fills_another_slot and _may_merge(graph, node, kept, first):
             merged[node] = kept
-    # A copied branch is told once, at its first operator, and its other operators go with it.
+    # A copied branch is reported once, at its first operator, and its other operators go with it.
     branch_of: dict[Node, list[Node]] = {}
     branches = []
     for node in graph.nodes:

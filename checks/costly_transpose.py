@@ -26,9 +26,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     if not cycles:
         return
     redundant = shortcuts(graph) if context.settings.runs("redundant-transpose") else []
-    told = {node for shortcut in redundant for node in shortcut.before}
+    reported = {node for shortcut in redundant for node in shortcut.before}
     for node in graph.nodes:
-        if node.op not in _COPIES or node in told or not (spent := total(cycles, [node])):
+        if node.op not in _COPIES or node in reported or not (spent := total(cycles, [node])):
             continue
         order = f" by {node.args['perms']}" if node.op == "permute" else ""
         where = " at the delegate's boundary" if is_channel_move(graph, node) else ""

@@ -120,7 +120,7 @@ def _foreseen(graph: Mirror, context: Context, support: Support) -> Iterator[Fau
     for node in choice.candidates(graph):
         if form := choice.best_form(graph, node, support, partial(is_allowed, node)):
             yield _fault(
-                node, f"{node.op} would run on the CPU", form.told,
+                node, f"{node.op} would run on the CPU", form.description,
                 partial(choice.rewritten, graph, node, form, support),
                 unsafe=not choice.keeps_bits(graph, node, form),
             )  # fmt: skip

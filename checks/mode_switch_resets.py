@@ -25,10 +25,12 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[dict[str, Any]]]:
         assert context.before
         for old, new in zip(_of_kind(context.before, kind), _of_kind(graph, kind)):
             lost = {key: old.args[key] for key in keys if old.args.get(key) != new.args.get(key)}
-            told = " and ".join(f"{k} from {v:g} to {new.args[k]:g}" for k, v in lost.items())
+            description = " and ".join(
+                f"{k} from {v:g} to {new.args[k]:g}" for k, v in lost.items()
+            )
             if lost:
                 yield Fault(
-                    f"{step} changes the {kind}'s {told}",
+                    f"{step} changes the {kind}'s {description}",
                     [new],
                     "error" if "eps" in lost else "warning",
                     fix="put the model's own values back",

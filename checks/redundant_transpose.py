@@ -39,10 +39,10 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Editor]]:
         ]
         if spent == 0 or not (spent or len(written) > len(shortcut.after)):
             continue
-        outcome = f"can be {_told(shortcut.after)}" if shortcut.after else "cancel out"
+        outcome = f"can be {_described(shortcut.after)}" if shortcut.after else "cancel out"
         outcome = "does nothing" if len(shortcut.before) == 1 and not shortcut.after else outcome
         yield Fault(
-            f"{_told(shortcut.before)} {outcome}",
+            f"{_described(shortcut.before)} {outcome}",
             sorted(written or shortcut.before, key=lambda node: node.op != "permute"),
             fix="replace the chain with the shortest equivalent one",
             plan=shortcut.editor,
@@ -50,6 +50,6 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Editor]]:
         )
 
 
-def _told(moves: Sequence[Node]) -> str:
+def _described(moves: Sequence[Node]) -> str:
     counts = {op: sum(node.op == op for node in moves) for op in ("permute", "reshape")}
     return " and ".join(f"{n} {op}{'s' * (n > 1)}" for op, n in counts.items() if n)

@@ -1,4 +1,4 @@
-"""Several tables in place of one."""
+"""Replace one table with several that have closer points."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Round a moved tensor where it crosses, and the reader's result before its moves. Moves commute with rounding."""
+"""Quantize the tensor where it leaves the partition, and the reader's result before its views."""
 
 from __future__ import annotations
 

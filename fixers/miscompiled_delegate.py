@@ -1,4 +1,4 @@
-"""Search for a form of the culprits whose command stream gives the graph's bits.
+"""Search for another way to write the miscompiled operators, which Vela compiles correctly.
 
 Every form gets a turn. Those in this file add work, so no cost fixer offers them.
 """

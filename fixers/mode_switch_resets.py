@@ -1,4 +1,4 @@
-"""The operator once more, with the arguments that it had."""
+"""Give the operator its earlier arguments back."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Give the call copies of what it shares."""
+"""Give the call its own copies of the shared weight and bias."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Replace operators that read a tensor for its shape by ones that are told the shape."""
+"""Replace operators that read a tensor for its shape with ones that take the shape as numbers."""
 
 from __future__ import annotations
 

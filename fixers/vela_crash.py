@@ -1,4 +1,4 @@
-"""Search for a form of the culprits that Vela compiles."""
+"""Search for another way to write the operators that Vela fails on."""
 
 from __future__ import annotations
 

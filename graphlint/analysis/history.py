@@ -1,4 +1,4 @@
-"""The graphs that a run of passes left, and the pass since which something has held."""
+"""The graph after each pass, and the first pass after which a fault is there."""
 
 from __future__ import annotations
 

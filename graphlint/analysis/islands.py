@@ -79,13 +79,13 @@ def _unmarked(mirror: Mirror) -> list[Node]:
 def unmarked_arithmetic(mirror: Mirror) -> list[Node]:
     """Operators that look quantized only because both their neighbours are."""
     harmless = {*_BOOKKEEPING, *_CONTROL_FLOW, *DATA_MOVEMENT, *VIEWS, *SHAPE_READERS}
-    told = set(float_operators(mirror))
+    reported = set(float_operators(mirror))
     return [
         node
         for node in _unmarked(mirror)
         if node.op not in harmless
         and not any(word in node.op for word in ("assert", "dropout"))
-        and node not in told
+        and node not in reported
         and any(o.op == "dequantize" and is_float_value(mirror, o) for o in mirror.operands(node))
     ]
 

@@ -1,4 +1,4 @@
-"""Two models' outputs against the labels, and by the user's own metric."""
+"""Scoring two models' outputs against the labels, and by the user's own metric."""
 
 from __future__ import annotations
 

@@ -72,9 +72,9 @@ def reduce(
         from ..commands.reduce import reduce_program
 
         try:
-            told = reduce_program(
+            description = reduce_program(
                 program, settings, output, rule, command, keep_weights, time_limit, progress
             )
         except GraphlintError as error:
             raise GraphlintError(f"{model}: {error}") from error
-    click.echo(printable(told, keep_lines=True))
+    click.echo(printable(description, keep_lines=True))

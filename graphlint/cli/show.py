@@ -61,9 +61,9 @@ def diff(first: Path, second: Path, output_format: str, **given: Any) -> None:
     across = comparison.findings_across(before, after, settings)
     for finding in across:
         finding.path = new.path
-    told = {finding.rule for finding in across}
-    gone = [finding for finding in comparison.only_in(old, new) if finding.rule not in told]
-    new.findings[:] = across + [f for f in comparison.only_in(new, old) if f.rule not in told]
+    reported = {finding.rule for finding in across}
+    gone = [finding for finding in comparison.only_in(old, new) if finding.rule not in reported]
+    new.findings[:] = across + [f for f in comparison.only_in(new, old) if f.rule not in reported]
     changes = list(comparison.changes(before, after))
     if output_format == "json":
         _echo_json(

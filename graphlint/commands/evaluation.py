@@ -19,7 +19,7 @@ from ..errors import GraphlintError, first_line
 from ..formats.interface_record import Port, recorded
 from ..ir.call import Call
 from ..ir.mirror import Mirror
-from ..ir.selection import Choice, Outputs, paired_scores
+from ..ir.selection import Outputs, Selection, paired_scores
 from ..native.worker import Worker, cores
 from .simulate import Simulator, interface_of, run_as_model, with_constants
 
@@ -45,7 +45,7 @@ def _run(call: Call) -> Outputs | GraphlintError:
         pairs = zip(inputs, call, method.user_inputs)
         inputs = [_fitting(port, np.shape(value), node.shape) for port, value, node in pairs]
         got = run_as_model(simulator, method.name, (inputs, outputs), call)
-        return Outputs(got, getattr(simulator._method(method.name), "choices", []))
+        return Outputs(got, getattr(simulator._method(method.name), "selections", []))
     except GraphlintError as error:
         return error
 
@@ -86,16 +86,16 @@ def in_child_processes(program: Path | bytes, method: str, jobs: int | None) -> 
 
 
 def evaluate(
-    original: Callable[[Call], Outputs], following: Callable[[Call, Sequence[Choice]], Outputs],
+    original: Callable[[Call], Outputs], following: Callable[[Call, Sequence[Selection]], Outputs],
     model: Model, calls: Iterable[Call], tally: Tally, scorer: Scorer,
     progress: Callable[[str], None],
 ) -> None:  # fmt: skip
     """`following` is the float model once more, made to pick what the other model picked."""
     total = len(calls) if hasattr(calls, "__len__") else 0  # type: ignore[arg-type]
-    for number, (call, (got, choices)) in enumerate(model(calls), 1):
+    for number, (call, (got, selections)) in enumerate(model(calls), 1):
         try:
             wanted = original(call).values
-            judged = following(call, choices) if choices else Outputs(wanted, [])
+            judged = following(call, selections) if selections else Outputs(wanted, [])
         except (RuntimeError, IndexError) as error:
             raise GraphlintError(f"the float model does not run ({first_line(error)})") from error
         # A `.pte` returns the inputs that it changes before its results.
@@ -106,7 +106,7 @@ def evaluate(
         shapes = [[list(np.shape(value)) for value in side] for side in (got, wanted)]
         if shapes[0] != shapes[1]:
             raise GraphlintError("its outputs are {}, and the float model's {}".format(*shapes))
-        tally.add(judged.values, got, scores=paired_scores(judged.choices, choices))
+        tally.add(judged.values, got, scores=paired_scores(judged.selections, selections))
         scorer.add(wanted, got)
         done = _BAR_WIDTH * number // max(total, number)
         if total and done != _BAR_WIDTH * (number - 1) // total:

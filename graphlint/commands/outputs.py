@@ -1,4 +1,4 @@
-"""What a command may not write over."""
+"""The files that a command must not overwrite."""
 
 from __future__ import annotations
 

@@ -51,10 +51,10 @@ def verify(paths: Sequence[Path], settings: Settings, progress: Progress) -> Rep
         reason = verdict.wrong or verdict.unknown
         report.note_link("pte", Link(outcome, reason, verdict.is_proved, example))
         if not verdict.is_right:
-            told = f"{name} does not compute {given}: {verdict.wrong}"
+            description = f"{name} does not compute {given}: {verdict.wrong}"
             failure: Failure = Unverified("pte", verdict.unknown or "")
             if verdict.wrong:
-                failure = Mismatch(told, (node,), method, "stream", counterexample=example)
+                failure = Mismatch(description, (node,), method, "stream", counterexample=example)
             Ledger(report).record(examine(method, Context(settings, failure=failure)).findings)
     report.proved, used = proved, {file for file, _ in pairs.values()}
     report.remarks += [

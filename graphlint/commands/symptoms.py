@@ -1,4 +1,4 @@
-"""What a smaller program has to keep showing."""
+"""The failure that a reduced program must still have."""
 
 from __future__ import annotations
 

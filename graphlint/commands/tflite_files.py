@@ -138,9 +138,9 @@ class _Search:
             made = self.graph.tensors[self.graph.operators[stop - 1].outputs[0]]
             if found.largest > (1 if made.grid else 0):
                 node = self.mirror[f"{name.lower()}_{stop - 1}"]
-                told = f"operator {stop - 1}, {name}, which makes {made.name}, {found}"
+                description = f"operator {stop - 1}, {name}, which makes {made.name}, {found}"
                 example = self._counterexample(range(start, stop), calls)
-                return Mismatch(told, (node,), self.mirror, "tflite", counterexample=example)
+                return Mismatch(description, (node,), self.mirror, "tflite", counterexample=example)
             rounding.append(f"{name} (operator {stop - 1})")
             spans.append(range(start, stop))
             start = stop

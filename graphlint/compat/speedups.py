@@ -1,4 +1,4 @@
-"""Idle work that is taken out of the stock toolchain while a guard is open. No byte of a `.pte` changes.
+"""Speedups of the stock toolchain while a guard is open, which skip needless work. No byte of a `.pte` changes.
 
 Each shortcut rests on how one release is written, so other releases get none.
 """

@@ -1,1 +1,1 @@
-"""Finding, repairing, proving and telling. The engine knows no rule by name."""
+"""Finding, repairing, proving and reporting. The engine knows no rule by name."""

@@ -1,4 +1,4 @@
-"""Finding the first pass after which a fault holds."""
+"""Finding the pass that introduced a fault."""
 
 from __future__ import annotations
 

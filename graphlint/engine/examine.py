@@ -81,7 +81,7 @@ def examine(
     # A cost that has been fixed is no longer a warning too.
     cheaper = {name for finding in cost_findings if finding.fixed for name in finding.nodes}
     findings = [f for f in findings if f.fixed or f.cycles is None or cheaper.isdisjoint(f.nodes)]
-    # Nor is one told twice, by its cause and by its kind.
+    # Nor is one reported twice, by its cause and by its kind.
     causes = {name: f for f in findings if f.cycles and not f.fixed for name in f.nodes}
     for cost in [
         f for f in cost_findings if not f.fixed and f.nodes and causes.keys() >= {*f.nodes}
@@ -194,7 +194,9 @@ def _examine_costs(
         if cycles_of(after.get(place, ())) < cycles_of(group) * (1 - MIN_SHARE)
     }
     findings = []
-    for group in _worth_telling([places[p] for p in places if p in fixed], total, all_told=True):
+    for group in _worth_reporting(
+        [places[p] for p in places if p in fixed], total, reports_all=True
+    ):
         findings.append(finding := _cost_finding(group, total, result, context))
         finding.fixed = True
         # "None left" would overstate it: a cheaper form may now stand on another line.
@@ -202,7 +204,7 @@ def _examine_costs(
             finding.notes["cost"] += f"; {left:,} cycles after the fix"
         if done := changes([n for hit in group for n in hit.fault.nodes], mirror, result.mirror):
             finding.notes["changed"] = done
-    for group in _worth_telling([places[p] for p in places if p not in fixed], total):
+    for group in _worth_reporting([places[p] for p in places if p not in fixed], total):
         finding = _cost_finding(group, total, None, context)
         least: float = all_rules()[finding.rule].least_cycles
         if was_tried := prover and can_fix(group[0], context):
@@ -234,8 +236,8 @@ def _cost_note(cycles: int, total: int) -> str:
     return f"{cycles:,} cycles, {share} of the delegate's (Vela's estimate)"
 
 
-def _worth_telling(
-    places: Sequence[list[Hit]], total: int, all_told: bool = False
+def _worth_reporting(
+    places: Sequence[list[Hit]], total: int, reports_all: bool = False
 ) -> list[list[Hit]]:
     """The places with a cost that matters, and each rule's small ones together if they add up."""
     groups = []
@@ -245,4 +247,4 @@ def _worth_telling(
             groups.append(group)
         else:
             small.setdefault(group[0].rule, []).extend(group)
-    return groups + [g for g in small.values() if all_told or cycles_of(g) >= MIN_SHARE * total]
+    return groups + [g for g in small.values() if reports_all or cycles_of(g) >= MIN_SHARE * total]

@@ -82,13 +82,13 @@ def _run(rule: Rule, graph: Mirror, context: Context) -> tuple[list[Fault], str 
 
 
 def _broken(rule: Rule, problem: str, graph: Mirror, context: Context) -> list[Hit]:
-    """This is told whatever rules are selected, since faults may have gone unseen."""
+    """This is reported whatever rules are selected, since faults may have gone unseen."""
     context = replace(context, failure=BrokenRule(rule.name, rule.plugin, problem))
     return [
-        Hit(teller.name, graph, fault, None)
-        for teller in all_rules().values()
-        if BrokenRule in teller.explains
-        for fault in teller.check(graph, context)
+        Hit(reporter.name, graph, fault, None)
+        for reporter in all_rules().values()
+        if BrokenRule in reporter.explains
+        for fault in reporter.check(graph, context)
     ]
 
 

@@ -11,8 +11,10 @@ from .operations import FeatureMap, Kernel, Span, Transfer
 
 def listing(stream: Stream) -> Iterator[str]:
     for number, operation in enumerate(stream.work):
-        told = _transfer(operation) if isinstance(operation, Transfer) else _kernel(operation)
-        yield f"{number:>4}  {operation.name:<17} {told}"
+        description = (
+            _transfer(operation) if isinstance(operation, Transfer) else _kernel(operation)
+        )
+        yield f"{number:>4}  {operation.name:<17} {description}"
 
 
 def _at(span: Span) -> str:

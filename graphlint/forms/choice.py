@@ -27,7 +27,7 @@ class Form(NamedTuple):
 
     write: Callable[[Sketch], Node]
     kind: str
-    told: str
+    description: str
 
 
 _THINNED = Form(
@@ -55,8 +55,8 @@ _TABLE: dict[str, list[Form]] = {
     "upsample_trilinear3d _upsample_bilinear2d_aa _upsample_bicubic2d_aa": [MATRICES],
     "upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d "
     "_upsample_nearest_exact2d index index_select flip roll": [_SLICES, _PICKING],
-    "im2col": [Form(maps.patches_as_slices, "move", _SLICES.told)],
-    "unfold": [Form(maps.windows_as_slices, "move", _SLICES.told)],
+    "im2col": [Form(maps.patches_as_slices, "move", _SLICES.description)],
+    "unfold": [Form(maps.windows_as_slices, "move", _SLICES.description)],
     "instance_norm": [Form(functions.instance_norm, "function", "made it `group_norm` with a group for each channel")],
     "rms_norm": [Form(functions.rms_norm, "function", "wrote it out with `mean` and `rsqrt`")],
     "rot90": [Form(maps.quarter_turns, "move", "made it slices, `cat` and a transpose")],

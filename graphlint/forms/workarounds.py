@@ -73,11 +73,11 @@ def _rewrites(sites: Sequence[Site], context: Context) -> Iterator[Proposal]:
         (on_contiguous, "give the operator contiguous operands", True),
         (_values_and_indices_apart, "compute the values and the indices apart", False),
         *(
-            (_in_form(form), f"write {op} in another way ({form.told})", False)
+            (_in_form(form), f"write {op} in another way ({form.description})", False)
             for op, form in forms
         ),
     ]
-    for rewrite, told, reaches_far in tries:
+    for rewrite, description, reaches_far in tries:
         here = [node for graph, node in near if _applies(rewrite, graph, node, sources.values)]
         kinds = frozenset(node.op for node in here)
         places, counts = [Site(kinds, here[0].source), Site(kinds)] if here else [], {0}
@@ -87,7 +87,7 @@ def _rewrites(sites: Sequence[Site], context: Context) -> Iterator[Proposal]:
                 count := sum(_applies(rewrite, *own, sources.values) for own in covered)
             ) not in counts:
                 counts.add(count)
-                yield Proposal(Choices(workarounds=(Workaround(rewrite, site),)), told)
+                yield Proposal(Choices(workarounds=(Workaround(rewrite, site),)), description)
 
 
 def _on_cpu(suspects: Sequence[Node]) -> Iterator[Proposal]:

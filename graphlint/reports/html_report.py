@@ -28,13 +28,15 @@ def _text(value: object) -> str:
 
 def render(reports: Sequence[Results]) -> str:
     style = files(__package__).joinpath("report.css").read_text()
-    told = "".join(f"<p>{_text(line)}</p>" for line in (*summary(reports), *verdicts(reports)))
+    description = "".join(
+        f"<p>{_text(line)}</p>" for line in (*summary(reports), *verdicts(reports))
+    )
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>graphlint report</title><style>{style}</style></head><body>{_ARROW}"
-        f"<header><h1>graphlint</h1>{told}</header>"
+        f"<header><h1>graphlint</h1>{description}</header>"
         f"<main>{''.join(part for report in reports for part in _report(report))}</main></body></html>\n"
     )
 

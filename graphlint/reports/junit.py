@@ -28,12 +28,12 @@ def render(reports: Sequence[Results], fail_on: str) -> str:
             )
             case.attrib.update({"line": str(where.line)} if where.line else {})
             if id(finding) in failing:
-                told = SubElement(
+                element = SubElement(
                     case, "failure", type=finding.severity, message=printable(finding.message)
                 )
             else:
-                told = SubElement(case, "system-out")
-            told.text = explanation(finding)
+                element = SubElement(case, "system-out")
+            element.text = explanation(finding)
         if not len(suite):
             SubElement(suite, "testcase", name="no findings", classname=name)
         suite.attrib.update(tests=str(len(suite)), failures=str(len(failing)), errors="0")

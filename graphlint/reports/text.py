@@ -127,8 +127,8 @@ def verdicts(reports: Sequence[Results]) -> Iterator[str]:
         yield _verdict(reports[0])
         return
     for report in reports:
-        told = _verdict(report) if report.verdict else "No verdict."
-        yield f"{printable(report.path)}: {told}"
+        description = _verdict(report) if report.verdict else "No verdict."
+        yield f"{printable(report.path)}: {description}"
     yield f"Verdict: {worst(report.verdict for report in reports)}"
 
 
@@ -161,11 +161,11 @@ def _proof(report: Results) -> str:
 
 
 def _chain(report: Results) -> str:
-    def told(name: str, link: Link) -> str:
+    def description(name: str, link: Link) -> str:
         outcome = {"agrees": "ok", "unknown": f"not verified ({printable(link.reason)})"}
         return f"{_PROGRAMS.get(name, name)} {outcome.get(link.outcome, 'wrong')}"
 
-    return f"From the {report.start}: {', '.join(starmap(told, report.links.items()))}."
+    return f"From the {report.start}: {', '.join(starmap(description, report.links.items()))}."
 
 
 def _on_offer(left: Sequence[Finding]) -> str:

@@ -52,7 +52,7 @@ class Fault(Generic[Plan]):
     topic: str = ""
     #: A small TOSA graph that shows the fault, for a bug report.
     evidence: Mirror | None = None
-    #: A mere chance, which is told only if the fixer makes something of it.
+    #: Only an opportunity: it is reported only if the fixer changes something.
     only_if_fixed: bool = False
     #: Whether it is the whole graph's, and the same fault wherever a fix leaves its causes.
     is_of_whole: bool = False
@@ -144,7 +144,7 @@ def rule(
     moments at which it runs. At those in `revised_at`, its earlier warnings are withdrawn first.
     After a failure of a type that it `explains`, it runs again, and may then confirm its fault.
     Its warnings go where a rule that it `yields_to` tells the same line. A cost below
-    `least_cycles` is told only once it is fixed.
+    `least_cycles` is reported only once it is fixed.
     """
     if not isinstance(name, str):
         raise Mistake("`@rule` needs a name and stages: `@rule('my-rule', ['export'])`")

@@ -16,7 +16,7 @@ from ..formats.pte_file import PteFile
 from ..formats.pte_state import has_prologue
 from ..formats.pte_writer import Operator
 from ..integers.primitives import Array
-from ..ir.selection import SELECTIONS, Choice
+from ..ir.selection import SELECTIONS, Selection
 from .host import Host, OnNpu
 from .values import Tensor, Values, read_value, require_fitting
 
@@ -47,7 +47,7 @@ class Method:
         ]
         self._prologue = [self.chains.pop(0)] if has_prologue(plan) else []
         #: What the selections among its CPU operators picked in the latest call.
-        self.choices: list[Choice] = []
+        self.selections: list[Selection] = []
 
     def _instruction(self, table: Table, known: set[int], unread: set[Any]) -> Instruction:
         """The file does not say where a delegate's inputs end: outputs are what nothing wrote yet.
@@ -125,7 +125,7 @@ class Method:
         """`step` stands in for the method's own, to watch it."""
         self.bind(inputs)
         self.start_state()
-        self.choices = []
+        self.selections = []
         self._follow(self.chains, step or Method.step)
         return [np.array(self.values.argument(index), order="C") for index in self.outputs]
 
@@ -158,7 +158,9 @@ class Method:
             scores = np.array(self.values.argument(rest[0])) if is_choice else None
             self.kernels[first](self.values, rest, written)
             if is_choice:
-                self.choices.append(Choice(scores, np.array(self.values.argument(written[-1]))))
+                self.selections.append(
+                    Selection(scores, np.array(self.values.argument(written[-1])))
+                )
             if self.operators[first].name.endswith("_") and rest[-1] != rest[0]:
                 self.values[rest[-1]] = self.values[rest[0]]
         elif kind == pte_file.DELEGATE:

@@ -1,4 +1,4 @@
-"""What it costs to cut each crowded region, and which cuts lower the peak most for some cycles."""
+"""What it costs to compute each memory-hungry region in parts, and which cuts lower the peak most cheaply."""
 
 from __future__ import annotations
 

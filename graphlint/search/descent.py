@@ -1,4 +1,4 @@
-"""The search behind every cost fix: structure proposes, Vela prices, and only gains are kept."""
+"""The search behind every cost fix: fixers propose rewrites, Vela estimates them, and only gains are kept."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Webs of moves, slices and concatenations that only pick and order each pixel's channels.
+"""Connected reshapes, permutes, slices and concatenations that only pick and order each pixel's channels.
 
 A channel shuffle is one. Written for NCHW, each takes several transposes; in NHWC it takes none.
 What a web does is found by running it on the positions of the elements.

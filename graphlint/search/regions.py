@@ -1,4 +1,4 @@
-"""The runs of tensors that crowd SRAM, and the ways to cut each."""
+"""The runs of large tensors that fill SRAM, and the ways to compute each in parts."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A route's moves, written anew in the passes that are cheapest where it stands."""
+"""Rewriting a chain of views and permutes as the NPU operations that are cheapest in its place."""
 
 from __future__ import annotations
 

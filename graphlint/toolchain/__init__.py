@@ -1,1 +1,1 @@
-"""Everything that touches torch, or knows ExecuTorch's private names and their differences."""
+"""Running and checking a lowering. This is the code that works on live torch programs."""

@@ -1,4 +1,4 @@
-"""A `.tosa` file on the rest of its way: through the rules, and through Vela into a `.pte`."""
+"""Checking a `.tosa` file, and compiling it with Vela into a `.pte`."""
 
 from __future__ import annotations
 

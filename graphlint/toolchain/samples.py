@@ -17,8 +17,8 @@ from torch.export import ExportedProgram
 from ..compat.internals import tree_leaves
 from ..errors import GraphlintError, first_line
 from ..formats.arrays import Stored
-from ..ir.selection import Choice, Outputs
-from .accuracy.selections import Choosing, makes_choices
+from ..ir.selection import Outputs, Selection
+from .accuracy.selections import Selecting, makes_selections
 from .fx.execution import Runner, as_array
 from .fx.reader import mirror_of
 
@@ -107,9 +107,9 @@ def as_chooser(model: Any) -> Callable[..., Outputs]:
     made = cache(lambda: as_function(model))
     graph = mirror_of(model) if isinstance(model, ExportedProgram | fx.GraphModule) else None
 
-    def run(call: Sequence[Any], leader: Sequence[Choice] | None = None) -> Outputs:
-        function, choosing = made(), Choosing(leader)
-        with choosing if leader or (graph and makes_choices(graph)) else nullcontext():
-            return Outputs(function(call), choosing.made)
+    def run(call: Sequence[Any], leader: Sequence[Selection] | None = None) -> Outputs:
+        function, selecting = made(), Selecting(leader)
+        with selecting if leader or (graph and makes_selections(graph)) else nullcontext():
+            return Outputs(function(call), selecting.made)
 
     return run

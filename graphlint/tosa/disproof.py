@@ -1,4 +1,4 @@
-"""Looking for values on which a program does not give a TOSA graph's bits."""
+"""Searching for inputs on which a program and a TOSA graph give different bits."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Holding a rewritten TOSA graph to the one before it: by a proof, or else by tests."""
+"""Checking a rewritten TOSA graph against the one before it: by a proof, or else by tests."""
 
 from __future__ import annotations
 

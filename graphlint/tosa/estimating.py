@@ -1,4 +1,4 @@
-"""A TOSA graph on fingerprints, with each requantizing noted as the real arithmetic that it stands for."""
+"""A TOSA graph on fingerprints, with the real arithmetic that each rescale stands for."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How far the roundings of a few TOSA operators can take their result, going by their form alone."""
+"""An upper bound on the rounding error of a few TOSA operators."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Holding a command stream to a TOSA graph: by a proof, or else by tests. It needs no compiler."""
+"""Checking a command stream against its TOSA graph: by a proof, or else by tests. It needs no compiler."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whether Vela compiles a TOSA graph rightly, and which operators it does not."""
+"""Whether Vela compiles a TOSA graph correctly, and which operators it gets wrong."""
 
 from __future__ import annotations
 

@@ -15,14 +15,14 @@ from ...analysis import once
 from ...analysis.state import constants
 from ...compat.internals import TorchDispatchMode, schema_of
 from ...ir.mirror import Mirror, Node
-from ...ir.selection import SELECTIONS, Choice
+from ...ir.selection import SELECTIONS, Selection
 from ..fx.execution import as_array
 
 _NOT_DECIDED = (*SELECTIONS, "quantize")
 
 
 @once
-def makes_choices(graph: Mirror) -> bool:
+def makes_selections(graph: Mirror) -> bool:
     """Whether anything reads the indices of a selection."""
     for node in (node for node in graph.nodes if node.op in SELECTIONS):
         picks = (user for user in graph.users(node) if user.op == "getitem")
@@ -54,22 +54,22 @@ def deciding(graph: Mirror) -> list[str]:
     return [name for node in filter(is_decided, results) for name in sources(node, set())]
 
 
-class Choosing(TorchDispatchMode):
+class Selecting(TorchDispatchMode):
     """Records each selection in `made`. With `leader`, it takes those indices, and records only those."""
 
     supports_higher_order_operators = True
 
-    def __init__(self, leader: Sequence[Choice] | None = None) -> None:
+    def __init__(self, leader: Sequence[Selection] | None = None) -> None:
         super().__init__()
         self.waiting = None if leader is None else list(leader)
-        self.made: list[Choice] = []
+        self.made: list[Selection] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         slot = SELECTIONS.get(getattr(func, "__name__", "").partition(".")[0])
         if slot is None or (slot and not isinstance(result, tuple)):
             return result
-        own = Choice(
+        own = Selection(
             as_array(args[0].clone()), as_array((result[slot] if slot else result).clone())
         )
         if self.waiting is None:
@@ -77,7 +77,7 @@ class Choosing(TorchDispatchMode):
             return result
         if (led := next((c for c in self.waiting if c.is_like(own)), None)) is None:
             return result
-        self.waiting = [choice for choice in self.waiting if choice is not led]
+        self.waiting = [selection for selection in self.waiting if selection is not led]
         self.made.append(own)
         indices = torch.tensor(led.indices).reshape(own.indices.shape).long()
         return (_picked(func, args, kwargs or {}, indices), indices) if slot else indices

@@ -16,12 +16,12 @@ from ...errors import Declined
 from ...formats.interface_record import Interface, Port
 from ...ir.call import Call
 from ...ir.mirror import Mirror
-from ...ir.selection import Choice, paired_scores
+from ...ir.selection import Selection, paired_scores
 from ...runtime.method import Method
 from ...runtime.program import Program
 from ...runtime.values import Tensor
 from ..fx.execution import Runner, as_array, as_input, share_state
-from .selections import Choosing, makes_choices
+from .selections import Selecting, makes_selections
 from .study import Result, Study
 
 
@@ -62,18 +62,18 @@ class Shipping:
             if is_first and changed and all(torch.equal(v, self._first[t]) for t, v in changed):
                 program = self._restart()
             method, wanted = program.method(name), original.outputs[number]
-            got, choices = _outputs(method, self.edge[name], self.interfaces[name], call)
-            choosing = Choosing(choices)
+            got, selections = _outputs(method, self.edge[name], self.interfaces[name], call)
+            selecting = Selecting(selections)
             if self._runners:
-                with choosing if choices else nullcontext():
+                with selecting if selections else nullcontext():
                     wanted = Result(self._runners[name].outputs(call))
             # A `.pte` returns the inputs that it changes before its results.
             got, arrays = got[len(got) - len(wanted) :], list(map(as_array, wanted))
             if list(map(np.shape, got)) != list(map(np.shape, arrays)):
                 raise Declined("the .pte gives other shapes than the float model")
-            if makes_choices(original.mirror) and not choosing.made:
+            if makes_selections(original.mirror) and not selecting.made:
                 raise Declined("the scores behind its indices are not visible in the .pte")
-            tally.add(arrays, got, name, paired_scores(choosing.made, choices))
+            tally.add(arrays, got, name, paired_scores(selecting.made, selections))
         return tally
 
     def _restart(self) -> Program:
@@ -82,7 +82,7 @@ class Shipping:
         first = min(originals.values(), key=lambda original: original.calls[0].serial)  # type: ignore[attr-defined]
         self._first = {t: v for o in (*originals.values(), first) for t, v in o.first_state.items()}
         is_changed = any(getattr(c, "state", None) for o in originals.values() for c in o.calls)
-        if self.shared or is_changed or any(makes_choices(o.mirror) for o in originals.values()):
+        if self.shared or is_changed or any(makes_selections(o.mirror) for o in originals.values()):
             self._runners = {name: Runner(original.mirror) for name, original in originals.items()}
             share_state(list(self._runners.values()), self.shared)
             for runner in self._runners.values():
@@ -92,7 +92,7 @@ class Shipping:
 
 def _outputs(
     method: Method, edge: Mirror, interface: Interface, call: Call
-) -> tuple[list[Any], list[Choice]]:
+) -> tuple[list[Any], list[Selection]]:
     """As the model gives them. A batch that is larger than the `.pte`'s is taken in parts."""
     given, specs = map(as_input, call), [s for s in edge.input_specs if s.role == "user"]
     slots = [method.values[index] for index in method.inputs]
@@ -103,7 +103,7 @@ def _outputs(
         raise Declined("the .pte takes other shapes than calibration gave the model")
     results = [method.run([own[at % len(own)] for own in pieces]) for at in range(count)]
     outputs = [np.concatenate(values) if count > 1 else values[0] for values in zip(*results)]
-    return [port.to_model(value) for port, value in zip(interface[1], outputs)], method.choices
+    return [port.to_model(value) for port, value in zip(interface[1], outputs)], method.selections
 
 
 def _pieces(value: Any, slot: Any, port: Port) -> Sequence[Any]:

@@ -20,11 +20,11 @@ from ...compat.internals import tree_leaves
 from ...findings import Quality
 from ...ir.call import Call
 from ...ir.mirror import Mirror, Node
-from ...ir.selection import Choice, paired_scores
+from ...ir.selection import Selection, paired_scores
 from ...rules.accuracy import Culprit
 from ..fx.execution import Runner, as_array
 from .recording import spread
-from .selections import Choosing, deciding, makes_choices
+from .selections import Selecting, deciding, makes_selections
 from .weights import original_of
 
 #: An activation's roundings, or the dequantize nodes of one stored weight.
@@ -40,7 +40,7 @@ _FEW_LEVELS = {"int8": 64, "int16": 256}
 class Result(list[Any]):
     """One call's outputs, with the selections that were made on the way."""
 
-    choices: Sequence[Choice] = ()
+    selections: Sequence[Selection] = ()
     #: The floats that its boolean and integer outputs are made from.
     deciding: Sequence[Any] = ()
 
@@ -48,7 +48,7 @@ class Result(list[Any]):
         return [
             *self,
             *self.deciding,
-            *(torch.from_numpy(choice.scores) for choice in self.choices),
+            *(torch.from_numpy(selection.scores) for selection in self.selections),
         ]
 
 
@@ -68,10 +68,10 @@ def run(
 
 
 def recorded(mirror: Mirror, call: Callable[[], Any], leader: Result | None = None) -> Result:
-    choosing = Choosing(None if leader is None else leader.choices)
-    with choosing if makes_choices(mirror) else nullcontext():
+    selecting = Selecting(None if leader is None else leader.selections)
+    with selecting if makes_selections(mirror) else nullcontext():
         result = Result(tree_leaves(call()))
-    result.choices = choosing.made
+    result.selections = selecting.made
     return result
 
 
@@ -106,7 +106,7 @@ class Study:
         for wanted, got in zip(
             floats, run(self.mirror, self.original.calls, self._runner(None), floats)
         ):
-            own, led = paired_scores(got.choices, wanted.choices)
+            own, led = paired_scores(got.selections, wanted.selections)
             tally.add(list(map(as_array, wanted)), list(map(as_array, got)), scores=(led, own))
             before, after = (list(map(as_array, side.deciding)) for side in (wanted, got))
             if [value.shape for value in before] == [value.shape for value in after]:

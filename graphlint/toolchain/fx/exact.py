@@ -1,4 +1,4 @@
-"""A few operators of a quantized graph in float64, with the roundings between them read in several ways."""
+"""Running a few quantized operators in float64, with each rounding that a correct program might use."""
 
 from __future__ import annotations
 

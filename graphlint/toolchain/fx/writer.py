@@ -95,7 +95,7 @@ class _Writer:
             self.set_value(self.made[name], self.mode().from_tensor(tensor, static_shapes=True))
 
     def mark_for_arm(self, new: fx.Node, node: Node) -> None:
-        """New operators in a quantized graph are quantized, which Arm's partitioner has to be told."""
+        """New operators in a quantized graph are quantized, and Arm's partitioner must see them marked so."""
         is_new = node.origin is None and node.op not in ("quantize", "dequantize", "const")
         if self.arm_mark is not None and (is_new or node.marks.arm):
             new.meta["custom"] = {**new.meta.get("custom", {}), ARM_MARK: self.arm_mark}

@@ -1,4 +1,4 @@
-"""Running a delegate's TOSA graph and its source on the same fingerprints, and telling what is not proved."""
+"""Running a delegate's TOSA graph and its source on the same fingerprints, and listing what is not proved."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a proof has left open, cut out of both graphs at tensors that they share."""
+"""Cutting the unproved operators out of both graphs, at tensors that are proved equal."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A delegate's source on fingerprints. Each quantized tensor gets TOSA's, where those are near enough."""
+"""Running a delegate's source on fingerprints. A tensor that is near enough to TOSA's takes its fingerprint."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where a call of the user's joins the lowering so far.
+"""Connecting each call in the user's script to the lowering so far.
 
 Between two calls a script can do anything: take another model, wrap this one, or edit its weights.
 A program that no step has made starts a new lowering, and the verdict then starts there too.

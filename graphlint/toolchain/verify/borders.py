@@ -1,4 +1,4 @@
-"""Which of the later program's tensors stand for which of the earlier one's, in one call."""
+"""Pairing the quantized tensors of two programs in one call. Such a tensor is called a border here."""
 
 from __future__ import annotations
 

@@ -75,7 +75,7 @@ class Comparison:
     places: dict[str, tuple[str, Layout]] = field(default_factory=dict)
 
     def require_alike(self, calls: Sequence[Call]) -> None:
-        """Raises Differs, or Declined where that cannot be told."""
+        """Raises Differs, or Declined where that cannot be decided."""
         try:
             try:
                 self._run(calls)
@@ -181,8 +181,8 @@ class Follower(ChainRunner):
             counterexample, self.mirror, culprit, agreed, found.worst,
             grid if border.op == "quantize" else None, what or "the result", maker is culprit,
         )  # fmt: skip
-        told = what or f"the result of {culprit.op}"
-        return Differs(f"{told} {found}", culprit, counterexample=example)
+        description = what or f"the result of {culprit.op}"
+        return Differs(f"{description} {found}", culprit, counterexample=example)
 
     def _compare(self, what: str, made_by: Any, own: Any, theirs: Any) -> None:
         node = self.mirror[made_by.name] if isinstance(made_by, Ref) else None

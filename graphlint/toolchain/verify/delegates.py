@@ -1,4 +1,4 @@
-"""The link from a delegate's source program to its TOSA graph: a proof, and a test of what that leaves."""
+"""The link from a delegate's source program to its TOSA graph: a proof, and tests for what is not proved."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Lowered:
         return [link(*self._around(mismatch.nodes, calls)), link(self.source, calls)]
 
     def require_alike(self, calls: Sequence[Call]) -> bool:
-        """Whether that is proved. Raises Differs, or Declined where that cannot be told."""
+        """Whether that is proved. Raises Differs, or Declined where that cannot be decided."""
         self.unproved = None
         if any(size == -1 for node in self.tosa.user_inputs for size in node.shape or ()):
             raise Declined("a delegate has inputs of dynamic size")

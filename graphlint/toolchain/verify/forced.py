@@ -118,8 +118,8 @@ class ForcedTest:
             else f"the {len(kinds)} operators from {kinds[0]} on"
         )
         example = partial(self._counterexample, failure)
-        told = f"the result of {chain}{',' * (1 < len(kinds) < 4)} {failure.description}"
-        return Differs(told, *named, counterexample=example)
+        description = f"the result of {chain}{',' * (1 < len(kinds) < 4)} {failure.description}"
+        return Differs(description, *named, counterexample=example)
 
     def _counterexample(self, failure: Failure) -> str:
         index = failure.element.place

@@ -23,7 +23,7 @@ from .programs import FxProgram, Trace
 def require_alike(
     earlier: Mirror, later: Mirror, inputs: Inputs, state: Mapping[str, Any] | None = None
 ) -> FxProgram:
-    """Gives the later program as it has run. Raises Differs, or Declined where that cannot be told."""
+    """Gives the later program as it has run. Raises Differs, or Declined where that cannot be decided."""
     program, calls = FxProgram(later, state or {}), covering(earlier, inputs).calls
     old, new = earlier.user_inputs, later.user_inputs
     if len(old) != len(new) or not all(_takes(b.shape, a.shape) for a, b in zip(old, new)):

@@ -1,4 +1,4 @@
-"""Following a delegate whose inside cannot be seen, by compiling it again with more outputs."""
+"""Checking a delegate whose inner tensors are hidden, by compiling it again with them as outputs."""
 
 from __future__ import annotations
 

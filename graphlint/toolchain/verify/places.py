@@ -1,4 +1,4 @@
-"""Testing all that a proof leaves open, once it is sure which TOSA tensor stands for which of the source."""
+"""Testing the operators that a proof leaves open, once each source tensor is paired with a TOSA tensor."""
 
 from __future__ import annotations
 

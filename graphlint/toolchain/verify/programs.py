@@ -1,4 +1,4 @@
-"""What the chain asks of a program, and that interface for fx graphs."""
+"""The interface through which programs are run for a comparison, and its implementation for fx graphs."""
 
 from __future__ import annotations
 

@@ -43,7 +43,7 @@ def without_observers(prepared: fx.GraphModule) -> fx.GraphModule:
 
 
 def require_quantization_of(rewritten: Mirror, quantized: Mirror, calls: Sequence[Call]) -> None:
-    """Raises Differs, or Declined where that cannot be told."""
+    """Raises Differs, or Declined where that cannot be decided."""
     if rewritten.nested:
         raise Declined("the quantization of branches and loops is not compared")
     later = Tracer(quantized, floats=False)

@@ -1,4 +1,4 @@
-"""Which of a lowering's TOSA graphs are proved to give the bits of which."""
+"""The record of which TOSA graphs are proved to give the same bits."""
 
 from __future__ import annotations
 

@@ -70,7 +70,7 @@ class Shipped:
         return Comparison(self.edge, self.traces, _STEPS, on_delegate=lambda: self.delegate)
 
     def require_alike(self, calls: Sequence[Call]) -> bool | None:
-        """Whether the command streams are proved. Raises Differs, or Declined where that cannot be told."""
+        """Whether the command streams are proved. Raises Differs, or Declined where that cannot be decided."""
         self.comparison().require_alike(calls)
         for blob, lowered in self._ran.items():
             assert lowered.oracle and lowered.fixed
@@ -197,8 +197,12 @@ def require_alike_in_order(
         except Unusable as reason:
             raise Declined(f"the source program has no result to compare: {reason}") from reason
         except Differs as differs:
-            told = f"with the methods called in turn, in {name}, {differs.mismatch.description}"
-            differs.mismatch = replace(differs.mismatch, description=told, graph=methods[name].edge)
+            description = (
+                f"with the methods called in turn, in {name}, {differs.mismatch.description}"
+            )
+            differs.mismatch = replace(
+                differs.mismatch, description=description, graph=methods[name].edge
+            )
             raise
 
 

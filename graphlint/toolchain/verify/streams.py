@@ -1,4 +1,4 @@
-"""Where a blob that ships goes wrong, if Vela's own blob for the same graph is right."""
+"""Finding the operator at which the shipped blob goes wrong, by comparing it with a fresh one from Vela."""
 
 from __future__ import annotations
 
