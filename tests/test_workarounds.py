@@ -158,3 +158,44 @@ def test_a_folded_norm_computes_the_same(seed):
     folded = rebuilt(without_norm(graph, node, GraphValues()))
     assert "batch_norm" not in str(folded.graph)
     torch.testing.assert_close(outputs(folded), outputs(program), rtol=1e-4, atol=1e-4)
+
+
+def prepared_with_a_norm():
+    target, program = FAULTS["a norm beside another reader"]()
+    quantizer = EthosUQuantizer(EthosUCompileSpec(target))
+    quantizer.set_global(get_symmetric_quantization_config())
+    return prepare_pt2e(program.module(check_guards=False), quantizer), program.example_inputs[0][0]
+
+
+def observers_of(module):
+    return [part for part in module.modules() if hasattr(part, "calculate_qparams")]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda module, x: next(module.parameters()).data.add_(5),
+        lambda module, x: module.forward(x * 10),
+        lambda module, x: observers_of(module)[0](x * 10),
+        lambda module, x: setattr(observers_of(module)[0], "quant_max", 63),
+    ],
+    ids=["a weight", "a call without hooks", "a range", "a setting"],
+)
+def test_quantizing_anew_never_drops_what_the_script_did(edit):
+    with pytest.raises(graphlint.LintError) as raised, graphlint.guard(fix=True):
+        module, x = prepared_with_a_norm()
+        module(x)
+        edit(module, x)
+        module(x)
+        lower(torch.export.export(convert_pt2e(module), (x,))).to_executorch()
+    assert not any(finding.fixed for finding in raised.value.report.findings)
+    assert "what your script did to it after prepare_pt2e" in str(raised.value.report)
+
+
+def test_quantizing_anew_keeps_the_arguments_of_convert():
+    with graphlint.guard(fix=True) as report:
+        module, x = prepared_with_a_norm()
+        module(x)
+        converted = convert_pt2e(module, fold_quantize=False)
+    assert any(finding.fixed for finding in report.findings)
+    assert torch.int8 not in {tensor.dtype for tensor in converted.state_dict().values()}

@@ -26,18 +26,17 @@ from ..compat.speedups import speedups_on
 from ..ir.mirror import Mirror
 from ..rules import Event
 from ..rules.services import LoweredForCore
-from .accuracy.calibration import Calibration
 from .accuracy.shared_calibration import SharedCalibration
 from .driver.search import Lowering, Step, take
 from .driver.session import Session
 from .fx.reader import mirror_of
 from .fx.sharing import buffers_of
-from .steps.converting import CheckQuantized, Convert
+from .steps.converting import Calibrated, CheckQuantized, Convert
 from .steps.delegating import AfterDelegating, BeforeDelegating, CompileWhole, Delegate
 from .steps.edge import CheckEdge, CheckExported, ToEdge, Transform
 from .steps.emitting import Emit
 from .steps.joining import Converted, Joins
-from .steps.preparing import CheckCalibration, Prepare, StartCalibrating, SwitchMode
+from .steps.preparing import CheckCalibration, Prepare, Prepared, StartCalibrating, SwitchMode
 from .verify.identity import Identity
 
 Original = Callable[..., Any]
@@ -93,7 +92,7 @@ class Pipeline:
         prepared, module = lowering.program, lowering.program.member.module
         self._shared.members.append(prepared.member)
         recorder = _Recorder(
-            prepared.calibration,
+            prepared,
             partial(self.take, Lowering(prepared), StartCalibrating(self._shared)),
             partial(self.take, Lowering(prepared), CheckCalibration()),
         )
@@ -109,16 +108,25 @@ class Pipeline:
         for handle in handles:
             handle.remove()
         if prepared := lowering.program:
-            self._shared.converting(prepared.member)
-            lowering = self.take(lowering, CheckCalibration()).sealed(prepared)
-        convert = Convert(partial(original, model, *args, **kwargs), model)
-        quantized = self.take(lowering, convert, CheckQuantized()).program
+            self._share_ranges(prepared)
+            lowering = self.take(lowering, CheckCalibration())
+        calibrated = Calibrated.of(model, prepared, lambda own: original(own, *args, **kwargs))
+        quantized = self.take(lowering.sealed(calibrated), Convert(), CheckQuantized()).program
         if prepared:
             identity = Identity(quantized.module, "export")
             self.joins.converted.append(
                 Converted(identity, quantized.study, prepared.member.sources)
             )
         return quantized.module
+
+    def _share_ranges(self, prepared: Prepared) -> None:
+        """What graphlint itself does to the methods' observers is no edit of the user's."""
+        waiting = [prepared, *(lowering.program for lowering, _ in self._prepared.values())]
+        for own in waiting:
+            own.observers.check(own.member.module)
+        self._shared.converting(prepared.member)
+        for own in waiting:
+            own.observers.accept(own.member.module)
 
     def switch_mode(self, original: Original, model: Any) -> Any:
         if model in self._on_other_devices:
@@ -184,20 +192,25 @@ def _by_method(given: Any) -> dict[str, Any]:
 class _Recorder:
     """The forward hooks of a prepared module. A copy of the module must not copy the float model too."""
 
-    calibration: Calibration | None
+    prepared: Prepared | None
     before_first_call: Callable[[], object] = lambda: None
     #: The observers are about to raise.
     at_nan: Callable[[], object] = lambda: None
 
     def __call__(self, module: Any, args: Any, kwargs: Any, *result: Any) -> None:
-        if self.calibration and result:
-            self.calibration.note_state(module)
-        elif self.calibration:
-            if not self.calibration.calls:
-                self.before_first_call()
-            self.calibration.record(module, args, kwargs)
-            if any(math.isnan(high) for _, high in self.calibration.ranges.values()):
-                self.at_nan()
+        if not self.prepared:
+            return
+        calibration, observers = self.prepared.calibration, self.prepared.observers
+        if result:
+            calibration.note_state(module)
+            observers.accept(module)
+            return
+        if not calibration.calls:
+            self.before_first_call()
+        observers.check(module)
+        calibration.record(module, args, kwargs)
+        if any(math.isnan(high) for _, high in calibration.ranges.values()):
+            self.at_nan()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Recorder, (None,)

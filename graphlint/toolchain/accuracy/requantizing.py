@@ -34,6 +34,8 @@ class Requantizing:
     quantizer: Any
     #: Gives the graph that the quantizer annotates, whose nodes have the converted graph's names.
     rewritten: Callable[[], fx.GraphModule]
+    #: `convert_pt2e`, with the user's arguments.
+    convert: Callable[[fx.GraphModule], fx.GraphModule]
     oracle: Oracle | None
     progress: Callable[[str], None]
     recipe: Recipe = field(default_factory=Recipe)
@@ -76,7 +78,7 @@ class Requantizing:
             if recipe.unclipped:
                 torchao.clip_nothing(prepared)
             torchao.make_room_for_biases(prepared)
-            converted = torchao.convert_pt2e(prepared)
+            converted = self.convert(prepared)
             for target, value in self.calibration.original.first_state.items():
                 attribute(converted, target).copy_(value)
         return mirror_of(converted, "export")

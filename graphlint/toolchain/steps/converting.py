@@ -6,7 +6,7 @@ Both links wait for conversion, since only calibration brings the user's inputs.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -42,41 +42,68 @@ from .workarounds import worked_around
 _NO_SIGNAL = "no output is a float tensor other than zero"
 
 
-class Quantized(NamedTuple):
+_EDITED = (
+    "the model would be quantized anew, which loses what your script did to it after prepare_pt2e"
+)
+
+
+class Calibrated(NamedTuple):
+    """What the script gives to `convert_pt2e`."""
+
     module: Any
+    #: With the script's further arguments. It works in place.
+    convert: Callable[[Any], Any]
     #: None if it was prepared outside the guard.
     prepared: Prepared | None
+    #: The module without its observers, and whether that is still as `prepare_pt2e` left it.
+    annotated: Any = None
+    is_same_model: bool = False
+
+    @classmethod
+    def of(
+        cls, module: Any, prepared: Prepared | None, convert: Callable[[Any], Any]
+    ) -> Calibrated:
+        if not prepared:
+            return cls(module, convert, None)
+        annotated = without_observers(module)
+        is_same = prepared.is_trained or Identity(prepared.rewritten, "export").is_same(Identity(annotated, "export"))  # fmt: skip
+        return cls(module, convert, prepared, annotated, is_same)
+
+
+class Quantized(NamedTuple):
+    module: Any
+    source: Calibrated
     #: The float graph as the quantizer rewrote it, and the same just before conversion.
     rewritten: Any = None
     annotated: Any = None
     study: Study | None = None
 
 
-@dataclass
 class Convert(Step):
     """The user's own call works in place and is made once. With further workarounds, graphlint quantizes."""
 
     falls_back = False
-    call: Callable[[], Any]
-    model: Any
 
-    def run(self, program: Prepared | None, attempt: Attempt) -> Quantized:
+    def run(self, program: Calibrated, attempt: Attempt) -> Quantized:
         attempt.progress("converting the model to integers")
-        if not program:
-            return Quantized(self._converted(attempt), None)
+        if not (prepared := program.prepared):
+            return Quantized(_converted(program, attempt), program)
         again = _requantizer(program, attempt)
-        if again and attempt.choices.workarounds != program.workarounds:
+        if attempt.choices.workarounds != prepared.workarounds:
+            if not again:
+                raise Declined(_EDITED)
             return _quantized_again(program, again)
-        annotated = without_observers(self.model)
-        if program.is_trained:
-            program.calibration.trained = own_copy(self.model)
-        elif not Identity(program.rewritten, "export").is_same(Identity(annotated, "export")):
+        if prepared.is_trained:
+            prepared.calibration.trained = own_copy(program.module)
+        elif not program.is_same_model:
             attempt.report.start_at("prepared model")
-        return Quantized(self._converted(attempt), program, program.rewritten, annotated)
+        return Quantized(_converted(program, attempt), program, prepared.rewritten, program.annotated)  # fmt: skip
 
-    def _converted(self, attempt: Attempt) -> Any:
-        may_fix = attempt.settings.fix and isinstance(self.model, fx.GraphModule)
-        return with_own_eps(self.model, self.call) if may_fix else self.call()
+
+def _converted(program: Calibrated, attempt: Attempt) -> Any:
+    call = partial(program.convert, program.module)
+    may_fix = attempt.settings.fix and isinstance(program.module, fx.GraphModule)
+    return with_own_eps(program.module, call) if may_fix else call()
 
 
 class CheckQuantized(Step):
@@ -85,16 +112,15 @@ class CheckQuantized(Step):
     falls_back = False
 
     def run(self, program: Quantized, attempt: Attempt) -> Quantized:
-        if not (prepared := program.prepared):
+        if not (prepared := program.source.prepared):
             context = attempt.context(event=Event.QUANTIZED)
             fixed = attempt.examine(mirror_of(program.module, "export"), context, proof.prove)
             require_measured_goal(attempt, NO_FLOAT_MODEL)
-            return Quantized(fixed.mirror.origin, None)
+            return program._replace(module=fixed.mirror.origin)
         choices, calibration, inputs = attempt.choices, prepared.calibration, attempt.session.inputs
-        if (again := _requantizer(prepared, attempt)) and (
-            choices.skipped_passes or choices.recipe
-        ):
-            own = _quantized_again(prepared, again)
+        again = _requantizer(program.source, attempt)
+        if again and (choices.skipped_passes or choices.recipe):
+            own = _quantized_again(program.source, again)
             program = own if choices.skipped_passes else own._replace(rewritten=program.rewritten)
         graph, rewritten = mirror_of(program.module, "export"), program.rewritten
         inputs.remember(calibration.tensor_calls(inputs.most_known))
@@ -123,23 +149,27 @@ def _rewritten(prepared: Prepared, attempt: Attempt) -> fx.GraphModule:
     return torchao.rewritten(model, prepared.quantizer)
 
 
-def _requantizer(prepared: Prepared, attempt: Attempt) -> Requantizing | None:
-    """Calibration can be done again on the recorded calls, unless it was training."""
-    if prepared.is_trained or not prepared.calibration.calls:
+def _requantizer(source: Calibrated, attempt: Attempt) -> Requantizing | None:
+    """Calibration can be done again, if the recorded calls are all that happened to the module."""
+    prepared = source.prepared
+    if not prepared or prepared.is_trained or not prepared.calibration.calls:
         return None
     attempt.sources = [prepared.calibration.graph]
+    if prepared.observers.were_edited or not source.is_same_model:
+        return None
     key = attempt.choices.skipped_passes, attempt.choices.workarounds
     if key not in prepared.requantizers:
         rewritten = cache(partial(_rewritten, prepared, attempt))
         prepared.requantizers[key] = Requantizing(
-            prepared.calibration, prepared.quantizer, rewritten, prepared.oracle, attempt.progress
-        )
+            prepared.calibration, prepared.quantizer, rewritten, source.convert, prepared.oracle,
+            attempt.progress,
+        )  # fmt: skip
     return replace(prepared.requantizers[key], recipe=attempt.choices.recipe or Recipe())
 
 
-def _quantized_again(prepared: Prepared, again: Requantizing) -> Quantized:
+def _quantized_again(source: Calibrated, again: Requantizing) -> Quantized:
     module = again.quantized(again.recipe).mirror.origin
-    return Quantized(module, prepared, again.rewritten(), again.float_graph(again.recipe))
+    return Quantized(module, source, again.rewritten(), again.float_graph(again.recipe))
 
 
 def _examined(

@@ -19,6 +19,7 @@ from ...rules import Event
 from ...rules.services import CalibratedOn, IdleOverrides, SeparateCopies
 from ...vela.oracle import Oracle
 from ..accuracy.calibration import Calibration
+from ..accuracy.observers import Observers
 from ..accuracy.requantizing import Requantizing
 from ..accuracy.shared_calibration import Member, SharedCalibration
 from ..driver.attempt import Attempt, only_proposals
@@ -45,6 +46,7 @@ class Prepared:
     #: The same after the quantizer's rewrites and these workarounds.
     rewritten: fx.GraphModule
     workarounds: tuple[Any, ...]
+    observers: Observers
     #: By the passes that are left out, and the workarounds that are made.
     requantizers: dict[Any, Requantizing] = field(default_factory=dict)
 
@@ -84,7 +86,7 @@ class Prepare(Step):
         member = Member(module, self.buffers, written, [(n.op, n.type) for n in before.nodes])
         return Prepared(
             member, quantizer, oracle, support, calibration, is_trained, before,
-            own_copy(without_observers(module)), attempt.choices.workarounds,
+            own_copy(without_observers(module)), attempt.choices.workarounds, Observers(module),
         )  # fmt: skip
 
 
