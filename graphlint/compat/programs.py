@@ -65,13 +65,14 @@ def snapshot(program: Any) -> Any:
     return module
 
 
-def own_copy(model: fx.GraphModule) -> fx.GraphModule:
+def own_copy(model: fx.GraphModule, same_tensors: bool = False) -> fx.GraphModule:
     """Metadata stays shared, since fake tensors belong to one mode."""
     shared = {id(value): value for node in model.graph.nodes for value in node.meta.values()}
     shared |= {id(value): value for value in model.meta.values()}
     # torch refuses to copy a tensor that was computed from a parameter, as folded constants are.
     held = (v for part in model.modules() for v in (*part.buffers(False), *vars(part).values()))
     shared |= {id(v): v.detach().clone() for v in held if getattr(v, "grad_fn", None)}
+    shared |= {id(v): v for v in (*model.parameters(), *model.buffers()) if same_tensors}
     return copy.deepcopy(model, shared)
 
 

@@ -60,7 +60,8 @@ class Prepare(Step):
     buffers: dict[str, Any]
 
     def copied(self, program: fx.GraphModule) -> fx.GraphModule:
-        return own_copy(program)
+        """The script's optimizer may hold the parameters already."""
+        return own_copy(program, same_tensors=True)
 
     def run(self, program: fx.GraphModule, attempt: Attempt) -> Prepared:
         """`prepare_pt2e` works in place, so a fix has to be made in the user's own module too."""
