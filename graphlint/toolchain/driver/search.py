@@ -99,6 +99,7 @@ class _Search:
             spare = replace(spare, optional_fixes=after.optional_fixes)
             return self._again(spare, step, choices.plus(sure), _as_fixed(attempt.proposals), wrong)
         refused: list[tuple[list[Finding], str]] = []
+        last_resort = None
         for proposal, findings in sorted([*attempt.proposals, *_fallbacks(after)], key=_rank):
             if not self.guesses:
                 refused.insert(0, (findings, f"gave up after {MAX_GUESSES} tries"))
@@ -106,9 +107,18 @@ class _Search:
             self.guesses -= 1
             fixed = _as_fixed([(proposal, findings)])
             other = self._again(spare, step, choices.plus(proposal.choices), fixed, findings)
-            if not (reason := _objection(other, after, proposal, findings)):
+            if reason := _objection(other, after, proposal, findings):
+                refused.append((findings, reason))
+            elif (
+                proposal.choices.withheld
+                and other.choices.workarounds != before.choices.workarounds
+            ):
+                # It took a workaround too, which may do without leaving a fix out.
+                last_resort = last_resort or other
+            else:
                 return other
-            refused.append((findings, reason))
+        if last_resort:
+            return last_resort
         for findings, reason in refused:
             for finding in findings:
                 refuse(finding, reason)
