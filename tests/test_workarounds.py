@@ -6,12 +6,13 @@ import pytest
 import torch
 from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import to_edge
 from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportPass
 from lowering import U55, U85, export, lower, named, on_runtime, outputs, quantize
 from torch import nn
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
 
 import graphlint
 from graphlint.commands import tasks
@@ -199,3 +200,46 @@ def test_quantizing_anew_keeps_the_arguments_of_convert():
         converted = convert_pt2e(module, fold_quantize=False)
     assert any(finding.fixed for finding in report.findings)
     assert torch.int8 not in {tensor.dtype for tensor in converted.state_dict().values()}
+
+
+def test_training_keeps_the_modules_own_parameters_through_a_retry():
+    program = export(lambda m, x: m.fc(x).softmax(1), (4, 8), fc=nn.Linear(8, 4))
+    quantizer = EthosUQuantizer(EthosUCompileSpec(U85))
+    quantizer.set_global(get_symmetric_quantization_config(is_qat=True))
+    module = program.module()
+    optimized = set(module.parameters())
+    with graphlint.guard(fix=True):
+        assert set(prepare_qat_pt2e(module, quantizer).parameters()) == optimized
+
+
+def test_a_fix_is_not_blamed_for_a_crash_that_happens_without_it():
+    program = export(lambda m, x: (m.s.add_(x) * 2, x.softmax(1)), (1, 8), s=torch.zeros(1, 8))
+    quantizer = EthosUQuantizer(EthosUCompileSpec(U85))
+    quantizer.set_global(get_symmetric_quantization_config())
+    with graphlint.guard(fix=True) as report:
+        prepare_pt2e(program.module(), quantizer)
+    assert all(finding.fixed for finding in report.findings)
+    assert "state-lost-in-quantization" in {finding.rule for finding in report.findings}
+
+
+def tag_a_node(program, edge, constants):
+    edge.exported_program().graph.output_node().meta["custom"] = {"keep": True}
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        tag_a_node,
+        lambda program, edge, constants: constants.update(version=2),
+        lambda program, edge, constants: next(program.parameters()).data.add_(1),
+    ],
+    ids=["metadata", "an argument", "the exported weights"],
+)
+def test_a_lowering_is_not_repeated_after_the_script_has_changed_its_parts(edit):
+    x, constants = torch.randn(1, 3, 4, 5).to(memory_format=torch.channels_last), {"version": 1}
+    program = export(lambda m, x, y: (x.flip(1), m.fc(y)), x, (2, 8), fc=nn.Linear(8, 4))
+    with pytest.raises(graphlint.LintError) as raised, graphlint.guard(fix=True):
+        edge = to_edge(program, constant_methods=constants).to_backend(XnnpackPartitioner())
+        edit(program, edge, constants)
+        edge.to_executorch()
+    assert not any(finding.fixed for finding in raised.value.report.findings)

@@ -53,6 +53,8 @@ def proposals(suspects: Sequence[Node], stage: str, context: Context) -> list[Pr
     """The guesses for the operators at which a step went wrong. Raises Declined if there are none."""
     sites = [Site(source=n.source) if n.source else Site(frozenset([n.op])) for n in suspects]
     found = [*_rewrites(sites, context), *(_on_cpu(suspects) if stage in _IN_DELEGATES else ())]
+    if not found and not ((sources := context.ask(Sources)) and sources.graphs):
+        raise Declined("a workaround needs the exported model, untouched by training or by edits between two steps")  # fmt: skip
     if not found:
         raise Declined("graphlint has no workaround for this operator")
     return found

@@ -140,7 +140,7 @@ class Pipeline:
         if not (programs := _by_method(arguments.pop("programs"))):
             return original(*args, **kwargs)
         steps = CheckExported({}), ToEdge(partial(original, **arguments)), CheckEdge()
-        return self.joins.returned(self.take(self.joins.exported(programs), *steps))
+        return self.joins.returned(self.take(self.joins.exported(programs), *steps), arguments)
 
     def to_edge_transform_and_lower(self, original: Original, *args: Any, **kwargs: Any) -> Any:
         arguments = bound(original, args, kwargs).arguments
@@ -154,13 +154,13 @@ class Pipeline:
             chosen = {name: own for name, own in zip(partitioners, turn) if own is not None}
             steps += BeforeDelegating(chosen), Delegate(chosen, partial(call.to_backend, chosen))
         steps += [AfterDelegating(call.check) if given else CheckEdge(call.check)]
-        return self.joins.returned(self.take(self.joins.exported(programs), *steps))
+        return self.joins.returned(self.take(self.joins.exported(programs), *steps), arguments)
 
     def transform(self, original: Original, manager: Any, *args: Any, **kwargs: Any) -> Any:
         if not programs_of(manager):
             return original(manager, *args, **kwargs)
         step = Transform(lambda given: original(given, *args, **kwargs))
-        return self.joins.returned(self.take(self.joins.edge(manager), step))
+        return self.joins.returned(self.take(self.joins.edge(manager), step), args, kwargs)
 
     def to_backend(self, original: Original, *args: Any, **kwargs: Any) -> Any:
         """For a manager, or for one edge program."""
@@ -171,7 +171,8 @@ class Pipeline:
         names = lowering.program.methods
         chosen = partitioner if isinstance(partitioner, dict) else dict.fromkeys(names, partitioner)
         step = Delegate(chosen, lambda own: original(own, partitioner))
-        return self.joins.returned(self.take(lowering, BeforeDelegating(chosen), step, AfterDelegating()))  # fmt: skip
+        lowering = self.take(lowering, BeforeDelegating(chosen), step, AfterDelegating())
+        return self.joins.returned(lowering, partitioner)
 
     def compile_whole(self, original: Original, *args: Any, **kwargs: Any) -> Any:
         return self.take(Lowering(None), CompileWhole(partial(original, *args, **kwargs))).program

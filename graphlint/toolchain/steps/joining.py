@@ -6,12 +6,14 @@ A program that no step has made starts a new lowering, and the verdict then star
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 from ...analysis.quantization import is_quantized
+from ...compat.internals import tree_leaves
 from ...compat.programs import constant_methods_of, programs_of
 from ...ir.mirror import Mirror
 from ...rules.failures import Unverified
@@ -61,11 +63,33 @@ class _StartOver(Step):
         return program
 
 
+class _Watched:
+    """Lists and dictionaries that the script holds too."""
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self._read, self._items = read, tree_leaves(read())
+
+    @property
+    def is_unchanged(self) -> bool:
+        return list(map(id, tree_leaves(self._read()))) == list(map(id, self._items))
+
+
+class _Returned(NamedTuple):
+    """One call of the script's, as it ended."""
+
+    lowering: Lowering
+    programs: dict[str, Identity]
+    #: The programs that its first step got.
+    start: dict[str, Identity]
+    arguments: _Watched
+    extras: _Watched
+
+
 class Joins:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.converted: list[Converted] = []
-        self._returned: list[tuple[dict[str, Identity], list[Any], Lowering]] = []
+        self._returned: list[_Returned] = []
 
     def exported(self, programs: Mapping[str, Any]) -> Lowering:
         graphs = {name: mirror_of(program, "export", name) for name, program in programs.items()}
@@ -93,33 +117,48 @@ class Joins:
         alike = (c for c in known if c.identity.is_alike(own, self.session.inputs))
         return next(chain(same, alike), None)
 
-    def returned(self, lowering: Lowering) -> Any:
-        """What the user's call returns."""
+    def returned(self, lowering: Lowering, *arguments: Any) -> Any:
+        """What the user's call returns. Its steps hold `arguments`, and may be taken again with them."""
         model = lowering.program.holding(result := lowering.program.for_executorch())
-        self._returned.append((_identities(result), _extras(result), replace(lowering, program=model)))  # fmt: skip
+        start = (lowering.start or lowering).program.programs
+        watched = _Watched(lambda: arguments), _Watched(partial(_extras, result))
+        entry = replace(lowering, program=model), _identities(model.programs), _identities(start)
+        self._returned.append(_Returned(*entry, *watched))
         return result
 
     def edge(self, given: Any) -> Lowering:
         """For a manager or an edge program. Only one that is unchanged can be lowered over again."""
-        programs, own = programs_of(given) or {"forward": given}, _identities(given)
-        earlier = [entry for entry in self._returned[::-1] if entry[0].keys() >= own.keys()]
-        same = [e for e in earlier if all(e[0][n].is_same(own[n]) for n in own)]
-        for _, extras, lowering in same:
-            if lowering.program.for_executorch() is given and extras == _extras(given):
-                return lowering
-        alike = (e for e in earlier[:1] if all(e[0][n].is_alike(own[n], self.session.inputs) for n in own))  # fmt: skip
-        for *_, lowering in chain(same, alike):
+        own = _identities(programs := programs_of(given) or {"forward": given})
+        earlier = [entry for entry in self._returned[::-1] if entry.programs.keys() >= own.keys()]
+        same = [e for e in earlier if all(e.programs[n].is_same(own[n]) for n in own)]
+        for entry in same:
+            if entry.lowering.program.for_executorch() is given and self._is_repeatable(entry):
+                return entry.lowering
+        alike = (e for e in earlier[:1] if all(e.programs[n].is_alike(own[n], self.session.inputs) for n in own))  # fmt: skip
+        for lowering, *_ in chain(same, alike):
             methods = {n: replace(lowering.program.methods[n], exported=None) for n in programs}
             return lowering.sealed(Model(methods, shared=lowering.program.shared).holding(given))
         lowering = Lowering(Model({n: Method(p) for n, p in programs.items()}).holding(given))
         start = _StartOver("given edge program", bool(self.converted), True)
         return take(self.session, lowering, start) if self._returned or self.converted else lowering
 
+    def _is_repeatable(self, entry: _Returned) -> bool:
+        """Whether its steps would give what the script holds now, if they were taken again."""
+        lowering = entry.lowering
+        steps, start = set(map(id, lowering.steps)), (lowering.start or lowering).program.programs
+        calls = (e for e in self._returned if id(e.lowering.steps[-1]) in steps)
+        return (
+            entry.extras.is_unchanged
+            and all(call.arguments.is_unchanged for call in calls)
+            and all(entry.start[name].is_same(now) for name, now in _identities(start).items())
+        )
 
-def _identities(given: Any) -> dict[str, Identity]:
-    return {n: Identity(p, "edge") for n, p in (programs_of(given) or {"forward": given}).items()}
+
+def _identities(programs: Mapping[str, Any]) -> dict[str, Identity]:
+    return {name: Identity(program, "edge") for name, program in programs.items()}
 
 
-def _extras(manager: Any) -> list[Any]:
-    """What else a script may change in a manager."""
-    return [(name, id(value)) for name, value in constant_methods_of(manager).items()]
+def _extras(given: Any) -> Any:
+    """What else a script may change in a manager or an edge program."""
+    programs = (programs_of(given) or {"forward": given}).values()
+    return constant_methods_of(given), [node.meta for p in programs for node in p.graph.nodes]
