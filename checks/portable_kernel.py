@@ -25,7 +25,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         return
     for node in graph.nodes:
         if node.op in _HEAVY and node.name not in constants(graph):
-            cause, advice = _cause(node, backend)
+            cause, advice = _cause(graph, node, backend)
             message = f"{written_as(node)} runs on a portable kernel, since {backend} does not take {cause}"
             yield Fault(message, [node], notes={"help": advice} if advice else {})
 
@@ -41,9 +41,13 @@ def _backend_of(graph: Mirror, context: Context) -> str | None:
     return "CMSIS-NN" if has_cmsis or target == "cortex-m" else None
 
 
-def _cause(node: Node, backend: str) -> tuple[str, str | None]:
+def _cause(graph: Mirror, node: Node, backend: str) -> tuple[str, str | None]:
     args, is_pool = node.args, "pool" in node.op
-    if is_pool and args.get("ceil_mode"):
+    if node.op == "max_pool2d_with_indices" and any(
+        u.args.get("arg1") == 1 for u in graph.users(node)
+    ):
+        return "a pool that gives its indices", None
+    if args.get("ceil_mode") and (node.op == "avg_pool2d" or backend == "CMSIS-NN"):
         return "`ceil_mode=True`", "pad the input to a whole number of windows"
     if is_pool and set(args.get("dilation", ())) - {1} and backend == "CMSIS-NN":
         return "a dilated pool", "take `torch.maximum` of slices, or pool without dilation"

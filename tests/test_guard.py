@@ -90,6 +90,8 @@ def test_several_methods_merge_and_still_run_on_xnnpack(in_one_call):
     assert told == [
         ("common-subexpression", "forward", True),
         ("redundant-transpose", "second", True),
+        # Once it is decomposed, XNNPACK takes no linear layer whose weight is read twice.
+        *[("portable-kernel", "forward", False)] * (not in_one_call),
     ]
     assert_close(on_runtime(manager, [twice.example_inputs[0]]), outputs(twice), steps=0.01)
 

@@ -31,3 +31,13 @@ def test_it_is_reported_exactly_where_the_file_calls_a_portable_kernel(target):
 
 def test_the_portable_target_is_quiet():
     assert lowered(POOLS["xnnpack"][0], "portable") == ([], True)
+
+
+def test_only_an_argument_that_the_back_end_refuses_is_blamed():
+    def pool(y):
+        values, indices = F.max_pool2d(y, 3, ceil_mode=True, return_indices=True)
+        return values + indices
+
+    (finding,), _ = lowered(pool, "xnnpack")
+    assert "indices" in finding.message and "ceil_mode" not in finding.message
+    assert lowered(lambda y: F.max_pool2d(y, 3, ceil_mode=True), "xnnpack") == ([], False)
