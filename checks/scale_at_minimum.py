@@ -27,7 +27,7 @@ from graphlint.rules.accuracy import Requantizer, measured
 _FEW_STEPS = 25
 _HARMLESS_SQNR = 36.0
 _HELP = {
-    "help": "pass `eps=2**-24` to the quantization config (`epsilon` for a16w8), or quantize under --fix"
+    "help": "pass `eps=2**-24` to the quantization config (`epsilon` for a16w8), or let `graphlint lower --calibrate FILE --fix` quantize the float model"
 }
 
 
@@ -60,9 +60,13 @@ def _coarse_factor(graph: Mirror, product: Node, factor: Node, other: Node) -> s
     stored = stored_scalar(graph, factor) if factor.op == "dequantize" else None
     low, high = ranges(graph)[factor.name] if stored is None else (stored, stored)
     steps, result = abs(low) / grid.scale, output_grid(graph, product)
-    if low != high or steps >= _FEW_STEPS or not (steps or _shows_a_factor(result, other, grid)):
+    if low != high or steps >= _FEW_STEPS:
         return None
-    if (count := _summed(graph, other)) > 1:
+    count = _summed(graph, other)
+    # After a sum of so many values, 1/N itself rounds to 0.
+    if not (steps or count * grid.scale >= 2 or _shows_a_factor(result, other, grid)):
+        return None
+    if count > 1:
         if abs(low * count - 1) < 0.02:
             return None
         if abs(low - 1 / count) <= grid.scale:

@@ -45,3 +45,12 @@ def test_a_faint_signal_is_no_worse_in_int16_than_in_int8():
         fixed = quantize(program, bits=16)
     assert "eps" in named(report, "scale-at-minimum")[0].notes["settings"]
     assert error(fixed) <= error(quantize(program)) < error(quantize(program, bits=16))
+
+
+def test_a_saved_mean_of_values_around_zero():
+    """Its result has the smallest scale too, so only the size of the sum shows the factor."""
+    program = quantize(export(lambda m, x: x.mean((1, 2)), (1, 384, 384)))
+    messages = [
+        f.message for f in graphlint.check(program).findings if f.rule == "scale-at-minimum"
+    ]
+    assert messages == ["the factor 1/147456 of a mean is rounded to 0.00 times its value"]
