@@ -106,20 +106,22 @@ def summary(reports: Sequence[Results]) -> Iterator[str]:
         else f"No findings{' left' * bool(fixed)}{files}."
     )
     yield f"Fixed {fixed}. " * bool(fixed) + line + _on_offer(left)
-    reasons: dict[str, dict[str, None]] = {}
-    for report in reports:
-        for stage, reason in report.unchecked.items():
-            reasons.setdefault(reason, {})[stage] = None
-    yield from (
-        f"Not checked: {', '.join(stages)} ({printable(reason)})."
-        for reason, stages in reasons.items()
-    )
+    for reason in dict.fromkeys(why for report in reports for why in report.unchecked.values()):
+        own = [report for report in reports if reason in report.unchecked.values()]
+        stages = dict.fromkeys(s for r in own for s, why in r.unchecked.items() if why == reason)
+        which = printable(own[0].path) if len(own) == 1 else counted(len(own), "file")
+        where = f" in {which}" * (len(own) < len(reports))
+        yield f"Not checked{where}: {', '.join(stages)} ({printable(reason)})."
 
 
 def verdicts(reports: Sequence[Results]) -> Iterator[str]:
     if not any(report.verdict for report in reports):
         is_stopped = any(report.written is False for report in reports)
-        hint = "Nothing was written." if is_stopped else "A lowering gives one, as with --target."
+        hint = (
+            "Nothing was written."
+            if is_stopped
+            else "`lower`, `verify` and `check --target` of a .pt2 give one."
+        )
         is_measured = any(report.accuracy for report in reports)
         yield f"No verdict: {'only the accuracy was measured' if is_measured else 'nothing was run'}. {hint}"
         return
@@ -129,7 +131,10 @@ def verdicts(reports: Sequence[Results]) -> Iterator[str]:
     for report in reports:
         description = _verdict(report) if report.verdict else "No verdict."
         yield f"{printable(report.path)}: {description}"
-    yield f"Verdict: {worst(report.verdict for report in reports)}"
+    verdict, left = worst(r.verdict for r in reports), sum(len(r.errors) for r in reports)
+    yield f"Verdict: {verdict}" + f", but with {counted(left, 'error')}" * bool(
+        left and verdict == "agrees"
+    )
 
 
 def _verdict(report: Results) -> str:
@@ -219,14 +224,14 @@ def memory_lines(memory: Memory) -> list[str]:
 
 def estimates(name: str, before: Estimate, after: Estimate) -> list[str]:
     if before == after:
-        figures = f"{after.cycles:,} cycles, {in_bytes(after.sram)} of SRAM, {in_bytes(after.flash)} of flash"
+        figures = f"{after.cycles:,} cycles, {in_bytes(after.sram)} of SRAM, {in_bytes(after.flash)} of flash for the NPU"
         return [f"{name}Vela's estimate: {figures}."]
     speedup = f"{before.cycles / max(after.cycles, 1):.2f}x fewer"
     rows = [
         ("", "before", "after", ""),
         ("cycles", f"{before.cycles:,}", f"{after.cycles:,}", speedup),
-        ("SRAM", in_bytes(before.sram), in_bytes(after.sram), ""),
-        ("flash", in_bytes(before.flash), in_bytes(after.flash), ""),
+        ("SRAM", in_bytes(before.sram), in_bytes(after.sram), "(the NPU's part)"),
+        ("flash", in_bytes(before.flash), in_bytes(after.flash), "(the NPU's part)"),
     ]
     return [
         f"{name}Vela's estimates:",
