@@ -22,6 +22,7 @@ _ENDS = -(2**31), 1 - 2**31, 2**31 - 1
 
 @rule("bias-overflow", ("export",), events=[Event.QUANTIZED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
+    fix = "quantize those channels' weights more coarsely" if context.ask(Requantizer) else None
     for layer in graph.nodes:
         if "bias" not in layer.args or len(layer.inputs) != 3:
             continue
@@ -33,7 +34,6 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 f"the bias of {layer.op} overflows int32 in {count} of {stored.elements} channels",
                 [layer],
                 "error",
-                fix="quantize those channels' weights more coarsely"
-                if context.ask(Requantizer)
-                else None,
+                {} if fix else {"help": "give the weight's observer a larger `eps`"},
+                fix=fix,
             )

@@ -26,7 +26,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         yield Fault(
             f"{count} of a convolution's {depth} channels are constant or unused",
             [dead.path[0]],
-            notes={"in your source": f"prune the layer to {depth - count} channels"},
+            notes={"by hand": f"prune the layer to {depth - count} channels"},
             fix="remove them, and add their share to the next bias",
             cycles=total(cycles, [*dead.path, dead.reader]) * count // depth,
             # The NPU takes channels in blocks of 16.

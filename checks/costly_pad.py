@@ -23,9 +23,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             yield Fault(
                 f"padding {graph.operand(node).type} for a convolution copies all of it",
                 [node],
-                notes={
-                    "in your source": "use the convolution's `padding`, if both sides are equal"
-                },
+                notes={"by hand": "use the convolution's `padding`, if both sides are equal"},
                 fix="let the convolution add the border",
                 cycles=cycles,
             )

@@ -27,12 +27,12 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         if node.op == "rescale":
             message = f"a rescale of {graph.operand(node).type} runs as a separate NPU operation"
         elif node.name in single_arguments(graph) and node.op != "table":
-            message = f"{node.op} of one int8 tensor could be part of a lookup table"
+            message = f"this {node.op.upper()} depends on a single int8 tensor, so it could be part of a lookup table"
         else:
             continue
         yield Fault(
             message,
             [node],
-            fix="reshape the arithmetic so that Vela fuses it",
+            fix="rearrange the arithmetic so that Vela merges it into another operation",
             cycles=cycles[node.name],
         )

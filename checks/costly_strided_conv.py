@@ -51,4 +51,4 @@ def _in_source(node: Node) -> dict[str, str]:
     if {rows, columns, *node.args["stride"]} != {rows} or node.args["dilation"] != (1, 1):
         return {}
     advice = f"F.pixel_unshuffle(x, {rows}), then Conv2d({depth * rows * rows}, {outputs}, 1)"
-    return {"in your source": f"{advice} with weight.flatten(1)[..., None, None]"}
+    return {"by hand": f"{advice} with weight.flatten(1)[..., None, None]"}

@@ -47,7 +47,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         if (saved := float(np.log2(scales.max() / scales).clip(max=8).mean())) >= _MIN_SAVED_BITS:
             yield Fault(
                 f"per-channel scales make this linear layer's weights compress worse, by about {saved:.1f} bits each", [node],
-                notes={"in your source": "quantize this layer with `is_per_channel=False`"},
+                notes={"by hand": "quantize this layer with `is_per_channel=False`"},
                 fix="quantize its weights per tensor", unsafe=True, only_if_fixed=True,
             )  # fmt: skip
 

@@ -102,7 +102,7 @@ def _left_behind(graph: Mirror, context: Context) -> Iterator[Fault[Plan]]:
 def _traffic(graph: Mirror, nodes: list[Node]) -> str:
     read = {source for node in nodes for source in graph.operands(node) if source not in nodes}
     results = graph.users(nodes[-1]) if nodes[-1].shape is None else nodes[-1:]
-    return f"reads {sum(node.bytes for node in read):,} bytes and writes {sum(node.bytes for node in results):,}"
+    return f"the CPU reads {sum(node.bytes for node in read):,} bytes and writes {sum(node.bytes for node in results):,}"
 
 
 def _foreseen(graph: Mirror, context: Context, support: Support) -> Iterator[Fault[Plan]]:
@@ -133,14 +133,14 @@ def _foreseen(graph: Mirror, context: Context, support: Support) -> Iterator[Fau
     for node in folding.refused_constants(graph, support) if is_float else ():
         yield Fault(
             f"the CPU would compute {node.type} from constants at every call", [node],
-            notes={"in your source": "compute it in `__init__`, and keep it with `register_buffer`"},
+            notes={"by hand": "compute it in `__init__`, and keep it with `register_buffer`"},
             fix="stored the result", unsafe=True, topic="constant",
             plan=partial(folding.stored, graph, node, support),
         )  # fmt: skip
     for node in () if is_float else folding.refused_choices(graph, support):
         yield Fault(
             "the CPU would choose between constants by a fixed mask at every call", [node],
-            notes={"in your source": "keep the result in a buffer; attention takes a float mask too"},
+            notes={"by hand": "keep the result in a buffer; attention takes a float mask too"},
             fix="stored the result", topic="choice", plan=partial(folding.stored, graph, node, support),
         )  # fmt: skip
     for node in on_cpu.float_lookups(graph):
@@ -165,5 +165,5 @@ def _side_delegates(graph: Mirror) -> Iterator[Fault[Plan]]:
 
 
 def _fault(node: Node, message: str, fix: str, plan: Plan, unsafe: bool = False) -> Fault[Plan]:
-    notes = {"in your source": advice} if (advice := advice_for(node.op)) else {}
+    notes = {"by hand": advice} if (advice := advice_for(node.op)) else {}
     return Fault(message, [node], notes=notes, fix=fix, unsafe=unsafe, plan=plan, topic=node.op)

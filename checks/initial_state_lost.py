@@ -51,7 +51,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Node]]:
         yield Fault(
             f"{target} starts at zero, but on a device it starts with whatever the RAM holds"
             if is_zero
-            else f"{target} starts with values that the .pte will not hold",
+            else f"the .pte will not store the initial values of {target}",
             [*writes[:1], *filter(None, [updates.get(target)]), buffer],
             "error" if emitting else "warning",
             {} if emitting else {"help": "lower with --fix, or with InitializedMutableBufferPass"},

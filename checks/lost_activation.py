@@ -44,11 +44,11 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Grid]]:
         is_quantized = layer.op in _LAYERS and graph.operand(layer).op == "dequantize"
         if is_quantized and len(graph.users(layer)) == 1:
             yield Fault(
-                f"the NPU would skip {node.op} after {layer.op}, and let values down to {grid.low:.3g} pass",
+                f"the NPU would drop the `{node.op}` after `{layer.op}`, so values as low as {grid.low:.3g} get through",
                 [node, layer],
                 "error" if context.failure else "warning",
                 # TOSA's int16 has no zero point.
-                fix="quantize its result to a range that starts at zero"
+                fix="quantize the activation's result to a range that starts at zero"
                 if grid.dtype == "int8"
                 else None,
                 plan=grid,

@@ -43,7 +43,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         notes["measured"] = f"masks alone bring the outputs to {alone:.1f} dB"
         is_harmful = alone < POOR_SQNR
     if not context.ask(Requantizer):
-        notes["help"] = "use a mask value of about -16, or quantize under --fix"
+        notes["help"] = (
+            "use a mask value of about -16, or let `graphlint lower --calibrate FILE --fix` quantize the float model"
+        )
     for masking, _, softmax, grid in found:
         is_certain = grid.scale >= (_CERTAIN_STEP if context.lowering else _ERROR_STEP)
         yield Fault(

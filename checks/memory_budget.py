@@ -39,7 +39,11 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Mirror | None]]:
         ("the file in flash", memory.file, settings.flash_budget),
     ):
         if budget is not None and needed > budget:
-            yield Fault(_message(what, needed, budget), [], "error", topic=what)
+            parts = (
+                f"arena {memory.arena:,}, scratch {memory.scratch:,}, weights {memory.weights:,}"
+            )
+            notes = {"bytes": parts, "help": "`graphlint inspect` and `estimate` show what takes the space"}  # fmt: skip
+            yield Fault(_message(what, needed, budget), [], "error", notes, topic=what)
 
 
 def _before_vela(graph: Mirror, context: Context) -> Iterator[Fault[Mirror | None]]:

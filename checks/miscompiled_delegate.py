@@ -41,6 +41,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], l
         shown = [node for node in few if node.op not in ("rescale", "reshape")] or few
         operators = {"operators": "\n".join(_plainly(graph, node) for node in shown[-6:])}
         example = counterexample(piece := part(graph, few), oracle)
+        example = example and f"with only these operators, {example}"
         yield Fault(
             f"Vela miscompiles {shown[-1].target.removeprefix('tosa.')} for {oracle.target}",
             list(dict.fromkeys(shown[::-1] + few)),

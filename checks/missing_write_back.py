@@ -16,7 +16,7 @@ from graphlint.analysis.state import in_place_writes, mutated
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
 from graphlint.rules import Event
 
-_FIX = "clone the source"
+_FIX = "clone the tensor that is assigned"
 _WHY = {"why": "the runtime keeps the buffer's old value, with no error"}
 
 
@@ -79,4 +79,4 @@ def _name(graph: Mirror, node: Node) -> str:
 
 
 def _message(graph: Mirror, target: str, owner: Node) -> str:
-    return f"{target} does not get the value of {_name(graph, owner)} that is assigned to it"
+    return f"the copy from `{_name(graph, owner)}` to `{target}` is lost in the .pte"

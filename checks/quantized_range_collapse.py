@@ -51,8 +51,8 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             spread = min(high - low, (coarse and spread_of_weighted(graph, producer)) or high - low)
             if 0 < (levels := spread / grid.scale) < _WARNING_LEVELS:
                 yield Fault(
-                    f"{producer.op} varies by {spread:.3g} at most, "
-                    f"but {node.op} rounds it in steps of {grid.scale:.3g}",
+                    f"the values of `{producer.op}` span at most {spread:.3g}, "
+                    f"but `{node.op}` rounds them with a scale of {grid.scale:.3g}",
                     [node, producer],
                     "error" if levels < _ERROR_LEVELS else "warning",
                     {"help": "return the parts separately, or bring them to one range first"},

@@ -23,8 +23,10 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     updates = {spec.target: [node] for _, spec, node in graph.slots} | in_place_writes(graph)
     for target, node in written.items():
         yield Fault(
-            f"the model writes to its input {node.name}, which the .pte returns before the results",
+            f"the model changes its input `{node.name}` in place, so the .pte returns it as an extra output, ahead of your results",
             updates.get(target, [node]),
-            notes={"outputs": ", ".join(f"{slot} is {what}" for slot, what in enumerate(order))},
+            notes={
+                "outputs": ", ".join(f"output {slot} is {what}" for slot, what in enumerate(order))
+            },
             kind=node.name,
         )

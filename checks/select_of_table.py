@@ -45,7 +45,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Node]]:
             and made_by[0] in _TABLES
             and made_by[1] not in _TABLES
         ):
-            message = f"where between {made_by[0]} and another tensor gets mixed types"
+            message = f"Arm's backend can crash on a `torch.where` that chooses between `{made_by[0]}`, a lookup table, and another tensor"
             severity = "error" if crashed else "warning"
             yield Fault(
                 message,

@@ -31,4 +31,6 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
             continue
         fix = "switch it to evaluation mode" if fixable else None
         notes = {"help": "call `model.eval()` before exporting"}
-        yield Fault(f"{kind} is in training mode", [node], notes=notes, fix=fix, unsafe=True)
+        yield Fault(
+            f"{kind} is in training mode", [node], notes=notes, fix=fix, unsafe=True, kind=kind
+        )

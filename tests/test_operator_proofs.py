@@ -77,13 +77,13 @@ def shrinking(share):
         ("tanh", 8, "TABLE", "table", adding(1, -1), "no table is nearer to it than 255"),
         ("softmax", 8, "TABLE", "table", adding(1, slice(128)), "no table is nearer"),
         ("tanh", 16, "TABLE", "table", adding(2, 300), "no table is nearer"),
-        ("embedding", 8, "CONST", "value", adding(1, 7), "another formula"),
+        ("embedding", 8, "CONST", "value", adding(1, 7), "could not match"),
         ("convolution", 8, "CONV2D", "bias", adding(1, 2), "other operands or constants"),
-        ("convolution", 8, "CONV2D", "weight", adding(-1, 77), "another formula"),
-        ("convolution", 8, "RESCALE", "multiplier", shrinking(0.01), "a scale that is 1% off"),
+        ("convolution", 8, "CONV2D", "weight", adding(-1, 77), "could not match"),
+        ("convolution", 8, "RESCALE", "multiplier", shrinking(0.01), "is 1% off"),
         ("convolution", 8, "RESCALE", "output_zp", adding(1), "may be 1.50 steps off"),
         ("matmul", 8, "MATMUL", "b_zp", adding(1), "other operands"),
-        ("add", 16, "RESCALE", "multiplier", shrinking(2**-16), "a scale that is 0.0015% off"),
+        ("add", 16, "RESCALE", "multiplier", shrinking(2**-16), "is 0.0015% off"),
     ],
 )
 def test_a_small_fault_is_not_proved(name, bits, kind, argument, change, reason):

@@ -58,7 +58,9 @@ def test_a_gain_that_no_count_of_the_stream_shows_is_doubted():
 
     large, small = priced(64), priced(16)
     assert not second_opinion(small, large)
-    assert "only Vela's estimate" in second_opinion(replace(large, estimate=small.estimate), large)
+    assert "Vela estimates a gain, but" in second_opinion(
+        replace(large, estimate=small.estimate), large
+    )
 
 
 def test_estimate_of_a_float_model_on_two_npus(cli):

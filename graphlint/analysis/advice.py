@@ -37,7 +37,7 @@ _REWRITTEN = {
 }  # fmt: skip
 _OTHERS = {
     "wrap_with_autocast wrap_with_set_grad_enabled": _INLINE,
-    "argmax argmin topk sort": "return the scores, and rank them in the firmware",
+    "argmax argmin topk sort": "if this is the last operator, return the scores and rank them in the firmware",
     "index_copy index_put": "shift the cache: `torch.cat([cache[:, 1:], new], 1)`",
 }
 _ADVICE = {op: text for ops, text in (_REWRITTEN | _OTHERS).items() for op in ops.split()}

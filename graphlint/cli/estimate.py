@@ -21,7 +21,7 @@ from .console import working
 _USUAL_TARGETS = "ethos-u55-128", "ethos-u85-256"
 #: The figures are those of `benchmarks/micro.py`.
 _CAVEAT = (
-    "On MLPerf Tiny's models, a published Ethos-U55 board took 1.0 to 1.6 times Vela's cycles for Sram_Only.\n"
+    "In published results for MLPerf Tiny, an Ethos-U55 board took 1.0 to 1.6 times Vela's cycles for Sram_Only.\n"
     "Cycles and times are Vela's estimates, not a board's."
 )
 
@@ -73,9 +73,9 @@ def _shares(name: str, counts: dict[str, Any]) -> Iterator[str]:
     listed = ", ".join(f"{count} {operator}" for operator, count in list(operators.items())[:6])
     cpu = f"{counted(sum(operators.values()), 'operator')} and {in_bytes(counts['cpu_bytes'])}"
     npu = f"{counted(counts['npu_operations'], 'operation')} and {in_bytes(counts['npu_bytes'])}"
-    yield f"  {lead}On the CPU, as counts for one call: {cpu}{f' ({listed})' * bool(listed)}."
+    yield f"  {lead}On the CPU, for each inference and not in the cycles: {cpu} moved{f' ({listed})' * bool(listed)}."
     if counts["npu_operations"]:
-        yield f"  {lead}On the NPU: {npu}."
+        yield f"  {lead}On the NPU: {npu} moved."
     if counts["cpu_bytes"] > counts["npu_bytes"] > 0:
         yield f"  {lead}The CPU moves more bytes than the NPU, so the cycles above are not its speed."
 
@@ -93,16 +93,16 @@ def _lines(row: dict[str, Any]) -> Iterator[str]:
         yield f"  {'':<14}{'stock':>15}{'fixed':>15}"
         for label, key, shown in (
             ("cycles", "cycles", "{:,}".format), ("milliseconds", "milliseconds", "{:.3f}".format),
-            ("SRAM", "sram", in_bytes), ("flash", "flash", in_bytes),
+            ("NPU's SRAM", "sram", in_bytes), ("NPU's flash", "flash", in_bytes),
             ("operations", "operations", "{:,}".format), ("MACs", "macs", "{:,}".format),
             ("bytes moved", "bytes_moved", "{:,}".format),
         ):  # fmt: skip
             if all(key in side for side in sides):
                 yield f"  {label:<14}" + "".join(f"{shown(side[key]):>15}" for side in sides)
-        yield "  Costliest, in cycles:"
+        yield "  Slowest layers, in cycles:"
         for layer in row["costliest"]:
-            yield f"  {'':<14}{layer['stock']:>15,}{layer['fixed']:>15,}  {layer['module'] or '(top level)'}"
-        yield f"  Peak: {row['peak']}."
+            yield f"  {'':<14}{layer['stock']:>15,}{layer['fixed']:>15,}  {layer['module'] or '(forward itself)'}"
+        yield f"  SRAM peaks at {row['peak']}."
     for name, counts in row["methods"].items():
         yield from _shares(name, counts)
     if memory := row["memory"]:

@@ -158,4 +158,4 @@ def briefly(array: Array) -> str:
         return f"{type_of(array)}  {' '.join(f'{value:.6g}' for value in array.ravel()[:8].astype(float))}"
     best = np.argsort(-array.ravel().astype(float), kind="stable")[:3]
     largest = ", ".join(f"{array.flat[index]:.6g} at {index}" for index in best)
-    return f"{type_of(array)}  smallest {array.min():.6g}, largest {largest}"
+    return f"{type_of(array)}  smallest {array.min():.6g}; largest, with flat index: {largest}"

@@ -201,7 +201,9 @@ def _examine_costs(
         finding.fixed = True
         # "None left" would overstate it: a cheaper form may now stand on another line.
         if left := cycles_of([hit for place in by_place(group) for hit in after.get(place, ())]):
-            finding.notes["cost"] += f"; {left:,} cycles after the fix"
+            finding.notes["cost"] += (
+                f"; {left:,} cycles remain, and the delegate as a whole is faster"
+            )
         if done := changes([n for hit in group for n in hit.fault.nodes], mirror, result.mirror):
             finding.notes["changed"] = done
     for group in _worth_reporting([places[p] for p in places if p not in fixed], total):

@@ -100,7 +100,7 @@ def _cycles(by_module: dict[str, list[int]], changed: bool) -> Iterator[str]:
             f'<i class="{side}" style="width:{cycles / largest:.1%}"></i>'
             for side, cycles in sides.items()
         )
-        yield f'<tr><th>{_text(name or "(top level)")}</th>{numbers}<td class="bars">{bars}</td></tr>'
+        yield f'<tr><th>{_text(name or "(forward itself)")}</th>{numbers}<td class="bars">{bars}</td></tr>'
     yield "</table>"
 
 

@@ -195,7 +195,7 @@ class _Search:
 
 
 def outcome(point: Point, start: Price) -> str:
-    scratch = f"SRAM from {start.sram:,} to {point.price.sram:,} bytes"
+    scratch = f"the NPU's SRAM from {start.sram:,} to {point.price.sram:,} bytes"
     if not start.scratch_in_sram:
         scratch += f", scratch from {start.layout.scratch:,} to {point.price.layout.scratch:,}"
     change = round(point.cycles / max(start.estimate.cycles, 1) - 1, 3) or 0

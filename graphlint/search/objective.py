@@ -25,7 +25,7 @@ def objection(
     is_spare = context.settings.sram_budget is not None or context.settings.optimize == "cycles"
     most = max((stock or old).sram * (1 + MAX_SRAM_RISE), old.sram)
     if new.scratch_in_sram and not is_spare and new.sram > most:
-        return f"peak SRAM would rise to {new.sram:,} bytes"
+        return f"the NPU's SRAM would grow from {old.sram:,} to {new.sram:,} bytes; `--optimize cycles` allows that"
     before = needs(old, context) | needs(stock or old, context)
     for what, (needed, budget) in needs(new, context).items():
         if needed > max(budget, before[what][0], needs(old, context)[what][0]):

@@ -173,8 +173,8 @@ def _compare(
     if not calls:
         return None
     if not largest:
-        return f"the same results on {calls} saved and seeded inputs"
-    return f"largest difference {largest:.3g} (largest value {reach:.3g}), on {calls} saved and seeded inputs"
+        return f"the same results on {calls} inputs (the saved example and random ones)"
+    return f"largest difference {largest:.3g} (largest value {reach:.3g}), on {calls} inputs (the saved example and random ones)"
 
 
 def _compare_memory(before: Runner, after: Runner) -> None:
