@@ -14,7 +14,7 @@ from torch import fx
 
 from ...backend import all_backends
 from ...compat.programs import delegates_in
-from ...errors import Declined, GraphlintError, NotSimulated
+from ...errors import Declined, GraphlintError, NotSimulated, RuntimeFailed
 from ...ethosu.isa import NotModelled
 from ...findings import Proved
 from ...formats import pte_file
@@ -133,11 +133,26 @@ class Shipped:
             results = _copies(method, rest[len(blob.inputs) :] if blob else rest)
             self._calls.append(_DelegateCall(blob, *given, *results))
             return None
-        jump = method.step(instruction)
+        try:
+            jump = method.step(instruction)
+        except RuntimeFailed as error:
+            node = self._node_of(method, instruction)
+            raise Differs(f"the method cannot run: {error}", node) from error
         for tensor in (method.values[index] for index in written if kind == pte_file.KERNEL):
             if isinstance(tensor, Tensor) and (floats or tensor.dtype.kind != "f"):
                 values[f"value {len(values)}"] = torch.from_numpy(tensor.array.copy())
         return jump
+
+    def _node_of(self, method: Method, instruction: Instruction) -> Node | None:
+        """The calls of one kernel come in the order of their nodes."""
+        if instruction.kind != pte_file.KERNEL:
+            return None
+        name = method.operators[instruction.first].name
+        steps = (step for step in chain(*method.chains) if step.kind == pte_file.KERNEL)
+        calls = [step for step in steps if method.operators[step.first].name == name]
+        nodes = [n for n in self.edge.nodes if n.target.startswith(f"{name.replace('::', '.')}.")]
+        pairs = zip(calls, nodes) if len(calls) == len(nodes) else ()
+        return next((node for call, node in pairs if call is instruction), None)
 
     def delegate(self, node: fx.Node, module: Any, inputs: Sequence[Any]) -> Any:
         """A delegate's results for the very bytes that the `.pte` gave it."""
