@@ -7,7 +7,7 @@ import torch
 from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir import to_edge
+from executorch.exir import EdgeCompileConfig, to_edge
 from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportPass
 from lowering import U55, U85, export, lower, named, on_runtime, outputs, quantize
@@ -93,6 +93,26 @@ def test_a_portable_kernel_gets_contiguous_operands(name):
     (got,), (wanted,) = on_runtime(manager, [[x]]), outputs(program)
     torch.testing.assert_close(got, wanted)
     assert got.dim_order() == wanted.dim_order()
+
+
+INT32_INDEX = {
+    "gather": lambda m, x: x.gather(1, m.wide).gather(0, m.narrow),
+    "scatter_add": lambda m, x: x.scatter_add(1, m.narrow, x * 2),
+}
+
+
+@pytest.mark.parametrize("name", INT32_INDEX)
+def test_a_portable_kernel_that_refuses_an_int32_index_is_named_and_gets_int64(name):
+    wide, narrow = torch.randint(3, (2, 3, 3))
+    program = export(INT32_INDEX[name], (3, 3), wide=wide, narrow=narrow.int())
+    config = EdgeCompileConfig(_check_ir_validity=False)
+    with pytest.raises(graphlint.LintError, match=r"cannot run(.|\n)*m\.narrow"), graphlint.guard():
+        to_edge(program, compile_config=config).to_executorch()
+    with graphlint.guard(fix=True) as report:
+        manager = to_edge(program, compile_config=config).to_executorch()
+    assert report.verdict == "agrees" and "an int64 index" in str(report)
+    (got,) = on_runtime(manager, program.example_inputs[:1])
+    torch.testing.assert_close(got, outputs(program)[0])
 
 
 def test_a_modules_input_checks_are_dropped():

@@ -14,7 +14,7 @@ from ..analysis.state import constants
 from ..errors import Declined
 from ..ir.choices import Choices, Proposal, Site
 from ..ir.edit import Edit
-from ..ir.mirror import Mirror, Node
+from ..ir.mirror import Mirror, Node, Ref
 from ..ir.operators import may_alias, written_operands
 from ..rewrite import build
 from ..rewrite.editor import Editor
@@ -73,6 +73,7 @@ def _rewrites(sites: Sequence[Site], context: Context) -> Iterator[Proposal]:
         (_without_guards, "drop the input checks that `program.module()` adds", True),
         (without_norm, "fold the batch norm before the quantizer does", True),
         (on_contiguous, "give the operator contiguous operands", True),
+        (_with_int64_index, "give the operator an int64 index", True),
         (_values_and_indices_apart, "compute the values and the indices apart", False),
         *(
             (_in_form(form), f"write {op} in another way ({form.description})", False)
@@ -154,6 +155,17 @@ def on_contiguous(graph: Mirror, node: Node, values: Values) -> Mirror:
 
 def _is_channels_last(node: Node) -> bool:
     return node.dim_order is not None and len(node.dim_order) == 4 and node.dim_order[-1] == 1
+
+
+def _with_int64_index(graph: Mirror, node: Node, values: Values) -> Mirror:
+    """torch takes an int32 index, which Arm's quantizer makes. Some portable kernels do not."""
+    index = graph[node.args["index"].name] if isinstance(node.args.get("index"), Ref) else None
+    if index is None or index.dtype != "int32":
+        return graph
+    editor, args = Editor(graph), {"self": index, "dtype": "int64"}
+    wide = build.call(editor, "aten._to_copy.default", args, index.shape, node, "int64")
+    editor.update(node, args={**node.args, "index": Ref(wide.name)})
+    return editor.finish()
 
 
 def _values_and_indices_apart(graph: Mirror, node: Node, values: Values) -> Mirror:
