@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -23,13 +24,13 @@ MAX_GUESSES = 12
 _TRIED_ALONE = 3
 
 
-class Step:
+class Step(ABC):
     #: Whether a failure here is worth a try without graphlint's own optional fixes.
     falls_back = True
 
+    @abstractmethod
     def run(self, program: Any, attempt: Attempt) -> Any:
         """The next program. Findings and links go into the attempt."""
-        raise NotImplementedError
 
     def copied(self, program: Any) -> Any:
         """A step that changes its input gives a copy here, so that it can be taken again."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -101,5 +102,6 @@ class ModelStep(Step):
         attempt.npu_sources = [m.exported for m in methods if m.exported and m.for_npu]
         return self.take(program, attempt)
 
+    @abstractmethod
     def take(self, model: Model, attempt: Attempt) -> Any:
-        raise NotImplementedError
+        """The step's own work, once the attempt knows the model's sources."""
