@@ -33,11 +33,15 @@ class Bounds(NamedTuple):
 class Algebra:
     """What the two programs of one proof share. `rules` say what each function does to fingerprints."""
 
-    def __init__(self, rules: Mapping[Any, Rule], fuses: bool) -> None:
+    def __init__(self, rules: Mapping[Any, Rule], fuses: bool, is_frugal: bool = False) -> None:
         self.rules, self.field = rules, Field()
         self.kinds = Kinds(self.field)
         #: Whether all that follows from one core alone is known by its values, at some cost.
         self.fuses = fuses
+        #: Whether maxima take little time and memory, for which a proof may fail.
+        self.is_frugal = is_frugal
+        #: Gives the same values with cores that are equal for equal values.
+        self.settled: Callable[[Values], Values] = lambda values: values
         #: While the first program runs, the ranges that it needs are taken to hold.
         self.is_first = True
         self.assumed: dict[Pair, list[Array]] = {}
@@ -65,20 +69,18 @@ class Algebra:
 
     def residues(self, values: Values) -> Array:
         """The fingerprints themselves. Equal ones mean equal values for all inputs."""
-        field, kinds = self.field, self.kinds
+        field, kinds, values = self.field, self.kinds, self.settled(values)
         if not isinstance(values, Fingerprints):
             return field.reduced(np.asarray(values, np.int64))
         core, kind = values.core, values.kind_but_constants
         if not (is_table := kinds.size[kind] > 0).any():
             return core if values.kind.all() else field.reduced(core)
-        hashes = field.hashed(kinds.name[kind], field.reduced(core - kinds.start[kind]))
-        if (kinds.gain[kind][is_table] != 1).any():
-            hashes = field.times(hashes, field.reduced(kinds.gain[kind]))
-        hashes += kinds.first[kind]
+        gain = np.where(is_table, kinds.gain[kind], 1)
+        hashes = field.scaled_hash(kinds.name[kind], core, kinds.start[kind], gain, kinds.first[kind])
         if not (is_hashed := is_table & (values.kind != CONSTANT)).all():
             others = places(~is_hashed, values.shape)
-            hashes[others] = core[others]
-        return field.reduced(hashes)
+            hashes[others] = field.reduced(core[others])
+        return hashes
 
     def bounds(self, values: Values) -> Bounds:
         if not isinstance(values, Fingerprints):

@@ -11,6 +11,8 @@ from .primitives import Pair, Values, convolved, padded, primitive, taps
 
 
 def summed(image: Values, *, kernel: Sequence[int], stride: Pair) -> Values:
+    if tuple(kernel) == (1, 1):
+        return image[..., :: stride[0], :: stride[1], :]
     return convolved(image, np.ones((1, *kernel, 1), np.int8), stride=stride)
 
 

@@ -103,16 +103,18 @@ def _wide(algebra: Algebra, x: Values, *constants: Any) -> Values:
     # What a nudge adds below the product's lowest bit changes nothing.
     unused = np.minimum(zeros + zero_bits(multiplier), shift)
     up, down = (nudge >> unused << unused for nudge in (up, down))
-    exact = field.times(algebra.residues(x), field.halved(multiplier, shift))
+    factors = algebra.residues(x), field.halved(multiplier, shift)
     above, below = (field.halved(nudge, shift) for nudge in (up, down))
     names = np.where(
         up == down, field.name("floor"), field.hashed(field.name("floor"), above, below)
     )
-    core = field.hashed(names, field.reduced(exact + above))
     ends = low * multiplier + np.minimum(up, down), high * multiplier + np.maximum(up, down)
     bounds = Bounds(int((ends[0] >> shift).min()), int((ends[1] >> shift).max()))
-    if (is_exact := (unused == shift) & (up == 0) & (down == 0)).any():
-        left = int((zeros + zero_bits(multiplier) - shift).min()) if is_exact.all() else 0
-        core, bounds = np.where(is_exact, exact, core), bounds._replace(zeros=left)
+    if (is_exact := (unused == shift) & (up == 0) & (down == 0)).all():
+        core = field.times(*factors)
+        bounds = bounds._replace(zeros=int((zeros + zero_bits(multiplier) - shift).min()))
+    else:
+        core = field.hashed_product(names, *factors, above)
+        core = np.where(is_exact, field.times(*factors), core) if is_exact.any() else core
     result = algebra.wide(core, bounds)
     return result if multiplier.all() else algebra.where(multiplier == 0, np.asarray(0), result)

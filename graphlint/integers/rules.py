@@ -66,7 +66,7 @@ def _opaque(algebra: Algebra, name: Any, bounds: Bounds, *operands: Values) -> V
 def _sum(algebra: Algebra, function: Any, a: Values, b: Values) -> Values:
     own, other = algebra.bounds(a), algebra.bounds(b)
     low, high = other[:2] if function is np.add else (-other.high, -other.low)
-    core = algebra.field.reduced(function(algebra.residues(a), algebra.residues(b)))
+    core = algebra.field.plus(algebra.residues(a), algebra.residues(b), function)
     return algebra.wide(core, Bounds(own.low + low, own.high + high, min(own.zeros, other.zeros)))
 
 

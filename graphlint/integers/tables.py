@@ -71,6 +71,9 @@ def _is_tabled(algebra: Algebra, operands: Sequence[Values], longest: int, fuses
         is_tabled = is_tabled & ((operand.kind == CONSTANT) | ((size > 0) & (size <= longest)))
     if not fuses or len(symbolic) == 1 or not is_tabled.any():
         return np.asarray(is_tabled & (count == 1))
+    if len(symbolic) == 2 and count.min() == 2:
+        is_same = symbolic[0].core == symbolic[1].core
+        return compact(np.asarray(is_tabled & is_same)) if is_same.any() else np.zeros((), bool)
     core = _core(symbolic)
     for operand in symbolic:
         is_tabled = is_tabled & ((operand.kind == CONSTANT) | (operand.core == core))
@@ -80,7 +83,7 @@ def _is_tabled(algebra: Algebra, operands: Sequence[Values], longest: int, fuses
 def _core(symbolic: Sequence[Fingerprints]) -> Array:
     core = symbolic[0].core
     for other in symbolic[1:]:
-        core = np.where(other.kind != CONSTANT, other.core, core)
+        core = other.core if other.kind.all() else np.where(other.kind, other.core, core)
     return core
 
 
