@@ -14,6 +14,7 @@ from ..errors import Declined
 from .fingerprints import Algebra, Bounds, Fingerprints, compact, distinct, fields
 from .images import windows
 from .kinds import CONSTANT, LONGEST
+from .pairings import Pairings
 from .primitives import LOWEST, Array, Pair, Values
 from .tables import elementwise
 
@@ -22,7 +23,7 @@ _NOTHING = 2**62
 #: A maximum of maxima that would have more members than this is taken as it is written.
 _MOST_MEMBERS = 2**17
 #: So many members are worked on at a time. So many of the latest are kept for further maxima.
-_AT_A_TIME, _KEPT = 2**20, 2**25
+_AT_A_TIME, _KEPT, _FEW_KEPT = 2**18, 2**25, 2**20
 #: A proof may work on so many members for each operand, which halving a row needs, and so many more.
 _FOR_EACH, _IN_ALL = 16, 2**28
 
@@ -61,6 +62,14 @@ def pool(algebra: Algebra, image: Values, kernel: Sequence[int], stride: Pair) -
 
 
 def larger(algebra: Algebra, a: Values, b: Values) -> Values:
+    if algebra.is_frugal:
+        if Pairings not in algebra.memory:
+            algebra.memory[Pairings] = Pairings(algebra)
+            algebra.settled = algebra.memory[Pairings].settled
+        if (waiting := algebra.memory[Pairings].larger(a, b)) is not None:
+            return waiting
+    a, b = map(algebra.settled, (a, b))
+
     def of_both(*both: Values) -> Values:
         shape = np.broadcast_shapes(*map(np.shape, both))
         return np.max(np.stack([np.broadcast_to(x, shape) for x in both], -1), -1)
@@ -69,7 +78,7 @@ def larger(algebra: Algebra, a: Values, b: Values) -> Values:
 
 
 def maximum(algebra: Algebra, x: Values, axis: int, keeps_members: bool = True) -> Values:
-    x = np.moveaxis(x, axis, -1)
+    x = np.moveaxis(algebra.settled(x), axis, -1)
     shape, (x, floors) = x.shape[:-1], _unfloored(algebra, x.reshape((-1, x.shape[-1])))
     widest = max((made.sets.members.shape[1] for _, made in _maxima(algebra, x)), default=1)
     algebra.memory[maximum] = algebra.memory.get(maximum, 0) + x.size * (widest - _FOR_EACH)
@@ -124,12 +133,12 @@ def _of_rows(algebra: Algebra, x: Values, floors: Array, keeps_members: bool) ->
     high = np.maximum(kinds.high[x.kind].max(1), low + 1)
     is_narrow = ((kinds.size[x.kind] > 0) | (x.kind == CONSTANT)).all(1) & (high - low < LONGEST)
     members = _members(algebra, x, np.where(is_narrow, low, 0))
-    count = (members != _NOTHING).sum(1)
+    has_several = (members[:, 1:2] != _NOTHING).any(1)
     result = x[np.arange(len(x)), is_symbolic.argmax(1)]
-    if (count > 1).any():
+    if has_several.any():
         zeros = int(kinds.zeros[x.kind].min())
         result = algebra.where(
-            count > 1,
+            has_several,
             _of_sets(algebra, members, low, high, is_narrow, zeros, keeps_members),
             result,
         )
@@ -142,8 +151,11 @@ def _of_rows(algebra: Algebra, x: Values, floors: Array, keeps_members: bool) ->
 def _members(algebra: Algebra, x: Fingerprints, origin: Array) -> Array:
     """Each row's operands that are not constant, each once. A maximum among them gives its own."""
     kinds, field = algebra.kinds, algebra.field
-    members = np.where(x.kind, algebra.residues(x), _NOTHING)[..., None]
-    for kind, made in _maxima(algebra, x):
+    residues, inner = algebra.residues(x), list(_maxima(algebra, x))
+    if x.kind.all() and not inner:
+        return _each_once(field.plus(residues, origin[:, None], np.subtract))
+    members = np.where(x.kind, residues, _NOTHING)[..., None]
+    for kind, made in inner:
         here = np.broadcast_to(x.kind == kind, x.shape)
         own = made.sets.members[np.searchsorted(made.sets.cores, x.core[here])]
         if (more := own.shape[1] - members.shape[2]) > 0:
@@ -151,12 +163,20 @@ def _members(algebra: Algebra, x: Fingerprints, origin: Array) -> Array:
         moved = field.reduced(own + kinds.first[kind])
         members[here, : own.shape[1]] = np.where(own == _NOTHING, own, moved)
     members = members.reshape(len(x), -1)
-    members = np.sort(
-        np.where(members == _NOTHING, members, field.reduced(members - origin[:, None]))
-    )
-    members[:, 1:][members[:, 1:] == members[:, :-1]] = _NOTHING
+    moved = field.plus(members, origin[:, None], np.subtract)
+    return _each_once(np.where(members == _NOTHING, members, moved))
+
+
+def _each_once(members: Array) -> Array:
     members.sort()
-    return members[:, : max(int((members != _NOTHING).sum(1).max()), 1)]
+    is_new = members != _NOTHING
+    is_new[:, 1:] &= members[:, 1:] != members[:, :-1]
+    if is_new.all():
+        return members
+    counts = np.count_nonzero(is_new, 1)
+    kept = np.full((len(members), max(counts.max(), 1)), _NOTHING)
+    kept[np.arange(kept.shape[1]) < counts[:, None]] = members[is_new]
+    return kept
 
 
 def _of_sets(
@@ -170,7 +190,9 @@ def _of_sets(
 ) -> Values:
     kinds, field = algebra.kinds, algebra.field
     hashes = field.hashed(field.name("member"), members)
-    cores = field.hashed(field.name("maximum"), hashes.sum(1, where=members != _NOTHING))
+    if (members[:, -1] == _NOTHING).any():
+        hashes *= members != _NOTHING
+    cores = field.hashed(field.name("maximum"), hashes.sum(1))
     order = np.argsort(cores) if keeps_members else slice(0)
     _keep(algebra, sets := _Sets(cores[order], members[order]))
 
@@ -189,7 +211,7 @@ def _keep(algebra: Algebra, sets: _Sets) -> None:
     kept, size = algebra.memory.get(_Sets, (deque(), 0))
     kept.append(sets)
     size += sets.members.size
-    while size > _KEPT:
+    while size > (_FEW_KEPT if algebra.is_frugal else _KEPT):
         oldest = kept.popleft()
         size -= oldest.members.size
         oldest.cores = oldest.members = np.zeros(0, np.int64)
