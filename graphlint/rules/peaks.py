@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..ir.mirror import Mirror, Node
 from ..tosa.windows import is_wide
-from ..vela.oracle import Price
+from ..vela.price import Price
 
 _SHOWN = 3
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from ..errors import Declined
 from ..ir.mirror import Mirror
 from ..tosa.windows import is_wide, part
-from ..vela.oracle import Oracle, Price
+from ..vela.oracle import Oracle
+from ..vela.price import Price
 from .parts import Cut, finest, in_parts
 from .regions import cuts, recomputed, regions
 

@@ -20,7 +20,8 @@ from ..rules.forms import Form, Rewrite, rewrites_of
 from ..rules.services import LaterTransposes
 from ..tosa import ops
 from ..tosa.windows import structure, window
-from ..vela.oracle import Oracle, Price
+from ..vela.oracle import Oracle
+from ..vela.price import Price
 from .objective import objection
 from .rerouting import with_cheapest_transposes
 

@@ -13,7 +13,7 @@ from ..rewrite.editor import Editor
 from ..rules import Context
 from ..rules.forms import Form, rewrites_of
 from ..rules.registry import all_forms, free_forms
-from ..vela.oracle import Price
+from ..vela.price import Price
 from ..vela.verdict import objection_to_stream
 from .bands import in_bands, runs
 from .crowding import Crowded, Way, added_cycles, crowded_regions, lowest_peak

@@ -6,7 +6,7 @@ from dataclasses import astuple
 
 from ..analysis.surroundings import Surroundings
 from ..rules import Context
-from ..vela.oracle import Price
+from ..vela.price import Price
 
 MAX_SRAM_RISE = 0.05
 
