@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -121,9 +122,10 @@ class Executor:
 
     def _weights(self, kernel: Kernel) -> Array:
         assert kernel.layout
-        key = kernel.layout, self._bytes(kernel.weights)
+        streams = self._bytes(kernel.weights)
+        key = kernel.layout, *(hashlib.sha256(data).digest() for data in streams)
         if key not in self._decoded:
-            self._decoded[key] = decode_weights(*key)
+            self._decoded[key] = decode_weights(kernel.layout, streams)
         return self._decoded[key]
 
     def _kernel(self, kernel: Kernel) -> None:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -18,10 +21,19 @@ from .operations import WeightLayout
 _SUB_KERNEL = 8
 _DECODING_SECONDS = 60.0
 _NOTHING = -1
+#: Executors of one blob share its weights.
+_IN_USE: WeakValueDictionary[Any, Array] = WeakValueDictionary()
 
 
 def decode_weights(layout: WeightLayout, streams: Sequence[bytes]) -> Array:
     """The kernel by output channel, row, column and input channel."""
+    key = layout, *(hashlib.sha256(data).digest() for data in streams)
+    if (weights := _IN_USE.get(key)) is None:
+        weights = _IN_USE[key] = _decoded(layout, streams)
+    return weights
+
+
+def _decoded(layout: WeightLayout, streams: Sequence[bytes]) -> Array:
     blocks = _u85_blocks if layout.is_u85 else _u55_blocks
     orders = [np.concatenate([np.zeros(0, int), *blocks(layout, i)]) for i in range(layout.streams)]
     if layout.fast:
@@ -35,7 +47,8 @@ def decode_weights(layout: WeightLayout, streams: Sequence[bytes]) -> Array:
                 f"a stream holds {len(values):,} weights, where {len(order):,} are needed"
             )
         weights[order] = values
-    return weights[:_NOTHING].reshape(layout.shape)
+    weights = weights[:_NOTHING].reshape(layout.shape)
+    return weights.astype(np.int8) if abs(weights).max(initial=0) < 128 else weights
 
 
 def _standard(data: bytes) -> Array:
