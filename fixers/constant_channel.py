@@ -39,4 +39,8 @@ def _without(mirror: Mirror, dead: Dead) -> Mirror:
         "bias": ops.constant(ops.array(reader.args["bias"]) + share, "int32"),
     }
     editor.update(reader, args={**reader.args, **changes}, origin=None)
+    # Where the weights are zero, the proof needs no hint.
+    is_plain = [~taps_by_channel(n).any(axes) for n, axes in ((reader, (0, 1)), (dead.path[0], (1, 2)))]  # fmt: skip
+    if len(hinted := np.flatnonzero(dead.channels & ~is_plain[0] & ~is_plain[1])):
+        editor.note_constant(dead.path[-1], hinted.tolist())
     return editor.finish()

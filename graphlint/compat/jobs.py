@@ -7,7 +7,9 @@ import ctypes
 import os
 import pickle
 import signal
+import struct
 import sys
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -26,27 +28,24 @@ def vela(arguments: list[str], folder: str) -> None:
         raise RuntimeError(f"exit status {status}")
 
 
-def estimate(
-    tosa: bytes, flags: list[str], folder: str, by_layer: bool, output: str
-) -> tuple[Any, ...]:
+def estimate(model: str, flags: list[str], folder: str, by_layer: bool) -> tuple[Any, ...]:
     """Vela's summary, what it compiled, its layers, and the operators that those came from."""
-    model = Path(output, "model.tosa")
-    model.write_bytes(tosa)
+    output = Path(model).parent
     detail = ["--verbose-performance", "--enable-debug-db"] if by_layer else []
-    vela([*flags, *detail, f"--output-dir={output}", str(model)], folder)
-    (summary,) = Path(output).glob("*_summary_*.csv")
+    vela([*flags, *detail, f"--output-dir={output}", model], folder)
+    (summary,) = output.glob("*_summary_*.csv")
     tables = {
         table.get("name"): table.text or ""
-        for database in Path(output).glob("*_debug.xml")
+        for database in output.glob("*_debug.xml")
         for table in ElementTree.parse(database).iter("table")
     }
     layers = [_rows(tables.get(name, "")) for name in ("perf", "source")]
-    with np.load(Path(output, "model_vela.npz")) as compiled:
-        # Some other entries are pickles.
-        parts = ("shape", "elem_size", "offset")
-        wanted = [f"{side}_{part}" for side in ("input", "output", "variable") for part in parts]
-        wanted += ["cmd_data", "weight_data", "scratch_shape", "variable_data"]
-        arrays = {key: compiled[key] for key in wanted if key in compiled}
+    arrays = {}
+    with np.load(output / f"{Path(model).stem}_vela.npz") as compiled:
+        for key in compiled:
+            # Some entries are pickles, which ExecuTorch does not read either.
+            with suppress(ValueError):
+                arrays[key] = compiled[key]
     # Vela stores them as one string.
     arrays["weight_data"] = np.frombuffer(arrays["weight_data"].tobytes(), np.uint8)
     return _rows(summary.read_text())[0], arrays, *layers
@@ -55,7 +54,8 @@ def estimate(
 def weights(stream: bytes) -> bytes:
     from ethosu import mlw_codec
 
-    return np.array(mlw_codec.decode(bytearray(stream)), np.int16).tobytes()
+    values = mlw_codec.decode(bytearray(stream))
+    return struct.pack(f"{len(values)}h", *values)
 
 
 def _rows(text: str) -> list[dict[str, str]]:

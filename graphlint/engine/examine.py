@@ -12,6 +12,7 @@ from ..ir.choices import Proposal
 from ..ir.mirror import Mirror
 from ..rules import Context, Phase, Rule, all_fixers, all_rules
 from ..rules.failures import BrokenRule
+from ..rules.services import ProvedLater
 from .changes import changes
 from .drawing import draw_finding
 from .find import Hit, active_rules, by_place, cycles_of, explains, find, to_finding
@@ -56,27 +57,25 @@ def examine(
     if any(finding.severity == "error" for _, own in faults.proposals for finding in own):
         return faults
     findings, sound = faults.findings, faults.mirror
-    oracle, settings, prover = (
-        context.oracle,
-        context.settings,
-        prover and _with_stream(prover, context),
-    )
+    oracle, settings = context.oracle, context.settings
+    if prover and not context.ask(ProvedLater):
+        prover = _with_stream(prover, context)
     budgets = (
         settings.sram_budget,
         settings.scratch_budget,
         settings.flash_budget,
         settings.optimize,
     )
-    # A budget is met to the byte, which another model's prices cannot do.
-    for replays in (prover is not None and not any(budgets), False):
-        with oracle.replaying(replays) as replay:
+    # A budget is met to the byte, which guessed prices cannot do.
+    for may_guess in (prover is not None and not any(budgets), False):
+        with oracle.guessing(sound if may_guess else None) as guesses:
             cost_findings, fastest = _examine_costs(sound, context, priced, prover, progress)
             # What the first rules could not check still stands.
             fitted = _examine_faults(
                 fastest, replace(context, unchecked={}), last,
                 prover, progress,
             )  # fmt: skip
-        if not replay or not replay.prices or holds(fitted.mirror, sound, context):
+        if not guesses or not guesses.prices or holds(fitted.mirror, sound, context):
             break
     # A cost that has been fixed is no longer a warning too.
     cheaper = {name for finding in cost_findings if finding.fixed for name in finding.nodes}

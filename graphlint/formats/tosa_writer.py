@@ -59,9 +59,9 @@ def _digest(mirror: Mirror) -> bytes:
     return digest.digest()
 
 
-@lru_cache(2)
+@lru_cache(1)
 def _written(digest: bytes) -> list[bytes]:
-    """The latest flatbuffers. Each holds all the weights, so no mirror keeps its own."""
+    """The latest flatbuffer. It holds all the weights, so no mirror keeps its own."""
     return []
 
 

@@ -25,6 +25,8 @@ class Edit:
     stale_tags: bool = False
     #: Whether new TOSA operators are meant to give other bits, which are nearer to the source's.
     corrects_results: bool = False
+    #: By a tensor's name, the channels that are gone for being constant. The proof checks that they are.
+    constant_channels: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     #: Further options for Vela. Once they are chosen, even as none, memory is settled.
     vela_options: tuple[str, ...] | None = None
     #: Ways to take the lowering's step again, the most promising first.
@@ -40,6 +42,7 @@ class Edit:
             restored={**self.restored, **later.restored},
             stale_tags=self.stale_tags or later.stale_tags,
             corrects_results=self.corrects_results or later.corrects_results,
+            constant_channels={**self.constant_channels, **later.constant_channels},
             vela_options=self.vela_options if later.vela_options is None else later.vela_options,
             proposals=self.proposals + later.proposals,
         )

@@ -153,6 +153,10 @@ class Editor:
     def correct_results(self) -> None:
         self._outside = replace(self._outside, corrects_results=True)
 
+    def note_constant(self, node: Node, channels: Iterable[int]) -> None:
+        known = Edit(constant_channels={node.name: tuple(channels)})
+        self._outside = self._outside.then(known)
+
     def compile_with(self, options: Sequence[str]) -> None:
         self._outside = replace(self._outside, vela_options=tuple(options))
 

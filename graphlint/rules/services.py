@@ -66,6 +66,10 @@ class Repartitioning:
     """At the `partition` stage, a fix may change more than tags."""
 
 
+class ProvedLater:
+    """The graph's last command stream will be held to the first graph, so none on the way need be."""
+
+
 class LaterTransposes:
     """A later fixer will give the transposes that a cost fix leaves their cheapest form."""
 

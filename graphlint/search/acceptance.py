@@ -20,7 +20,7 @@ def objection_to_fix(edited: Mirror, latest: Mirror, stock: Mirror, context: Con
 
 
 def holds(fixed: Mirror, stock: Mirror, context: Context) -> bool:
-    """Whether what was decided on other weights' prices is a gain on these."""
+    """Whether what was decided on guessed prices is a gain by the exact ones."""
     new, old = prices_of((fixed, stock), context)
     if fixed is stock or not new or not old:
         return fixed is stock

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from ..errors import Declined
 from ..ir.mirror import Mirror
@@ -13,6 +13,8 @@ from ..rewrite.editor import Editor
 from ..rules import Context
 from ..rules.forms import Form, rewrites_of
 from ..rules.registry import all_forms, free_forms
+from ..rules.services import ProvedLater
+from ..vela.by_sections import CACHE_SIZE, SIZE
 from ..vela.price import Price
 from ..vela.verdict import objection_to_stream
 from .bands import in_bands, runs
@@ -26,7 +28,6 @@ SLACK = 0.02
 MIN_SAVING, MIN_SAVED_BYTES = 0.05, 2048
 _BISECTIONS = 3
 _MAX_STREAMS_RUN = 4
-_SIZE = "--optimise=Size"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ def within_budget(mirror: Mirror, context: Context) -> tuple[Point | None, Price
     points = [search.start]
     for share in (None, 1.0, 0.6, 0.0):
         if base := search.start if share is None else search.cut_to(int(room * share)):
-            points += [base, *search.scheduled(base, _SIZE)]
+            points += [base, *search.scheduled(base, SIZE)]
             for size in (room, room * 9 // 10, room * 3 // 4):
                 if size > 0 and excess(base) > 0:
                     points += (capped := list(search.capped(base, size)))
@@ -64,7 +65,7 @@ def within_budget(mirror: Mirror, context: Context) -> tuple[Point | None, Price
             break
     if not fitting or min(fitting) > search.start.cycles * (1 + SLACK):
         for base in search.banded(room):
-            points += [base, *search.scheduled(base, _SIZE), *search.capped(base, room)]
+            points += [base, *search.scheduled(base, SIZE), *search.capped(base, room)]
             if any(excess(point) <= 0 for point in points[points.index(base) :]):
                 break
     points += search.reformed(free_forms() if fitting else all_forms())
@@ -83,13 +84,19 @@ def smallest(mirror: Mirror, context: Context) -> Point | None:
         points += search.lowest(start, limit)
     if goal == "sram":
         for base in search.banded(start.price.estimate.sram // 2):
-            points += [base, *search.scheduled(base, _SIZE)]
+            points += [base, *search.scheduled(base, SIZE)]
     points += search.reformed(all_forms() if goal == "sram" else free_forms())
     least = max(MIN_SAVED_BYTES, MIN_SAVING * start.price.estimate.sram)
-    good = [p for p in points if p.cycles <= limit and p.price.sram <= start.price.sram - least]
+
+    def is_good(point: Point) -> bool:
+        return point.cycles <= limit and point.price.sram <= start.price.sram - least
+
+    good = list(filter(is_good, points))
     # A few bytes less are not worth more cycles.
     enough = min((point.price.sram for point in good), default=0) * (1 + MIN_SAVING / 2)
-    return search.first_right(sorted(good, key=lambda p: (max(p.price.sram, enough), p.cycles)))
+    return search.first_right(
+        sorted(good, key=lambda p: (max(p.price.sram, enough), p.cycles)), is_good
+    )
 
 
 class _Search:
@@ -108,18 +115,18 @@ class _Search:
 
     def scheduled(self, base: Point, option: str) -> Iterator[Point]:
         # `--optimise Size` would overrule a cache size too.
-        if not any(map(self.oracle.user_gave, ("--arena-cache-size", option.partition("=")[0]))):
+        if not any(map(self.oracle.user_gave, (CACHE_SIZE, option.partition("=")[0]))):
             yield from filter(None, [self.priced(base.mirror, [option], base.steps)])
 
     def capped(self, base: Point, size: int) -> Iterator[Point]:
         """Only ever below what it takes now, since a memory mode's own cache size is a limit."""
         if size < base.price.estimate.sram:
-            yield from self.scheduled(base, f"--arena-cache-size={size}")
+            yield from self.scheduled(base, f"{CACHE_SIZE}={size}")
 
     def lowest(self, base: Point, limit: float) -> Iterator[Point]:
         yield base
         low, high = 0, base.price.estimate.sram
-        for tightest in self.scheduled(base, _SIZE):
+        for tightest in self.scheduled(base, SIZE):
             yield tightest
             low = high if tightest.cycles <= limit else tightest.price.estimate.sram
         for _ in range(_BISECTIONS):
@@ -186,12 +193,20 @@ class _Search:
                     None, [self.priced(editor.finish(), (), [f"rewrote the {node.op} at the peak"])]
                 )
 
-    def first_right(self, points: Sequence[Point]) -> Point | None:
-        tried = points[:_MAX_STREAMS_RUN]
-        return next(
-            (p for p in tried if not objection_to_stream(p.mirror, self.start.mirror, self.oracle)),
-            None,
-        )
+    def first_right(
+        self, points: Sequence[Point], is_good: Callable[[Point], bool] = bool
+    ) -> Point | None:
+        is_proved_later = self.context.ask(ProvedLater)
+        for point in points[:_MAX_STREAMS_RUN]:
+            if self.oracle.guesses_by_sections:
+                price = self.oracle.exact_price(point.mirror)
+                if not price or not is_good(point := replace(point, price=price)):
+                    continue
+            if is_proved_later or not objection_to_stream(
+                point.mirror, self.start.mirror, self.oracle
+            ):
+                return point
+        return None
 
 
 def outcome(point: Point, start: Price) -> str:

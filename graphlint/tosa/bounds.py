@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -44,13 +45,21 @@ def ranges(mirror: Mirror) -> Iterator[tuple[Node, Range]]:
     return walk(mirror, range_of)
 
 
-def pinning(mirror: Mirror) -> Adjust | None:
-    """Puts its value in place of each requantized element that can have only one, if there are any."""
-    pins = {
-        node.name: (compact(is_fixed), compact(low * is_fixed))
-        for node, (low, high) in ranges(mirror)
-        if node.op in ("rescale", "clamp") and (is_fixed := np.asarray(low == high)).any()
-    }
+def pinning(mirror: Mirror, channels: Mapping[str, Sequence[int]] | None = None) -> Adjust | None:
+    """Puts its value in place of each requantized element that can have only one, if there are any.
+
+    With `channels`, only those of these tensors are looked at.
+    """
+    last = max((mirror.position.get(name, 0) for name in channels or ()), default=len(mirror.nodes))
+    pins = {}
+    for node, (low, high) in islice(ranges(mirror), last + 1):
+        if node.name in channels if channels else node.op in ("rescale", "clamp"):
+            is_fixed = np.asarray(low == high)
+            if channels:
+                is_fixed &= np.isin(np.arange(low.shape[-1]), channels[node.name])
+            pins |= (
+                {node.name: (compact(is_fixed), compact(low * is_fixed))} if is_fixed.any() else {}
+            )
 
     def pin(node: Node, values: Values) -> Values:
         if node.name not in pins or not isinstance(values, Fingerprints):

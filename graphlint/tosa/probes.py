@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..ir.mirror import Mirror, Node
+from ..ir.mirror import Constant, Mirror, Node
 from .ops import Array, array, dims
 
 SEED = 20240229
@@ -15,6 +15,7 @@ KINDS = "noise", "levels", "faint"
 _SMALL_INDICES = "faint", "extremes"
 #: All trials of a delegate compute about this many elements. Each operator counts as some more.
 _WORK, _OVERHEAD = 2**25, 2**12
+_LARGE = 2**23
 _TRIALS = 16, 256
 _FEW_BYTES = 16
 
@@ -39,8 +40,17 @@ def hints(mirror: Mirror) -> tuple[int, list[int]]:
 
 def trials_for(mirror: Mirror, tests: int = 1) -> int:
     """How often a graph is run on forced values. Large ones meet more values in each run."""
-    work = sum(math.prod(dims(node)) + _OVERHEAD for node in mirror.nodes if node.inputs)
-    return int(np.clip(_WORK // (tests * work + 1), *_TRIALS))
+    return int(np.clip(_WORK // (tests * _work(mirror) + 1), *_TRIALS))
+
+
+def is_large(mirror: Mirror) -> bool:
+    """Whether it takes so long to compile and to run that each time counts."""
+    weights = (own for n in mirror.nodes for own in n.args.values() if isinstance(own, Constant))
+    return _work(mirror) + sum(len(own.data) for own in weights) > _LARGE
+
+
+def _work(mirror: Mirror) -> int:
+    return sum(math.prod(dims(node)) + _OVERHEAD for node in mirror.nodes if node.inputs)
 
 
 def is_small(mirror: Mirror) -> bool:

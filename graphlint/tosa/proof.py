@@ -33,10 +33,12 @@ def prove(
     raise Declined("the proof could not match it to the TOSA graph")
 
 
-def prove_at_once(mirror: Mirror, program: Program, adjust: Adjust | None, fuses: bool) -> None:
+def prove_at_once(mirror: Mirror, program: Program, adjust: Adjust | None) -> None:
     """One attempt that takes little memory, for a caller that has another way."""
     require_runnable(mirror)
-    if not _have_equal_fingerprints(Algebra(RULES, fuses, is_frugal=True), mirror, program, adjust):
+    if not _have_equal_fingerprints(
+        Algebra(RULES, fuses=True, is_frugal=True), mirror, program, adjust
+    ):
         raise Declined("the proof could not match it to the TOSA graph")
 
 

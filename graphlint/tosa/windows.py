@@ -49,7 +49,7 @@ def window(editor: Editor, gone: Sequence[Node], born: Sequence[Node]) -> tuple[
     return before, edit.finish()
 
 
-def _is_heavy(node: Node) -> bool:
+def is_heavy(node: Node) -> bool:
     weight = node.args.get("weight")
     return isinstance(weight, Constant) and len(weight.data) > MAX_NEIGHBOUR_WEIGHTS
 
@@ -58,7 +58,7 @@ def _readers(mirror: Mirror, values: list[Node]) -> set[str]:
     found: set[str] = set()
     while values:
         for user in mirror.users(values.pop()):
-            if user.name not in found and not _is_heavy(user):
+            if user.name not in found and not is_heavy(user):
                 found.add(user.name)
                 values += [user] if is_wide(user) or user.op == "reshape" else []
     return found
@@ -70,14 +70,16 @@ def _producers(mirror: Mirror, values: list[Node], known: set[str]) -> set[str]:
         node = values.pop()
         if node.name in found or node.name in known or node.op == "input":
             continue
-        if not any(map(_is_heavy, (node, *mirror.operands(node)))):
+        if not any(map(is_heavy, (node, *mirror.operands(node)))):
             found.add(node.name)
             fuses = node.op in ("reshape", "table", "clamp")
             values += [source for source in mirror.operands(node) if fuses or is_wide(source)]
     return found
 
 
-def cut_out(mirror: Mirror, inside: set[str], also_read: Sequence[str] = ()) -> Mirror:
+def cut_out(
+    mirror: Mirror, inside: set[str], also_read: Sequence[str] = (), returns_constants: bool = True
+) -> Mirror:
     """Some nodes as a graph of their own. What they read from outside becomes its inputs."""
     body = sorted((mirror[name] for name in inside), key=lambda node: mirror.position[node.name])
     read = dict.fromkeys([*(name for node in body for name in node.inputs), *also_read])
@@ -88,6 +90,7 @@ def cut_out(mirror: Mirror, inside: set[str], also_read: Sequence[str] = ()) -> 
         node
         for node in body
         if node.op != "const"
+        and (returns_constants or node.name not in constants(mirror))
         and (node.name in mirror.returned or any(u.name not in inside for u in mirror.users(node)))
     ]
     outputs = tuple(Ref(node.name) for node in results)

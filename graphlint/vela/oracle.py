@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ..analysis.shuffle import Step
@@ -21,12 +23,24 @@ from ..native.worker import TIMEOUT_SECONDS, Worker
 from ..rewrite import build
 from ..target import family, flag_value
 from ..tosa.ops import solid_copy
+from ..tosa.probes import is_large
 from ..tosa.windows import scratch_graph, structure
+from .by_sections import CACHE_SIZE, BySections
 from .cache import PriceCache
 from .price import Price, price_from
 from .replay import Replay
 
 PRICING_TIMEOUT_SECONDS = 120.0
+#: The table that Vela prints only because graphlint asks for each layer's cycles.
+_LAYERS = re.compile(r"^#+\nPerformance for NPU Grap.*\n(.+\n)*", re.MULTILINE)
+
+
+@dataclass
+class Guesses:
+    replay: Replay | None
+    sections: BySections | None = None
+    #: The prices that Vela has not given for these very graphs.
+    prices: dict[Any, Price] = field(default_factory=dict)
 
 
 class Oracle:
@@ -40,7 +54,7 @@ class Oracle:
         self.memory: dict[Any, Any] = {}
         self._answers: dict[Any, Price | ToolFailed] = {}
         self._disk = PriceCache() if cached else None
-        self._replay: Replay | None = None
+        self._guesses: Guesses | None = None
         self._shelf = Shelf()
 
     def flags_for(self, mirror: Mirror) -> list[str]:
@@ -61,14 +75,14 @@ class Oracle:
     def prices(self, mirrors: Sequence[Mirror], by_layer: bool = True) -> list[Price | ToolFailed]:
         """Those that are not known yet are compiled side by side."""
         keys = [(tosa_digest(m), by_layer, m.vela_options) for m in mirrors]
-        replay, unknown = self._replay, {}
+        guesses, unknown = self._guesses, {}
         for key, mirror in zip(keys, mirrors):
-            if key in self._answers or key in unknown or (replay and key in replay.prices):
+            if key in self._answers or key in unknown or (guesses and key in guesses.prices):
                 continue
             if answer := self._stored(mirror, by_layer):
                 self._learn(key, mirror, answer)
-            elif replay and (answer := replay.read(key, mirror, self.flags_for(mirror))):
-                replay.prices[key] = price_from(mirror, self.flags, *answer)
+            elif guesses and (guess := self._guessed(guesses, key, mirror)):
+                guesses.prices[key] = guess
             else:
                 unknown[key] = mirror
         compiled = self.worker.each(partial(self._estimate, by_layer), list(unknown.values()))
@@ -83,7 +97,7 @@ class Oracle:
                 entry = self._disk.entry(tosa_digest(mirror), self.flags_for(mirror), by_layer)
                 self._disk.write(entry, outcome)
             self._learn(key, mirror, outcome)
-        known = ChainMap(self._answers, replay.prices if replay else {})
+        known = ChainMap(self._answers, guesses.prices if guesses else {})
         return [known[key] for key in keys]
 
     def prices_by_structure(self, parts: Sequence[Mirror]) -> list[Price | None]:
@@ -103,17 +117,41 @@ class Oracle:
     def _learn(self, key: Any, mirror: Mirror, answer: tuple[Any, ...]) -> None:
         price = price_from(mirror, self.flags, *answer)
         self._answers[key] = replace(price, weights=self._shelf.put(price.weights))
-        if self._replay:
-            self._replay.write(key, mirror, self.flags_for(mirror), answer)
+        if self._guesses and (replay := self._guesses.replay):
+            replay.write(key, mirror, self.flags_for(mirror), answer)
+
+    def _guessed(self, guesses: Guesses, key: Any, mirror: Mirror) -> Price | None:
+        if guesses.sections and (price := guesses.sections.price(mirror)):
+            return price
+        answer = guesses.replay and guesses.replay.read(key, mirror, self.flags_for(mirror))
+        return price_from(mirror, self.flags, *answer) if answer else None
 
     @contextmanager
-    def replaying(self, wanted: bool = True) -> Iterator[Replay | None]:
-        """Inside, a graph may get the price that it had with other weights. With False, none does."""
-        outer, self._replay = self._replay, Replay(self._disk) if wanted and self._disk else None
+    def guessing(self, start: Mirror | None) -> Iterator[Guesses | None]:
+        """For a search from this graph, in which a price need not be exact. With None, each one is."""
+        guesses = Guesses(Replay(self._disk) if self._disk else None) if start else None
+        has_limit = any(map(self.user_gave, ("--optimise", CACHE_SIZE)))
+        if guesses and start and is_large(start) and not has_limit:
+            price = self.try_price(start)
+            guesses.sections = price and BySections(start, price, self.prices)
+        outer, self._guesses = self._guesses, guesses
         try:
-            yield self._replay
+            yield guesses
         finally:
-            self._replay = outer
+            self._guesses = outer
+
+    @property
+    def guesses_by_sections(self) -> bool:
+        return bool(self._guesses and self._guesses.sections)
+
+    def exact_price(self, mirror: Mirror) -> Price | None:
+        with self.guessing(None):
+            return self.try_price(mirror)
+
+    def known_price(self, mirror: Mirror) -> Price | None:
+        """If Vela has compiled this very graph."""
+        known = self._answers.get((tosa_digest(mirror), True, mirror.vela_options))
+        return known if isinstance(known, Price) else None
 
     def verdict(self, subject: Sequence[bytes | memoryview], judge: Callable[[], Any]) -> Any:
         return self._disk.verdict(subject, judge) if self._disk else judge()
@@ -121,23 +159,29 @@ class Oracle:
     def _estimate(
         self, by_layer: bool, worker: Worker, mirror: Mirror
     ) -> tuple[Any, ...] | ToolFailed:
-        patience = TIMEOUT_SECONDS if _is_the_users(mirror) else PRICING_TIMEOUT_SECONDS
-        job = (
-            "estimate",
-            (tosa := tosa_bytes(mirror)),
-            self.flags_for(mirror),
-            os.getcwd(),
-            by_layer,
+        patience = (
+            TIMEOUT_SECONDS
+            if _is_the_users(mirror) or is_large(mirror)
+            else PRICING_TIMEOUT_SECONDS
         )
         # Made here, so that a crash of the worker leaves no copy of the model behind.
         with tempfile.TemporaryDirectory() as output:
             try:
-                answer: tuple[Any, ...] = worker.call(*job, output, timeout=patience)[0]
+                (model := Path(output, "model.tosa")).write_bytes(tosa := tosa_bytes(mirror))
+            except OSError as error:
+                raise GraphlintError(
+                    f"this machine cannot run Vela and its tools: {error}"
+                ) from error
+            # By position, a price also fits a graph of the same structure with other names.
+            names = result_names(tosa) if by_layer else []
+            del tosa
+            job = "estimate", str(model), self.flags_for(mirror), os.getcwd(), by_layer
+            try:
+                (summary, *answer), printed = worker.call(*job, timeout=patience)
             except ToolFailed as failure:
                 return failure
-        # By position, a price also fits a graph of the same structure with other names.
-        names = result_names(tosa) if by_layer else []
-        return (*answer, [mirror.position.get(name, name) for name in names])
+        summary["printed"] = _LAYERS.sub("", printed)
+        return summary, *answer, [mirror.position.get(name, name) for name in names]
 
     def require_working(self) -> None:
         """If Vela fails on one table too, its settings or the machine are at fault, and not the model."""

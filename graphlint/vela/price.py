@@ -38,6 +38,11 @@ class Price:
     #: Otherwise the scratch lies in external memory, and Vela's SRAM is a cache.
     scratch_in_sram: bool = True
     weights_in_sram: bool = False
+    #: The other arrays of Vela's output, and what it has printed.
+    compiled: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    printed: str = field(default="", compare=False)
+    #: For a price that has no command stream.
+    summed_counts: Counts | None = None
 
     @property
     def blob(self) -> Blob:
@@ -51,6 +56,8 @@ class Price:
 
     @cached_property
     def counts(self) -> Counts | None:
+        if not self.layout.commands:
+            return self.summed_counts
         try:
             return count(decode(self.layout.commands))
         except (BadStream, NotModelled):
@@ -97,6 +104,7 @@ def price_from(
         estimate, by_node, on_cpu, blob, weights, timeline, float(summary["core_clock"]),
         summary["feature_map_storage_area"] == "SRAM",
         summary["weights_storage_area"] == "SRAM" or weights_lie_in_sram(flags),
+        {key: array for key, array in compiled.items() if key != "weight_data"}, summary["printed"],
     )  # fmt: skip
 
 

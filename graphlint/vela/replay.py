@@ -25,8 +25,6 @@ _SPARSE = 0.45
 class Replay:
     def __init__(self, disk: PriceCache) -> None:
         self.disk = disk
-        #: The prices that were taken from other weights.
-        self.prices: dict[Any, Any] = {}
         self._entries: dict[Any, Path] = {}
         self._seen: Counter[str] = Counter()
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,10 +20,11 @@ from ..integers.fingerprints import Algebra
 from ..integers.primitives import Array, Values
 from ..ir.delegate import Blob, BlobTensor
 from ..ir.mirror import ELEMENT_BYTES, Mirror, Node
+from ..tosa.bounds import pinning
 from ..tosa.disproof import Contest
 from ..tosa.frontier import Hook, suspects
 from ..tosa.interpreter import require_runnable, run
-from ..tosa.proof import prove
+from ..tosa.proof import prove, prove_at_once
 
 
 class Verdict(NamedTuple):
@@ -69,6 +71,25 @@ def verdict_on(blob: Blob, mirror: Mirror) -> Verdict:
             unknown=f"{found[0].message}; the results are right if the operations run strictly in order"
         )
     return verdict
+
+
+def proved_executor(
+    blob: Blob, mirror: Mirror, constant: Mapping[str, Sequence[int]]
+) -> Executor | None:
+    """None unless one quick attempt proves the stream. It may take the `constant` channels for granted."""
+    with suppress(BadStream, NotModelled, Declined), ThreadPoolExecutor(1) as beside:
+        if not fits(blob, mirror) or hazards(blob):
+            return None
+        # A child process decodes the weights while the graph runs here.
+        prepared = beside.submit((executor := Executor(blob)).prepare)
+
+        def program(algebra: Algebra, inputs: Sequence[Values]) -> list[Values]:
+            prepared.result()
+            return _Stream(executor, mirror).on_fingerprints(algebra, inputs, executor.adjust)
+
+        prove_at_once(mirror, program, pinning(mirror, constant) if constant else None)
+        return executor
+    return None
 
 
 def share_proved(mirror: Mirror, verdict: Verdict, name: str) -> Proved:
