@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
+from graphlint.rules.services import ProvedLater
 
 _TELLING = "start", "axis", "perms", "stride"
 
@@ -23,7 +24,7 @@ _TELLING = "start", "axis", "perms", "stride"
 @rule("miscompiled-delegate", ("tosa",))
 def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], list[Node]]]]:
     oracle = context.oracle
-    if oracle is None or graph.dialect != "tosa":
+    if oracle is None or graph.dialect != "tosa" or context.ask(ProvedLater):
         return
     from graphlint.tosa.windows import part
     from graphlint.vela.verdict import counterexample, judge, miscompiled_operators

@@ -6,9 +6,13 @@ import os
 import re
 from collections.abc import Iterable
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..vela.config_file import public_name
+from ..vela.price import Price
 
 ARM = "executorch.backends.arm"
 
@@ -24,6 +28,18 @@ def specs_of(partitioner: Any) -> dict[str, str]:
 
 def vela_flags(specs: dict[str, str]) -> list[str] | None:
     return specs["compile_flags"].split() if specs.get("output_format") == "vela" else None
+
+
+def write_vela_output(arguments: list[str], tosa: bytes, flags: list[str], price: Price) -> bool:
+    """Write what Vela would for ExecuTorch's arguments, if those are just this graph and these flags."""
+    *given, output, model = ["", "", *arguments]
+    option, _, folder = output.partition("=")
+    if (given[2:], option) != (flags, "--output-dir") or Path(model).read_bytes() != tosa:
+        return False
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    file = Path(folder, f"{Path(model).stem}_vela.npz")
+    np.savez(file, weight_data=np.asarray(price.weights), **price.compiled)
+    return True
 
 
 def artifact_folder(spec: Any) -> str | None:

@@ -76,7 +76,9 @@ class Algebra:
         if not (is_table := kinds.size[kind] > 0).any():
             return core if values.kind.all() else field.reduced(core)
         gain = np.where(is_table, kinds.gain[kind], 1)
-        hashes = field.scaled_hash(kinds.name[kind], core, kinds.start[kind], gain, kinds.first[kind])
+        hashes = field.scaled_hash(
+            kinds.name[kind], core, kinds.start[kind], gain, kinds.first[kind]
+        )
         if not (is_hashed := is_table & (values.kind != CONSTANT)).all():
             others = places(~is_hashed, values.shape)
             hashes[others] = field.reduced(core[others])

@@ -13,28 +13,31 @@ from typing import Any
 from ...analysis.history import Steps, with_signature
 from ...analysis.surroundings import Surroundings
 from ...compat import hooks
-from ...compat.arm import artifact_folder, as_text, vela_flags
+from ...compat.arm import artifact_folder, as_text, vela_flags, write_vela_output
 from ...compat.patching import Hook
 from ...compat.programs import backup, with_own_weights
 from ...compat.speedups import collect_after, retracing
+from ...engine.examine import Outcome, examine
 from ...engine.figures import note_prices
-from ...engine.prove import Proof
+from ...engine.prove import Proof, Prover
 from ...errors import GraphlintError, TimedOut, ToolFailed
 from ...findings import Link
 from ...formats.tosa import read_tosa
 from ...formats.tosa_writer import tosa_bytes
 from ...ir.mirror import Mirror, Node
-from ...rules import Event
-from ...rules.services import Passes
+from ...rules import Context, Event
+from ...rules.services import Passes, ProvedLater
 from ...rules.tables import Tables
+from ...tosa.probes import is_large
 from ...vela.oracle import Oracle
-from ...vela.verdict import judge
+from ...vela.verdict import is_proved_at_once, judge
 from ..accuracy.tables import TableCosts
 from ..driver.attempt import Attempt
 from ..fx.reader import LINEAGE, METHOD, mirror_of, source_of
 from ..verify.comparison import usable
 from ..verify.delegates import Lowered
 from ..verify.programs import Unusable
+from ..verify.rewrites import Fixed
 from .model import Method
 
 Original = Callable[..., Any]
@@ -50,6 +53,8 @@ class ArmBackend:
         self.delegates: list[Lowered] = []
         self._oracle: Oracle | None = None
         self._max_scratch: int | None = None
+        #: Whether the script wants all the files that Vela writes.
+        self._keeps_files = False
         #: The TOSA graph that Vela is about to get.
         self._latest: Mirror | None = None
 
@@ -95,8 +100,8 @@ class ArmBackend:
         tables = Tables(TableCosts(self._measured_on(before)).coarse)
         lowered = Lowered(before, mirror, lower, self.session.worker, oracle, tables)
         self._latest = self._fixed(lowered, Passes(graphs_after_passes))
-        lowered.fixed = self.session.rewrites.fixed(lowered.tosa, self._latest)
         self.delegates.append(lowered)
+        self._keeps_files = bool(artifact_folder(compile_spec))
         if self._latest is not mirror:
             result.processed_bytes = tosa_bytes(self._latest)
             _update_dumps(artifact_folder(compile_spec), tosa_bytes(mirror), result.processed_bytes)
@@ -110,18 +115,12 @@ class ArmBackend:
             budget = min(most, attempt.settings.scratch_budget or most)
             context = replace(context, settings=replace(context.settings, scratch_budget=budget))
 
-        def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
-            if not edited.edit or not edited.edit.corrects_results:
-                return self.session.rewrites.prover(oracle)(old, edited, unsafe)
-            # The link to the source judges this graph, and later fixes must keep its bits.
-            # Its new tensors stand for none of the source's, as one with no lineage might.
-            marked = edited.with_nodes(lambda n: n if n.name in old.by_name else n.marked(lineage=n.name))  # fmt: skip
-            lowered.tosa = replace(marked, edit=replace(edited.edit, corrects_results=False))
-            return Proof(lowered.tosa)
-
         attempt.progress("checking the TOSA graph")
         with attempt.postponing_errors():
-            outcome = attempt.examine(lowered.tosa, context, prover)
+            outcome = self._examined_at_once(lowered, context)
+            if not outcome:
+                outcome = attempt.examine(lowered.tosa, context, self._prover(lowered, context))
+                lowered.fixed = self.session.rewrites.fixed(lowered.tosa, outcome.mirror)
         if oracle and attempt.report.errors and (wrong := judge(outcome.mirror, oracle).wrong):
             attempt.report.note_link("pte", Link("differs", wrong))
         for coarse in lowered.wrong_tables():
@@ -130,6 +129,35 @@ class ArmBackend:
         if oracle:
             note_prices(attempt.report, outcome, oracle)
         return outcome.mirror
+
+    def _examined_at_once(self, lowered: Lowered, context: Context) -> Outcome | None:
+        """A large graph gets one proof, from itself to its last stream. Only if that fails does each fix."""
+        attempt, oracle, first = self.attempt, self._oracle, lowered.tosa
+        if not oracle or not attempt.settings.fix or not is_large(first):
+            return None
+        context = replace(context, unchecked={}).having(ProvedLater())
+        outcome = examine(first, context, self._prover(lowered, context), True, attempt.progress)
+        attempt.progress("proving the command stream")
+        has_errors = any(own.severity == "error" and not own.fixed for own in outcome.findings)
+        if has_errors or not is_proved_at_once(lowered.tosa, outcome.mirror, oracle):
+            lowered.tosa = first
+            return None
+        lowered.fixed = Fixed(lowered.tosa, is_proved=True)
+        return attempt.record(outcome, first, context, False)
+
+    def _prover(self, lowered: Lowered, context: Context) -> Prover:
+        def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
+            if edited.edit and edited.edit.corrects_results:
+                # The link to the source judges this graph, and later fixes must keep its bits.
+                # Its new tensors stand for none of the source's, as one with no lineage might.
+                marked = edited.with_nodes(lambda n: n if n.name in old.by_name else n.marked(lineage=n.name))  # fmt: skip
+                lowered.tosa = replace(marked, edit=replace(edited.edit, corrects_results=False))
+                return Proof(lowered.tosa)
+            if context.ask(ProvedLater):
+                return Proof(edited)
+            return self.session.rewrites.prover(context.oracle)(old, edited, unsafe)
+
+        return prover
 
     def _measured_on(self, delegate: Mirror) -> list[tuple[Mirror, Callable[[], Any]]]:
         """The whole method on calibration's calls if those are known, and last the delegate alone."""
@@ -158,6 +186,8 @@ class ArmBackend:
         self.attempt.progress("compiling with Vela")
         options = self._latest.vela_options if self._latest and self._oracle else ()
         arguments = [*options, *(args or sys.argv[1:])]
+        if self._is_compiled(list(args or ())):
+            return 0
         try:
             _, printed = self.session.worker.call("vela", arguments, os.getcwd())
         except TimedOut as failure:
@@ -172,6 +202,19 @@ class ArmBackend:
             raise
         print(printed, end="")
         return 0
+
+    def _is_compiled(self, arguments: list[str]) -> bool:
+        """Whether a large graph has been priced with these very flags. Vela's output is then written again."""
+        graph, oracle = self._latest, self._oracle
+        if not graph or not oracle or self._keeps_files or not is_large(graph):
+            return False
+        price = oracle.known_price(graph)
+        if not price or not write_vela_output(
+            arguments, oracle.case(graph)[0], oracle.flags, price
+        ):
+            return False
+        print(price.printed, end="")
+        return True
 
 
 def _lowered(to_tosa: Original, program: Any, compile_spec: Any, name: str) -> tuple[Any, Mirror]:

@@ -17,7 +17,7 @@ from ...vela.streams import Verdict
 
 
 class Fixed(NamedTuple):
-    """The graph that Vela gets, and whether all fixes on the way to it are proved."""
+    """The graph that the stream is held to, and whether all fixes on the way to that are proved."""
 
     mirror: Mirror
     is_proved: bool
