@@ -23,10 +23,12 @@ from ..driver.search import Step
 from ..fx import proof
 from ..fx.reader import mirror_of
 from ..verify import interfaces
+from ..verify.coverage import covering
 from ..verify.delegates import Lowered
 from ..verify.link import Link
 from ..verify.opaque import OpaqueDelegate
-from ..verify.programs import Differs, Sources
+from ..verify.partitions import delegate_calls, has_same_operators
+from ..verify.programs import Differs
 from .model import Model, ModelStep
 from .partitioning import Partitioning
 from .tosa import ArmBackend
@@ -132,7 +134,7 @@ class _Links:
     ) -> None:
         self.attempt, self.earlier, self.later, self.lowered = attempt, earlier, later, lowered
         self.inputs = attempt.session.inputs
-        self._sources: Sources | None = None
+        self._given: dict[Any, list[Call]] | None = None
         self._latest: tuple[Lowered, list[Call]] | None = None
 
     def settle(self) -> None:
@@ -151,9 +153,15 @@ class _Links:
 
     def _calls(self) -> dict[Any, list[Call]]:
         """What each delegate is given. Raises Differs if the cut is wrong."""
-        if self._sources is None:
-            self._sources = interfaces.require_alike(self.earlier, self.later, self.inputs).sources
-        return self._sources.calls
+        if self._given is None:
+            earlier, later, inputs = self.earlier, self.later, self.inputs
+            backends = (for_delegate(module.backend_id) for module in delegates_in(later.origin))
+            if all(own.lowers_to_tosa for own in backends) and has_same_operators(earlier, later):
+                calls = inputs.calls(earlier) if mutated_buffers(earlier) else covering(earlier, inputs).calls  # fmt: skip
+                self._given = delegate_calls(later, calls)
+            else:
+                self._given = interfaces.require_alike(earlier, later, inputs).sources.calls
+        return self._given
 
     def _run_alike(self, modules: list[Any]) -> None:
         for module in modules:

@@ -145,10 +145,13 @@ class Sources:
     def __call__(self, node: fx.Node, module: Any, inputs: Sequence[Any]) -> Any:
         if module not in self.runners:
             self.runners[module] = Tracer(mirror_of(module.original_module), self.floats)
-        self.calls.setdefault(module, []).append([_copied(value) for value in inputs])
+        self.note(module, inputs)
         outputs = self.runners[module].outputs(inputs)
         self.values |= self.runners[module].seen
         return outputs
+
+    def note(self, module: Any, inputs: Sequence[Any]) -> None:
+        self.calls.setdefault(module, []).append([_copied(value) for value in inputs])
 
 
 def _copied(value: Any) -> Any:
