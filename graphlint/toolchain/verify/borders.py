@@ -14,7 +14,7 @@ from ...ir.mirror import Mirror, Node
 from ...ir.operators import FUSED
 from ...tosa.ops import Array
 from ..fx.execution import as_array
-from .matching import Expected, Match
+from .matching import Expected, Layout, Match
 from .programs import Trace
 
 _MOVES = "permute", "reshape", "identity"
@@ -40,8 +40,11 @@ class Borders:
         self.earlier, self.later = earlier, trace.graph.by_name if trace.graph else {}
         self.values = {n: as_array(v) for n, v in trace.values.items() if hasattr(v, "dtype")}
         self.kinds: dict[Any, list[str]] = {}
+        self._marked: dict[Any, list[str]] = {}
+        self._turn = {name: at for at, name in enumerate(self.values)}
         for name, array in self.values.items():
             self.kinds.setdefault(_kind(array), []).append(name)
+            self._marked.setdefault((_kind(array), self._mark(name)), []).append(name)
         inputs = zip(earlier.user_inputs, trace.graph.user_inputs if trace.graph else ())
         #: The later tensor of each border that was found, moves aside.
         self.found = {old.name: new.name for old, new in inputs}
@@ -51,10 +54,7 @@ class Borders:
 
     def find(self, node: Node, wanted: Expected) -> tuple[Match | None, bool]:
         """The later tensor for a border, and whether more than its values speaks for it."""
-        alike = self.kinds.get(_kind(wanted.own), [])
-        marks = self._marks(node)
-        hinted = [n for n in alike if n == node.name or self._mark(n) in marks]
-        hinted.sort(key=lambda name: (name != node.name, self._root(name) in self.claimed))
+        alike, hinted = self.kinds.get(_kind(wanted.own), []), self._hinted(node, wanted.own)
         match = wanted.best_of((name, self._value(name)) for name in hinted)
         is_sure = match is not None
         if not match or match.excess:
@@ -65,11 +65,29 @@ class Borders:
             if guess and (not match or guess.excess < match.excess):
                 match, is_sure = guess, not guess.excess
         if match:
-            self.found[node.name] = self._root(match.name)
-            self.claimed.add(self.found[node.name])
+            self._claim(node, match.name)
         else:
             self.missed[node.name] = _Missed(node, wanted, self._counterparts(node, alike))
         return match, is_sure
+
+    def find_twin(self, node: Node, own: Array) -> Match | None:
+        """The same for a border whose likeliest tensor has its very bits, as most do."""
+        for name in self._hinted(node, own)[:1]:
+            if np.array_equal(self._value(name).reshape(own.shape), own):
+                self._claim(node, name)
+                return Match(name, Layout([own.size], [0], own.shape), own, 0.0)
+        return None
+
+    def _hinted(self, node: Node, own: Array) -> list[str]:
+        kind = _kind(own)
+        names = {name for mark in self._marks(node) for name in self._marked.get((kind, mark), ())}
+        if node.name in self.values and _kind(self.values[node.name]) == kind:
+            names.add(node.name)
+        return sorted(names, key=lambda n: (n != node.name, self._root(n) in self.claimed, self._turn[n]))  # fmt: skip
+
+    def _claim(self, node: Node, name: str) -> None:
+        self.found[node.name] = self._root(name)
+        self.claimed.add(self.found[node.name])
 
     def leftovers(self) -> Iterator[tuple[Node, Match, Expected]]:
         """The borders whose counterparts hold other values, not just in another order."""

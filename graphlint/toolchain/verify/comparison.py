@@ -30,7 +30,7 @@ from ...ir.shelf import Shelf
 from ..fx.execution import Override, as_array, storage_of
 from ..fx.seeded import MASK
 from .borders import Borders
-from .matching import Expected, Layout
+from .matching import Expected, Layout, Match
 from .operands import counterexample
 from .programs import (
     ChainRunner,
@@ -286,6 +286,9 @@ class Follower(ChainRunner):
 
     def _meet_quantized(self, n: fx.Node, node: Node, value: Any, runs: list[Any]) -> list[Any]:
         own, grid = value.numpy(), grid_of(node)
+        if not runs and (twin := self.borders.find_twin(node, own)):
+            self._note_place(node, twin, own)
+            return []
         sources = self.env[n.args[0]], *runs
 
         def in_steps(x: Any) -> Any:
@@ -306,9 +309,7 @@ class Follower(ChainRunner):
             if grid and is_sure and not runs and self.comparison.is_last:
                 self._require_unbiased(node, grid, wanted, match.values)
             value.copy_(torch.from_numpy(match.values.copy()))
-            self.comparison.places[node.name] = match.name, match.layout
-            if self.found is not None:
-                self.found[node.name] = own.copy()
+            self._note_place(node, match, own)
             return [] if is_sure else self._rounded_otherwise([value.float()] * NOISY_RUNS)
         if not grid:
             # A back end may choose a dynamic scale in another way, such as for each row.
@@ -321,6 +322,11 @@ class Follower(ChainRunner):
             unclamped[len(unclamped) > 1],
             *self._rounded_otherwise(noisy or [exact] * NOISY_RUNS)[1:],
         ]
+
+    def _note_place(self, node: Node, match: Match, values: Any) -> None:
+        self.comparison.places[node.name] = match.name, match.layout
+        if self.found is not None:
+            self.found[node.name] = values.copy()
 
     def _require_unbiased(self, node: Node, grid: Grid, wanted: Expected, theirs: Any) -> None:
         if np.array_equal(theirs, wanted.own):
