@@ -7,8 +7,8 @@ import ctypes
 import os
 import pickle
 import signal
-import struct
 import sys
+from array import array
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -54,8 +54,7 @@ def estimate(model: str, flags: list[str], folder: str, by_layer: bool) -> tuple
 def weights(stream: bytes) -> bytes:
     from ethosu import mlw_codec
 
-    values = mlw_codec.decode(bytearray(stream))
-    return struct.pack(f"{len(values)}h", *values)
+    return array("h", mlw_codec.decode(bytearray(stream))).tobytes()
 
 
 def _rows(text: str) -> list[dict[str, str]]:

@@ -97,7 +97,7 @@ class Oracle:
                 entry = self._disk.entry(tosa_digest(mirror), self.flags_for(mirror), by_layer)
                 self._disk.write(entry, outcome)
             self._learn(key, mirror, outcome)
-        known = ChainMap(self._answers, guesses.prices if guesses else {})
+        known = ChainMap[Any, Any](guesses.prices if guesses else {}, self._answers)
         return [known[key] for key in keys]
 
     def prices_by_structure(self, parts: Sequence[Mirror]) -> list[Price | None]:

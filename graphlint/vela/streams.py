@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from ..integers.fingerprints import Algebra
 from ..integers.primitives import Array, Values
 from ..ir.delegate import Blob, BlobTensor
 from ..ir.mirror import ELEMENT_BYTES, Mirror, Node
+from ..native.threads import meanwhile
 from ..tosa.bounds import pinning
 from ..tosa.disproof import Contest
 from ..tosa.frontier import Hook, suspects
@@ -77,17 +77,17 @@ def proved_executor(
     blob: Blob, mirror: Mirror, constant: Mapping[str, Sequence[int]]
 ) -> Executor | None:
     """None unless one quick attempt proves the stream. It may take the `constant` channels for granted."""
-    with suppress(BadStream, NotModelled, Declined), ThreadPoolExecutor(1) as beside:
+    with suppress(BadStream, NotModelled, Declined):
         if not fits(blob, mirror) or hazards(blob):
             return None
         # A child process decodes the weights while the graph runs here.
-        prepared = beside.submit((executor := Executor(blob)).prepare)
+        with meanwhile((executor := Executor(blob)).prepare) as prepared:
 
-        def program(algebra: Algebra, inputs: Sequence[Values]) -> list[Values]:
-            prepared.result()
-            return _Stream(executor, mirror).on_fingerprints(algebra, inputs, executor.adjust)
+            def program(algebra: Algebra, inputs: Sequence[Values]) -> list[Values]:
+                prepared.result()
+                return _Stream(executor, mirror).on_fingerprints(algebra, inputs, executor.adjust)
 
-        prove_at_once(mirror, program, pinning(mirror, constant) if constant else None)
+            prove_at_once(mirror, program, pinning(mirror, constant) if constant else None)
         return executor
     return None
 

@@ -19,6 +19,7 @@ from ...ir.shelf import Shelf
 from ...tosa.estimating import Estimation
 from ...tosa.interpreter import require_runnable
 from ...tosa.ops import dims
+from ...tosa.probes import is_large
 from ...tosa.proof import as_booleans, unknowns
 from .source import Source, Tensor, upstream
 from .tables import Tables
@@ -76,7 +77,7 @@ class Proof:
         #: That of an output is no guess.
         self.places = {**(places or {}), **{own.name: place for own, place in self._outputs()}}
         self.kept |= {tosa[name] for name in (*tosa.returned, *(p.name for p in self.places.values()))}  # fmt: skip
-        self.algebra = Algebra(RULES, fuses=False)
+        self.algebra = Algebra(RULES, fuses=False, is_frugal=places is None and is_large(tosa))
         self.requantizings = Requantizings(self.algebra)
         #: Of TOSA's tensors, and of those of the source that TOSA has too, in any layout.
         self.checksums: dict[Node, int] = {}

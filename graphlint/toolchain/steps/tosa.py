@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -14,9 +15,10 @@ from ...analysis.history import Steps, with_signature
 from ...analysis.surroundings import Surroundings
 from ...compat import hooks
 from ...compat.arm import artifact_folder, as_text, vela_flags, write_vela_output
+from ...compat.jobs import release_memory
 from ...compat.patching import Hook
 from ...compat.programs import backup, with_own_weights
-from ...compat.speedups import collect_after, retracing
+from ...compat.speedups import retracing
 from ...engine.examine import Outcome, examine
 from ...engine.figures import note_prices
 from ...engine.prove import Proof, Prover
@@ -96,7 +98,10 @@ class ArmBackend:
         if attempt.settings.verify_each:
             self._verify_each(before, graphs_after_passes())
         result, mirror = _lowered(original, edge_program, compile_spec, name)
-        collect_after(len(mirror.nodes))
+        if is_large(mirror):
+            # Each pass leaves a copy of the graph behind.
+            gc.collect()
+            release_memory()
         tables = Tables(TableCosts(self._measured_on(before)).coarse)
         lowered = Lowered(before, mirror, lower, self.session.worker, oracle, tables)
         self._latest = self._fixed(lowered, Passes(graphs_after_passes))
@@ -116,7 +121,7 @@ class ArmBackend:
             context = replace(context, settings=replace(context.settings, scratch_budget=budget))
 
         attempt.progress("checking the TOSA graph")
-        with attempt.postponing_errors():
+        with attempt.postponing_errors(), lowered.proving_meanwhile():
             outcome = self._examined_at_once(lowered, context)
             if not outcome:
                 outcome = attempt.examine(lowered.tosa, context, self._prover(lowered, context))
@@ -138,6 +143,9 @@ class ArmBackend:
         context = replace(context, unchecked={}).having(ProvedLater())
         outcome = examine(first, context, self._prover(lowered, context), True, attempt.progress)
         attempt.progress("proving the command stream")
+        # The proof needs the memory that Vela's processes hold.
+        self.session.worker.close_all()
+        release_memory()
         has_errors = any(own.severity == "error" and not own.fixed for own in outcome.findings)
         if has_errors or not is_proved_at_once(lowered.tosa, outcome.mirror, oracle):
             lowered.tosa = first

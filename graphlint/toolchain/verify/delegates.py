@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from ...analysis.state import constants, mutated
+from ...compat.jobs import release_memory
 from ...errors import Declined
 from ...formats.tosa_writer import is_writable
 from ...ir.call import Call
 from ...ir.counterexample import Operand, in_words
 from ...ir.difference import difference
 from ...ir.mirror import Mirror, Node
+from ...native.threads import meanwhile
 from ...native.worker import Worker
 from ...rules.failures import Mismatch
 from ...rules.tables import CoarseTable, Tables
 from ...tosa.ops import NUMPY_TYPES, Array, array, dims
+from ...tosa.probes import is_large
 from ...tosa.reference import require_valid
 from ...tosa.running import tensors
 from ...tosa.wide_tables import LOWEST, as_function
@@ -89,18 +94,32 @@ class Lowered:
         return not self.unproved
 
     def _unproved(self, calls: Sequence[Call]) -> dict[Node, str]:
-        require_valid(self.tosa, self.worker)
-        unproved, is_whole, proof = attempt(self.source, self.tosa)
-        if proof and is_whole and not proof.may_wrap:
+        # Vela validates what it compiles.
+        if not self.oracle:
+            require_valid(self.tosa, self.worker)
+        unproved, has_started, needs_no_tests = self.tosa.analysis(_first_attempt, self.source)
+        if needs_no_tests:
             # Of a graph that is never defined anything could be proved. An overflow shows here too.
             for call in calls if unproved else calls[:1]:
                 self.outputs(self._bound(call))
             return unproved
         tables = as_tabled(list(tables_for(self.source, self.tosa)))
-        test = Comparison(self.source, self.traces, is_tosa=True, tables=tables, is_last=not proof)
+        test = Comparison(
+            self.source, self.traces, is_tosa=True, tables=tables, is_last=not has_started
+        )
         test.require_alike(calls)
         places = {own: Place(name, layout.arranged) for own, (name, layout) in test.places.items()}
-        return unproved_after_tests(self.source, self.tosa, places) if proof else unproved
+        return unproved_after_tests(self.source, self.tosa, places) if has_started else unproved
+
+    def proving_meanwhile(self) -> AbstractContextManager[object]:
+        """A large graph's operators are proved while this process waits for Vela."""
+        has_core = self.worker.jobs > 1 and is_large(self.tosa)
+        # The fix for a table gives another graph to prove.
+        if not has_core or (self.tables and self.tables.coarse(self.tosa)):
+            return nullcontext()
+        # If it raises, it does so again when the link asks.
+        prove = partial(self.tosa.analysis, _first_attempt, self.source)
+        return meanwhile(partial(_on_one_core, prove))
 
     def wrong_tables(self) -> list[CoarseTable]:
         return [own for own in self.tables.coarse(self.tosa) if own.is_wrong] if self.tables else []
@@ -190,6 +209,20 @@ class Lowered:
         return mirror_of(
             with_ends(source, [last], [source[name] for name in inputs]), "delegate", source.name
         ), seen
+
+
+def _first_attempt(tosa: Mirror, source: Mirror) -> tuple[dict[Node, str], bool, bool]:
+    """What is unproved, whether the proof could start, and whether it leaves nothing to test."""
+    unproved, is_whole, proof = attempt(source, tosa)
+    return unproved, bool(proof), bool(proof and is_whole and not proof.may_wrap)
+
+
+def _on_one_core(work: Callable[[], object]) -> None:
+    # With this, torch sets up the thread first, and leaves the limit alone.
+    torch.get_num_threads()
+    with threadpool_limits(1, "openmp"):
+        work()
+    release_memory()
 
 
 def _worst_of(coarse: CoarseTable) -> str | None:
