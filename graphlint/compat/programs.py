@@ -93,4 +93,5 @@ def with_programs(manager: Any, programs: Mapping[str, Any]) -> Any:
 
 
 def delegates_in(program: Any) -> list[Any]:
-    return [part for part in program.graph_module.modules() if hasattr(part, "processed_bytes")]
+    module = getattr(program, "graph_module", program)
+    return [part for part in module.modules() if hasattr(part, "processed_bytes")]

@@ -24,11 +24,10 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from .jobs import release_memory
 from .plain_arguments import pass_shortcuts
 
 _KNOWN = {"executorch": "1.6.0", "torch": "2.15.0"}
-_LARGE_GRAPH = 1000
+_PER_TENSOR = "quantize_per_tensor.default", "dequantize_per_tensor.default"
 _PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.memory_format, torch.layout)
 
 
@@ -50,13 +49,6 @@ def speedups_on() -> Iterator[None]:
         yield
 
 
-def collect_after(nodes: int) -> None:
-    """Each pass leaves a copy of the graph behind. For a large one, that is worth a collection."""
-    if nodes > _LARGE_GRAPH:
-        gc.collect()
-        release_memory()
-
-
 def _shortcuts() -> Iterator[tuple[Any, str, Any]]:
     from torchao.quantization.pt2e import HistogramObserver
 
@@ -66,6 +58,14 @@ def _shortcuts() -> Iterator[tuple[Any, str, Any]]:
     # and evaluates one annotation for each of them. Only `typing` remembers the result.
     yield torch._ops, "Callable", typing.Callable
 
+    # Fake results are cached by their arguments, and each quantize has a scale of its own.
+    dispatch = FakeTensorMode._cached_dispatch_impl
+
+    def on_any_scale(mode: Any, operator: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch(mode, operator, types, _without_scale(operator, args), kwargs)
+
+    yield FakeTensorMode, "_cached_dispatch_impl", on_any_scale
+
     # The observer's search reads a running sum entry by entry, which NumPy does far sooner.
     search = HistogramObserver._non_linear_param_search
     sums = SimpleNamespace(
@@ -73,6 +73,14 @@ def _shortcuts() -> Iterator[tuple[Any, str, Any]]:
     )
     quick = FunctionType(search.__code__, search.__globals__ | {"torch": sums})
     yield HistogramObserver, "_non_linear_param_search", quick
+
+
+def _without_scale(operator: Any, args: Any) -> Any:
+    """No shape or type depends on it. A fake tensor that knows its values would compute with it."""
+    if getattr(operator, "__name__", "").rpartition("quantized_decomposed.")[2] not in _PER_TENSOR:
+        return args
+    is_plain = len(args) > 2 and _is_plain_fake(args[0]) and args[0].real_tensor is None
+    return (args[0], 1.0, 0, *args[3:]) if is_plain else args
 
 
 @functools.cache
@@ -107,7 +115,11 @@ def retracing() -> Iterator[None]:
         ):
             return call(operator, *args, **kwargs)
         try:
-            key = operator, _outline(args, fakes), _outline(list(kwargs.items()), fakes)
+            key = (
+                operator,
+                _outline(_without_scale(operator, args), fakes),
+                _outline(list(kwargs.items()), fakes),
+            )
         except _Unsure:
             return call(operator, *args, **kwargs)
         if fakes and (known := results.get(key)):
