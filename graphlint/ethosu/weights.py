@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import product
 from typing import Any
 from weakref import WeakValueDictionary
@@ -34,11 +35,7 @@ def decode_weights(layout: WeightLayout, streams: Sequence[bytes]) -> Array:
 
 
 def _decoded(layout: WeightLayout, streams: Sequence[bytes]) -> Array:
-    blocks = _u85_blocks if layout.is_u85 else _u55_blocks
-    orders = [np.concatenate([np.zeros(0, int), *blocks(layout, i)]) for i in range(layout.streams)]
-    if layout.fast:
-        run = layout.microblock * _input_microblock(layout) * _tap_group(layout) // layout.streams
-        orders = [np.stack([order.reshape(-1, run) for order in orders], 1).ravel()]
+    orders = _orders(layout)
     weights = np.zeros(math.prod(layout.shape) + 1, np.int16)
     for order, data in zip(orders, streams):
         values = _fast(data)[: len(order)] if layout.fast else _standard(data)
@@ -49,6 +46,17 @@ def _decoded(layout: WeightLayout, streams: Sequence[bytes]) -> Array:
         weights[order] = values
     weights = weights[:_NOTHING].reshape(layout.shape)
     return weights.astype(np.int8) if abs(weights).max(initial=0) < 128 else weights
+
+
+@lru_cache(2)
+def _orders(layout: WeightLayout) -> list[Array]:
+    """For each stream, where its weights belong. The slices of one layer have the same."""
+    blocks = _u85_blocks if layout.is_u85 else _u55_blocks
+    orders = [np.concatenate([np.zeros(0, int), *blocks(layout, i)]) for i in range(layout.streams)]
+    if layout.fast:
+        run = layout.microblock * _input_microblock(layout) * _tap_group(layout) // layout.streams
+        return [np.stack([order.reshape(-1, run) for order in orders], 1).ravel()]
+    return orders
 
 
 def _standard(data: bytes) -> Array:

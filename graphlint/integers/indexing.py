@@ -13,12 +13,14 @@ import numpy as np
 from .fingerprints import Algebra, Fingerprints, fields
 from .kinds import CONSTANT
 from .parts import from_bytes, part
-from .primitives import Array, Values
+from .primitives import Array, Values, matmul
+
+_AT_A_TIME = 2**21
 
 
 def gather(algebra: Algebra, rows: Values, indices: Values, dtype: str) -> Values:
     core, kind = fields(indices)
-    picked = rows[np.arange(len(indices))[:, None], np.where(kind, 0, core)]
+    picked = rows[np.arange(len(indices))[:, None], np.where(kind, 0, core)].astype(np.int64)
     if not isinstance(indices, Fingerprints):
         return picked
     if not isinstance(rows, Fingerprints):
@@ -26,8 +28,11 @@ def gather(algebra: Algebra, rows: Values, indices: Values, dtype: str) -> Value
     name, which = algebra.field.name("gather", rows.shape[1]), algebra.residues(indices)[..., None]
 
     def byte(position: int) -> Values:
-        columns = _of_columns(algebra, part(algebra, rows, position, 1))
-        return algebra.atom(algebra.field.hashed(name, which, columns), 0, 255)
+        # An embedding is taken a few columns at a time.
+        width = max(_AT_A_TIME // rows.shape[1], 1)
+        pieces = (rows[..., at : at + width] for at in range(0, rows.shape[2], width))
+        columns = [_of_columns(algebra, part(algebra, own, position, 1)) for own in pieces]
+        return algebra.atom(algebra.field.hashed(name, which, np.concatenate(columns, -1)), 0, 255)
 
     whole = from_bytes(algebra, list(map(byte, range(int(dtype[1])))), dtype)
     return algebra.where((kind == CONSTANT)[..., None], picked, whole)
@@ -79,4 +84,8 @@ def argmax(algebra: Algebra, x: Values, axis: int) -> Values:
 def _of_columns(algebra: Algebra, rows: Values) -> Array:
     """One residue for each column of the last two axes, which changes with any element of it."""
     weights = algebra.field.hashed(algebra.field.name("row"), np.arange(rows.shape[-2]))
+    if not isinstance(rows, Fingerprints) and 0 <= rows.min() <= rows.max() < 256:
+        room = 53 - 8 - len(weights).bit_length()
+        numbers = rows.astype(float)
+        return algebra.field.linear(lambda digits: matmul(digits, numbers), weights[None], room)
     return algebra.field.matmul(weights[None], algebra.residues(rows))

@@ -156,13 +156,13 @@ def _reach(values: Array) -> int:
 @primitive
 def matmul(a: Values, b: Values) -> Values:
     """Sums must stay below 2**53."""
-    return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64)
+    return (a.astype(np.float64, copy=False) @ b.astype(np.float64, copy=False)).astype(np.int64)
 
 
 @primitive
 def gathered(rows: Values, indices: Values, *, dtype: str) -> Values:
     """From each plane of `rows`, those that its indices name."""
-    return rows[np.arange(len(indices))[:, None], indices]
+    return rows[np.arange(len(indices))[:, None], indices].astype(np.int64, copy=False)
 
 
 @primitive

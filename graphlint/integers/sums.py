@@ -37,16 +37,16 @@ def convolution(algebra: Algebra, image: Values, weights: Values, **placing: Any
 
 def _sums(algebra: Algebra, image: Fingerprints, weights: Array, placing: Any) -> Values:
     low, high, zeros = algebra.bounds(image)
-    reach, total = (
-        w.sum((1, 2, 3), dtype=np.int64).astype(object) for w in (abs(weights), weights)
+    above, total = (
+        w.sum((1, 2, 3), dtype=np.int64).astype(object) for w in (weights.clip(min=0), weights)
     )
-    above, below = (reach + total) // 2, (total - reach) // 2
+    below = total - above
     bounds = Bounds(
         (above * low + below * high).min(), (above * high + below * low).max(),
         zeros + zero_bits(int(np.bitwise_or.reduce(weights, None))),
     )  # fmt: skip
     is_depthwise = weights.shape[3] != image.shape[-1]
-    room = (62 if is_depthwise else 53) - reach.max().bit_length()
+    room = (62 if is_depthwise else 53) - (above - below).max().bit_length()
     filters = weights.astype(np.int64 if is_depthwise else np.float64)
     residues = algebra.residues(image)
     core = algebra.field.linear(

@@ -92,14 +92,20 @@ def require_runnable(mirror: Mirror) -> None:
 def result_of(mirror: Mirror, node: Node, values: Mapping[str, Values]) -> Values:
     kind, dtype = node.target.removeprefix("tosa."), node.dtype or ""
 
-    def argument(value: Any) -> Any:
+    def read(value: Any, as_stored: bool) -> Any:
         if isinstance(value, Ref):
             return values[value.name]
-        return numbers(value) if isinstance(value, Constant) else value
+        return numbers(value, as_stored) if isinstance(value, Constant) else value
+
+    # These are a model's largest constants, and would take eight times their size.
+    def argument(key: str, value: Any) -> Any:
+        return read(
+            value, key == "weight" or (kind == "CONST" and _is_only_picked_from(mirror, node))
+        )
 
     operands = [mirror[operand.name] for operand in node.args.get("operands", ())]
     call = Types(dims(node), dtype, operands[0].dtype or "" if operands else "")
-    named = {key: argument(value) for key, value in node.args.items() if key != "operands"}
+    named = {key: argument(key, value) for key, value in node.args.items() if key != "operands"}
     if operands and (fault := fault_of(kind, call, dims(operands[0]), named)):
         raise Declined(f"{node.name} {fault}")
     result = OPERATORS[kind](call, *(values[operand.name] for operand in operands), **named)
@@ -108,7 +114,15 @@ def result_of(mirror: Mirror, node: Node, values: Mapping[str, Values]) -> Value
     return in_bits(result, BITS[dtype]) if BITS[dtype] > 16 else result
 
 
-def numbers(constant: Constant) -> Array:
+def _is_only_picked_from(mirror: Mirror, node: Node) -> bool:
+    return node.dtype in ("int8", "int16") and node.name not in mirror.returned and all(
+        (user.op == "gather" and user.inputs[1] != node.name)
+        or (user.op == "reshape" and _is_only_picked_from(mirror, user))
+        for user in mirror.users(node)
+    )  # fmt: skip
+
+
+def numbers(constant: Constant, as_stored: bool = False) -> Array:
     dtype, count = constant.dtype, math.prod(constant.shape)
     if dtype not in (*BITS, "int4") or len(constant.data) * 8 < count * {**BITS, "int4": 4}[dtype]:
         raise Declined(f"the constant {constant.name} holds no {count:,} integers")
@@ -119,4 +133,6 @@ def numbers(constant: Constant) -> Array:
         values = np.pad(data.reshape(-1, 6), ((0, 0), (2, 0))).view("<i8") >> 16
     else:
         values = (data != 0) * -1 if dtype == "bool" else data.view(dtype)
-    return values.reshape(constant.shape).astype(np.int64)
+    return values.reshape(constant.shape).astype(
+        values.dtype if as_stored else np.int64, copy=False
+    )

@@ -58,6 +58,11 @@ def _number(value: Values) -> int:
     return int(value.item())
 
 
+def _less(weight: Values, zero_point: int) -> Values:
+    """Stored weights come in their own type."""
+    return weight - np.array([zero_point], np.int64) if zero_point else weight
+
+
 def _framed(image: Values, pad: Sequence[int], fill: int = 0) -> Values:
     """`pad` has the amounts before and after each axis between the batch and the depth."""
     if min(pad) < 0:
@@ -71,7 +76,7 @@ def _conv2d(
     call: Types, x: Values, weight: Values, bias: Values, input_zp: Array, weight_zp: Array,
     pad: Sequence[int], stride: Any, dilation: Any, **_: Any,
 ) -> Values:  # fmt: skip
-    image, weight = _framed(x - _number(input_zp), pad), weight - _number(weight_zp)
+    image, weight = _framed(x - _number(input_zp), pad), _less(weight, _number(weight_zp))
     sums = convolved(image, weight, stride=stride, dilation=dilation)
     return in_bits(sums, BITS[call.dtype], "a sum") + bias
 
@@ -99,7 +104,7 @@ def _conv3d(
     call: Types, x: Values, weight: Values, bias: Values, input_zp: Array, weight_zp: Array,
     pad: Sequence[int], stride: Any, dilation: Any, **_: Any,
 ) -> Values:  # fmt: skip
-    volume, weight = _framed(x - _number(input_zp), pad), weight - _number(weight_zp)
+    volume, weight = _framed(x - _number(input_zp), pad), _less(weight, _number(weight_zp))
     planes = np.arange(call.shape[1]) * stride[0]
     parts = (
         convolved(volume[:, planes + z * dilation[0]], weight[:, z], stride=stride[1:], dilation=dilation[1:])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.quantization import grid_of
+from ...analysis.quantization import grid_of, input_grid
 from ...analysis.state import constants
 from ...errors import Declined
 from ...integers.fingerprints import Fingerprints
@@ -181,6 +181,15 @@ class OnGrid:
         if node.op in SELECTIONS:
             return shaped(SELECTIONS[node.op](self, node), node)
         return shaped(region.rounded(node, self.grid), node)
+
+    def rows(self, argument: Any) -> Values:
+        """As `codes`, but an embedding that is on this grid already stays in its own type."""
+        node = self.region.node(argument)
+        if node.name in constants(self.region.graph) and input_grid(node) == self.grid:
+            stored = self.region.constant(self.region.graph.operand(node))
+            if self.grid.lowest <= stored.min() <= stored.max() <= self.grid.highest:
+                return stored
+        return self.codes(argument)
 
     def _quantized(self, values: Array) -> Array:
         codes: Array = self.grid.quantize(np.atleast_1d(values)).astype(np.int64)

@@ -35,6 +35,9 @@ class Operands(Protocol):
     def codes(self, argument: Any) -> Values:
         """A tensor or a number among which the operator picks, on the result's grid."""
 
+    def rows(self, argument: Any) -> Values:
+        """The same for a table that is only picked from, which may come in a narrow type."""
+
     def integers(self, argument: Ref) -> Values:
         """An index or a mask, in which a true is -1."""
 
@@ -217,7 +220,7 @@ SELECTIONS: dict[str, Callable[[Operands, Node], Values]] = {
     "gather": partial(_by_index, _gather),
     "index_put": partial(_by_index, _index_put),
     "index": partial(_by_index, lambda g, n: _picked(g, g.codes(n.args["self"]), n.args["indices"])),
-    "embedding": partial(_by_index, lambda g, n: _picked(g, g.codes(n.args["weight"]), (n.args["indices"],))),
+    "embedding": partial(_by_index, lambda g, n: _picked(g, g.rows(n.args["weight"]), (n.args["indices"],))),
     "where": lambda g, n: _chosen(g, *n.args.values()),
     "masked_fill": lambda g, n: _chosen(g, n.args["mask"], n.args["value"], n.args["self"]),
     "relu": lambda g, n: _clamp(g, n, 0.0, None),
