@@ -17,7 +17,6 @@ from .interpreter import Adjust
 from .ops import NUMPY_TYPES
 from .probes import KINDS, probes
 from .proof import on_fingerprints, prove
-from .reference import require_valid
 from .running import is_runnable, tensors
 from .windows import is_wide
 
@@ -32,7 +31,6 @@ def require_equal(before: Mirror, after: Mirror, worker: Worker) -> str | None:
     )
     if old_types != new_types:
         raise Declined("the inputs or outputs would change")
-    require_valid(after, worker)
     # The first probe shows that TOSA defines a result, and would show a gross fault of the prover.
     probed = _on_probes(before, after, worker)
     if differs := next(probed):

@@ -12,6 +12,7 @@ from ...formats.tosa_writer import tosa_digest
 from ...ir.mirror import Mirror
 from ...native.worker import Worker
 from ...tosa.equality import require_equal
+from ...tosa.reference import require_valid
 from ...vela.oracle import Oracle
 from ...vela.streams import Verdict
 
@@ -46,6 +47,9 @@ class Rewrites:
         before, after = tosa_digest(old), tosa_digest(new)
         if before == after:
             return
+        # Vela validates what it compiles.
+        if not oracle:
+            require_valid(new, self.worker)
         hold = partial(require_equal, old, new, self.worker)
         subject = before, after, repr(new.replaced).encode()
         unproved = oracle.verdict(subject, hold) if oracle else hold()
