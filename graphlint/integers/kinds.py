@@ -84,10 +84,6 @@ class Kinds:
         """Equal for tables that differ by an offset alone."""
         return int(self.name[kind]), int(self.gain[kind]), int(self.start[kind])
 
-    def cores(self, kind: int) -> Array:
-        """Those that a table has entries for."""
-        return np.arange(self.start[kind], self.start[kind] + self.size[kind])
-
     def entries(self, kind: int, cores: Array) -> Array:
         steps = self._steps[int(self.name[kind])].take(cores - self.start[kind], mode="clip")
         values: Array = steps.astype(np.int64) * self.gain[kind] + self.first[kind]

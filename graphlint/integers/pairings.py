@@ -8,7 +8,7 @@ once, when something other than a further halving reads it.
 from __future__ import annotations
 
 from collections import deque
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,8 +21,9 @@ from .primitives import Array, Values, looked_up
 _KEPT = 2**22
 
 
-class Waiting(NamedTuple):
-    """The origin of a core that stands for the largest of `2**depth` cores of a kind that only rises."""
+@dataclass(frozen=True)
+class Waiting:
+    """The origin of a core that stands for the largest of `2**depth` values of a kind, less its lowest."""
 
     kind: int
     depth: int
@@ -45,15 +46,16 @@ class Pairings:
             return None
         if not kinds.size[kind] or kinds.high[kind] - kinds.low[kind] >= LONGEST:
             return None
-        if (np.diff(kinds.entries(kind, kinds.cores(kind))) < 0).any():
-            return None
         made = kinds.origins[kind]
-        first, depth = made if isinstance(made, Waiting) else (kind, 0)
-        if kinds.outline(first) != kinds.outline(kind):
+        first, depth = (made.kind, made.depth) if isinstance(made, Waiting) else (kind, 0)
+        plain = kinds.ramp(int(kinds.low[first]), int(kinds.high[first]))
+        # Only an offset may come between two halvings.
+        if depth and kinds.outline(kind) != kinds.outline(plain):
             return None
         serials = self._file(np.stack([a.core, b.core], -1).reshape(-1, 2)).reshape(a.shape)
         core = self.algebra.field.times(serials, self._factor)
-        return self.algebra.tensor(core, kinds.with_origin(kind, Waiting(first, depth + 1)))
+        result = kinds.with_origin(kind if depth else plain, Waiting(first, depth + 1))
+        return self.algebra.tensor(core, result)
 
     def settled(self, x: Values) -> Values:
         """The same values, with the cores that `np.max` gives them."""
@@ -75,13 +77,9 @@ class Pairings:
         for _ in range(made.depth):
             members = self._pairs(algebra.field.times(members, inverse))
         largest = np.max(algebra.tensor(members.reshape(len(cores), -1), made.kind), -1)
-        if kinds.outline(kind) == kinds.outline(made.kind):
-            return largest + int(kinds.first[kind] - kinds.first[made.kind])
-        # What has been done to the maximum since is a function of its value.
-        steps, low = kinds.cores(made.kind), int(kinds.low[made.kind])
-        values, results = (kinds.entries(own, steps) for own in (made.kind, kind))
-        places = np.searchsorted(values, np.arange(low, kinds.high[made.kind] + 1))
-        return looked_up(largest - low, entries=results[places].tobytes(), dtype="<i8")
+        low, high = int(kinds.low[made.kind]), int(kinds.high[made.kind])
+        entries = kinds.entries(kind, np.arange(high - low + 1))
+        return looked_up(largest - low, entries=entries.tobytes(), dtype="<i8")
 
     def _file(self, pairs: Array) -> Array:
         start, self._count = self._count, self._count + len(pairs)
