@@ -26,7 +26,8 @@ from .objective import harm, needs
 SLACK = 0.02
 #: Less than this is not worth a change.
 MIN_SAVING, MIN_SAVED_BYTES = 0.05, 2048
-_BISECTIONS = 3
+#: How often the room is halved, and down to what share of it: on the whole graph, and on sections.
+_BISECTIONS, _CHEAP_BISECTIONS = (3, 2 * MIN_SAVING), (6, MIN_SAVING / 2)
 _MAX_STREAMS_RUN = 4
 
 
@@ -129,8 +130,9 @@ class _Search:
         for tightest in self.scheduled(base, SIZE):
             yield tightest
             low = high if tightest.cycles <= limit else tightest.price.estimate.sram
-        for _ in range(_BISECTIONS):
-            if high - low < max(MIN_SAVED_BYTES, 2 * MIN_SAVING * high):
+        turns, near = _CHEAP_BISECTIONS if self.oracle.guesses_by_sections else _BISECTIONS
+        for _ in range(turns):
+            if high - low < max(MIN_SAVED_BYTES, near * high):
                 return
             size = (low + high) // 2
             for point in self.capped(base, size):
