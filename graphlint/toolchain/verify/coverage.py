@@ -10,15 +10,17 @@ from typing import Any
 import torch
 
 from ...analysis.state import constants, is_statistic, mutated_buffers
+from ...compat.programs import delegates_in
 from ...errors import Declined
 from ...ir.call import Call
 from ...ir.mirror import Mirror
 from ..fx.inputs import Inputs
+from ..fx.reader import mirror_of
 from ..fx.seeded import drawn, size_choices, variations
 from .counters import calls_to_wrap
 from .programs import ChainRunner, Unusable, run_earlier
 
-#: The further calls may compute this many values together.
+#: The further calls may compute this many values together. A program that computes more gets only one.
 _MOST_VALUES = 3 * 10**8
 _MOST_CALLS = 1100
 #: Calls that are made after the last one that reached new state.
@@ -42,6 +44,10 @@ def covering(graph: Mirror, inputs: Inputs) -> Coverage:
 
 def _covering(graph: Mirror, inputs: Inputs) -> Coverage:
     coverage = Coverage(inputs.calls(graph))
+    sources = (mirror_of(module.original_module) for module in delegates_in(graph.origin))
+    is_huge = sum(map(_values, (graph, *sources))) > _MOST_VALUES
+    if is_huge and not (inputs.thorough or inputs.given or mutated_buffers(graph)):
+        del coverage.calls[1:]
     known = inputs.known(graph, inputs.most_known)
     for sizes in size_choices(graph, as_declared=True):
         if _values(graph, sizes) > _MOST_VALUES:

@@ -23,11 +23,15 @@ from .programs import ChainRunner, Sources, Unusable, run_earlier
 
 def has_same_operators(earlier: Mirror, later: Mirror) -> bool:
     """Whether each output comes from the same operators, arguments and weights, in delegates or not."""
-    specs = ([(s.role, s.target) for s in g.output_specs if s.is_mutation] for g in (earlier, later))
+    specs = (
+        [(s.role, s.target) for s in g.output_specs if s.is_mutation] for g in (earlier, later)
+    )
     if next(specs) != next(specs):
         return False
     try:
-        roots = ([_hashed(at, n.type) for at, n in enumerate(g.user_inputs)] for g in (earlier, later))
+        roots = (
+            [_hashed(at, n.type) for at, n in enumerate(g.user_inputs)] for g in (earlier, later)
+        )
         return _formulas(earlier, next(roots)) == _formulas(later, next(roots))
     except Declined:
         return False
@@ -53,7 +57,7 @@ def _formulas(graph: Mirror, inputs: Sequence[Any]) -> list[Any]:
             return results[node.origin.args[1]]
         if node.name in stored and node.read and (data := node.read()) is not None:
             return _hashed(state.get(node.name), node.type, node.dim_order, hashlib.sha256(data).digest())  # fmt: skip
-        if node.op == "input" or not is_pure(node):
+        if node.op == "input" or not (is_pure(node) or node.op == "getitem"):
             raise Declined(f"{node.name} is no plain function of its operands")
         return _hashed(node.target, [(key, plain(value)) for key, value in node.args.items()])
 
