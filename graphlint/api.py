@@ -14,6 +14,8 @@ from . import extra
 from .commands import tasks
 from .commands.config import find_file, settings_for
 from .errors import GraphlintError
+from .progress import Status
+from .reports.plain import printable
 from .reports.report import Report
 from .settings import Settings
 
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from .toolchain.driver.session import Session
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+#: A call under a guard that takes longer than this says what it is doing, and again each time.
+_PROGRESS_SECONDS = 30.0
 _FIX_HELP = "let graphlint repair the graphs as they are lowered"
 
 
@@ -122,7 +126,10 @@ def open_session(**options: Any) -> Session:
     extra.require("graphlint.guard")
     from .toolchain.driver.session import Session
 
-    return Session(caller_settings(options), Report())
+    def show(line: str) -> None:
+        print(f"graphlint: {printable(line)}", file=sys.stderr, flush=True)
+
+    return Session(caller_settings(options), Report(), progress=Status(show, _PROGRESS_SECONDS))
 
 
 def caller_settings(options: dict[str, Any]) -> Settings:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
@@ -13,6 +12,7 @@ import click
 
 from .. import reports
 from ..engine.find import explains
+from ..progress import Status
 from ..reports import text
 from ..reports.plain import printable
 from ..reports.report import Report
@@ -21,6 +21,8 @@ from ..settings import Settings
 
 #: Work shows its progress once it has taken this long.
 _PATIENCE_SECONDS = 0.5
+#: How often a step that goes on is shown again.
+_TERMINAL_SECONDS, _LOG_SECONDS = 1.0, 30.0
 
 
 def complain(problem: object) -> None:
@@ -51,29 +53,31 @@ def working(verbose: bool) -> Iterator[Callable[[str], None]]:
     sys.stdout.flush()
     sys.stderr.flush()
     saved = os.dup(1), os.dup(2)
-    started, last = time.monotonic(), [""]
-    one_line = os.isatty(saved[1]) and not verbose
+    one_line, shown = os.isatty(saved[1]) and not verbose, list[str]()
 
-    def progress(message: str) -> None:
-        elapsed = time.monotonic() - started
-        if message != last[0] and (elapsed > _PATIENCE_SECONDS or message.startswith("loading")):
-            last[0] = message
-            line = f"[{elapsed:4.0f} s] {printable(message)}"
-            os.write(
-                saved[1],
-                (f"\r\x1b[K{line[:78]}" if one_line else f"{line}\n").encode(errors="replace"),
-            )
+    def show(line: str) -> None:
+        shown[:] = [line := printable(line)]
+        text = f"\r\x1b[K{line[:78]}" if one_line else f"{line}\n"
+        os.write(saved[1], text.encode(errors="replace"))
+
+    status = Status(show, _TERMINAL_SECONDS if one_line else _LOG_SECONDS)
+
+    def progress(step: str) -> None:
+        is_new = step != status.step or not shown
+        status(step)
+        if is_new and (status.elapsed > _PATIENCE_SECONDS or step.startswith("loading")):
+            show(str(status))
 
     with open(os.devnull, "w") as nowhere:
         os.dup2(saved[1] if verbose else nowhere.fileno(), 1)
         os.dup2(saved[1] if verbose else nowhere.fileno(), 2)
         try:
-            with contextlib.redirect_stdout(sys.stderr if verbose else nowhere):
+            with contextlib.redirect_stdout(sys.stderr if verbose else nowhere), status.opened():
                 yield progress
         finally:
             sys.stdout.flush()
             sys.stderr.flush()
-            if one_line and last[0]:
+            if one_line and shown:
                 os.write(saved[1], b"\r\x1b[K")
             for stream, original in zip((1, 2), saved):
                 os.dup2(original, stream)

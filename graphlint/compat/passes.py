@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from ..progress import detail
 from . import hooks
 
 
@@ -34,6 +35,7 @@ class PassWatcher:
         name = _name(step)
 
         def run(subject: Any) -> Any:
+            detail(name)
             self._depth += 1
             try:
                 result = step(subject)

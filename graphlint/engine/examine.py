@@ -70,6 +70,8 @@ def examine(
     for may_guess in (prover is not None and not any(budgets), False):
         with oracle.guessing(sound if may_guess else None) as guesses:
             cost_findings, fastest = _examine_costs(sound, context, priced, prover, progress)
+            if prover:
+                progress("looking for a schedule that needs less memory")
             # What the first rules could not check still stands.
             fitted = _examine_faults(
                 fastest, replace(context, unchecked={}), last,

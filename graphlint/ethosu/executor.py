@@ -15,6 +15,7 @@ from ..integers.fingerprints import Algebra
 from ..integers.primitives import Array, OutOfRange, Values, gathered, in_bits, scattered, within
 from ..integers.scaling import scaled
 from ..ir.delegate import Blob, BlobTensor
+from ..progress import counted
 from . import arithmetic
 from .counts import count
 from .decoder import decode
@@ -83,7 +84,7 @@ class Executor:
     def execute(self) -> None:
         """The stream alone, on the memory as it is."""
         try:
-            for operation in self.stream.work:
+            for operation in counted(self.stream.work, "NPU operation"):
                 if isinstance(operation, Transfer):
                     self._transfer(operation)
                 else:

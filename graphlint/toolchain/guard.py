@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 from ..compat import hooks
 from ..compat.patching import Hook, bound
 from ..errors import GraphlintError
+from ..progress import Status
 from ..rules import Event
 from .driver.session import Session
 from .pipeline import Pipeline
@@ -61,4 +62,6 @@ def _enter(
         return original(*args, **kwargs)
     # Wrong arguments are the script's own TypeError.
     bound(original, args, kwargs)
-    return call(original, *args, **kwargs)
+    status = pipeline.session.progress
+    with status.opened() if isinstance(status, Status) else nullcontext():
+        return call(original, *args, **kwargs)

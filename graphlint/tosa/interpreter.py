@@ -13,6 +13,7 @@ from ..errors import Declined
 from ..integers.primitives import Array, OutOfRange, Values, in_bits
 from ..ir.mirror import Constant, Mirror, Node, Ref
 from ..ir.shelf import Shelf
+from ..progress import counted
 from .ops import dims
 from .semantics import BITS, OPERATORS, Types
 from .validity import fault_of
@@ -29,7 +30,7 @@ def walk(
     """Each node with its value. `evaluate` gets the earlier ones that are still to be read."""
     last_read = {name: node for node in mirror.nodes for name in (node.name, *node.inputs)}
     values: dict[str, Value] = {}
-    for node in mirror.nodes:
+    for node in counted(mirror.nodes, "TOSA operator"):
         values[node.name] = evaluate(node, values)
         yield node, values[node.name]
         for name in {node.name, *node.inputs}:

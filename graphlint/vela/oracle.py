@@ -20,6 +20,7 @@ from ..formats.tosa_writer import tosa_bytes, tosa_digest
 from ..ir.mirror import Mirror
 from ..ir.shelf import Shelf
 from ..native.worker import TIMEOUT_SECONDS, Worker
+from ..progress import detail
 from ..rewrite import build
 from ..target import family, flag_value
 from ..tosa.ops import solid_copy
@@ -85,7 +86,9 @@ class Oracle:
                 guesses.prices[key] = guess
             else:
                 unknown[key] = mirror
+        detail("waiting for Vela" * bool(unknown))
         compiled = self.worker.each(partial(self._estimate, by_layer), list(unknown.values()))
+        detail("")
         for (key, mirror), outcome in zip(unknown.items(), compiled):
             if isinstance(outcome, TimedOut) and _is_the_users(mirror):
                 raise GraphlintError(f"Vela {outcome}") from outcome

@@ -17,6 +17,7 @@ from ...formats.interface_record import Interface, Port
 from ...ir.call import Call
 from ...ir.mirror import Mirror
 from ...ir.selection import Selection, paired_scores
+from ...progress import counted
 from ...runtime.method import Method
 from ...runtime.program import Program
 from ...runtime.values import Tensor
@@ -52,9 +53,8 @@ class Shipping:
         """Raises Declined."""
         has_state = any(mutated_buffers(graph) for graph in self.edge.values())
         tally, calls, program = Tally(has_state), calls_in_order(self.studies), self._restart()
-        for count, (name, number, call) in enumerate(calls):
-            if count.bit_count() <= 1:
-                self.progress(f"measuring the .pte against the float model, call {count + 1}")
+        self.progress("measuring the .pte against the float model")
+        for name, number, call in counted(calls, "call"):
             original = self.studies[name].original
             # A method that has its own copy of shared state is reset along with the first one.
             is_first = name == calls[0][0] or not self.shared

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
@@ -21,6 +21,7 @@ from ...findings import Quality
 from ...ir.call import Call
 from ...ir.mirror import Mirror, Node
 from ...ir.selection import Selection, paired_scores
+from ...progress import counted
 from ...rules.accuracy import Culprit
 from ..fx.execution import Runner, as_array
 from .recording import spread
@@ -53,12 +54,12 @@ class Result(list[Any]):
 
 
 def run(
-    mirror: Mirror, calls: Iterable[Call], runner: Runner, leader: Outputs | None = None
+    mirror: Mirror, calls: Sequence[Call], runner: Runner, leader: Outputs | None = None
 ) -> Outputs:
     """With a `leader`, selections pick what they picked there."""
     outputs = []
     runner.watched = {*runner.watched, *deciding(mirror)}
-    for number, call in enumerate(calls):
+    for number, call in enumerate(counted(calls, "call")):
         runner.start_from(getattr(call, "state", None) or {})
         outputs.append(
             recorded(mirror, partial(runner.outputs, call), leader[number] if leader else None)

@@ -27,6 +27,7 @@ from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node, Ref
 from ...ir.operators import DATA_MOVEMENT, FUSED, is_in_place
 from ...ir.shelf import Shelf
+from ...progress import counted
 from ..fx.execution import Override, as_array, storage_of
 from ..fx.seeded import MASK
 from .borders import Borders
@@ -90,7 +91,7 @@ class Comparison:
 
     def _run(self, calls: Sequence[Call], floats: bool = False) -> None:
         follower = Follower(self, floats)
-        for call, trace in zip(calls, self.later(calls, floats)):
+        for call, trace in zip(counted(calls, "call"), self.later(calls, floats)):
             release_memory()
             follower.follow(call, trace)
             release_memory()
