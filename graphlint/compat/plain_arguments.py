@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, wraps
 from importlib import import_module
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -32,17 +32,45 @@ def _tree_map_only(kind: type, change: Callable[[Any], Any], tree: Any) -> Any:
     return _tree_map(lambda leaf: change(leaf) if isinstance(leaf, kind) else leaf, tree)
 
 
+def _tree_iter(tree: Any) -> Iterable[Any]:
+    if (kind := type(tree)) in _SCALARS or kind is fx.Node:
+        return (tree,)
+    if kind in _SEQUENCES or kind in _MAPPINGS:
+        items = tree.values() if kind in _MAPPINGS else tree
+        return [leaf for item in items for leaf in _tree_iter(item)]
+    return pytree.tree_iter(tree)
+
+
 @cache
 def _quick_pytree() -> SimpleNamespace:
     return SimpleNamespace(
-        **vars(pytree) | {"tree_map": _tree_map, "tree_map_only": _tree_map_only}
+        **vars(pytree)
+        | {"tree_map": _tree_map, "tree_map_only": _tree_map_only, "tree_iter": _tree_iter}
     )
+
+
+class _Described(NamedTuple):
+    """A pass keeps each node's text for its error messages."""
+
+    node: fx.Node
+
+    def __str__(self) -> str:
+        return str(self.node.format_node())
 
 
 def pass_shortcuts() -> Iterator[tuple[Any, str, Any]]:
     passes = import_module("executorch.exir.pass_base")
     for module in (passes, import_module("torch._export.pass_base")):
         yield module, "pytree", _quick_pytree()
+
+    # Each new node's arguments are searched for a symbol, to warn of it.
+    yield fx.graph, "pytree", _quick_pytree()
+
+    def run_node(self: Any, node: fx.Node) -> Any:
+        self.node, self.callback.node_debug_str = node, _Described(node)
+        return fx.Interpreter.run_node(self, node)
+
+    yield passes._ExportPassBase.ExportInterpreter, "run_node", run_node
 
     tracer = passes.ExportPass.ExportTracer
     create_arg = inspect.unwrap(tracer.create_arg)
