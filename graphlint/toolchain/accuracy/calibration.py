@@ -95,6 +95,8 @@ class Calibration:
 
     def study(self, mirror: Mirror) -> Study:
         if mirror.origin not in self._studies:
+            for earlier in self._studies.values():
+                earlier.forget_weights()
             self._studies[mirror.origin] = Study(self.original, mirror)
         return self._studies[mirror.origin]
 

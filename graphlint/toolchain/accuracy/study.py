@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import fx
 
-from ...analysis.aliasing import is_steady
 from ...analysis.quantization import grid_of
 from ...analysis.roundings import Rounding, is_at_minimum, masked_scores, roundings
 from ...analysis.state import constants, mutated, mutated_buffers
@@ -23,7 +22,7 @@ from ...ir.mirror import Mirror, Node
 from ...ir.selection import Selection, paired_scores
 from ...progress import counted
 from ...rules.accuracy import Culprit
-from ..fx.execution import Runner, as_array
+from ..fx.execution import Runner, as_array, dequantized_weights
 from .recording import spread
 from .selections import Selecting, deciding, makes_selections
 from .weights import original_of
@@ -258,13 +257,9 @@ class Study:
         )
         return run(self.mirror, self.calls, runner), runner.seen
 
-    @cached_property
-    def _reusable(self) -> set[str]:
-        """The nodes that dequantize stored weights, which would take most of each run's time."""
-        graph = self.mirror
-        stored = (n for n in graph.nodes if n.op == "input" and n.name in constants(graph))
-        readers = (user for node in stored for user in graph.users(node))
-        return {n.name for n in readers if n.op == "dequantize" and is_steady(graph, n)}
+    def forget_weights(self) -> None:
+        """Dequantized, they take four times their size."""
+        self._dequantized.clear()
 
     def _values(self, rounding: Rounding) -> torch.Tensor:
         seen = self._unrounded[1]
@@ -314,7 +309,7 @@ class Study:
         def override(node: fx.Node, args: Any, kwargs: Any) -> Any:
             if node.name in passing or (node.args and getattr(node.args[0], "name", "") in passing):
                 return args[0] if node.name in passing else args[0].clone()
-            if node.name in exact or node.name not in self._reusable:
+            if node.name in exact or node.name not in dequantized_weights(self.mirror):
                 return exact.get(node.name, NotImplemented)
             if node.name not in self._dequantized:
                 self._dequantized[node.name] = node.target(*args, **kwargs)

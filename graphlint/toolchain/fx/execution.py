@@ -10,7 +10,9 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from ...analysis.state import mutated
+from ...analysis import once
+from ...analysis.aliasing import is_steady
+from ...analysis.state import constants, mutated
 from ...compat.internals import attribute, tree_leaves
 from ...ir.call import Call
 from ...ir.mirror import Mirror
@@ -18,6 +20,8 @@ from ...ir.operators import may_alias
 
 #: Gets a node and its evaluated arguments, and gives its value or NotImplemented.
 Override = Callable[[fx.Node, Any, Any], Any]
+#: For no more calls than these, a second copy of the weights is not worth its memory.
+_FEW_CALLS = 2
 
 
 def graph_module(mirror: Mirror) -> fx.GraphModule:
@@ -35,6 +39,15 @@ def stored_values(mirror: Mirror, weights_of: Any = None) -> dict[str, Any]:
     return values | {
         n.name: attribute(module, n.target) for n in module.graph.find_nodes(op="get_attr")
     }
+
+
+@once
+def dequantized_weights(graph: Mirror) -> set[str]:
+    """The nodes that dequantize a stored tensor, and whose results nothing writes to."""
+    fixed = [
+        node for node in graph.nodes if node.op == "dequantize" and node.name in constants(graph)
+    ]
+    return {n.name for n in fixed if graph.operand(n).op == "input" and is_steady(graph, n)}
 
 
 class Runner(fx.Interpreter):
@@ -61,6 +74,7 @@ class Runner(fx.Interpreter):
         self.layouts: list[Any] = []
         #: The operator that raised, if one did.
         self.failed: str | None = None
+        self._calls, self._weights = 0, dict[str, Any]()
 
     @property
     def state(self) -> dict[str, Any]:
@@ -82,6 +96,7 @@ class Runner(fx.Interpreter):
     def call(self, inputs: Mapping[str, Any]) -> list[Any]:
         """The user's outputs of one call."""
         self.values |= {name: _own(value) for name, value in inputs.items()}
+        self._calls += 1
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             results = tree_leaves(self.run(enable_io_processing=False))
@@ -112,13 +127,21 @@ class Runner(fx.Interpreter):
             value = NotImplemented
             if self.override and n.op == "call_function":
                 value = self.override(n, *self.fetch_args_kwargs_from_env(n))
-            value = self._evaluated(n) if value is NotImplemented else value
+            value = self._remembered(n) if value is NotImplemented else value
         if n.name in self.watched:
             self.seen[n.name] = self.kept(value)
         return value
 
     def kept(self, value: Any) -> Any:
         return _own(value)
+
+    def _remembered(self, n: fx.Node) -> Any:
+        """In a long row of calls, dequantizing the weights would take most of the time."""
+        if self._calls <= _FEW_CALLS or n.name not in dequantized_weights(self.mirror):
+            return self._evaluated(n)
+        if n.name not in self._weights:
+            self._weights[n.name] = self._evaluated(n)
+        return self._weights[n.name]
 
     def _evaluated(self, n: fx.Node) -> Any:
         args, kwargs = self.fetch_args_kwargs_from_env(n)
