@@ -29,6 +29,8 @@ from .study import Outputs, run
 
 #: All tables that are left as they are may cost an output this much.
 _SPARE_DB = 1.5
+#: The search runs about this many operators. A large model gets fewer calls, and then fewer trials.
+_MOST_RUN, _MOST_TRIALS, _FEWEST_CALLS = 2**22, 32, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +121,11 @@ def _contents(table: Node) -> bytes:
     return bytes(table.args["table"].data)
 
 
+def _error(table: Node, function: Function) -> float:
+    """The largest, in steps."""
+    return float(abs(as_function(array(table.args["table"])) - function.values).max())
+
+
 @dataclass
 class _Judge:
     program: Mirror
@@ -130,6 +137,12 @@ class _Judge:
     ) -> dict[bytes, tuple[float, float] | None]:
         """Keeps as many tables as the spare dB allow, by halving those that do not fit."""
         keys = list(dict.fromkeys(_contents(table) for table, _ in pairs))
+        if (patience := _MOST_RUN // (2 * len(self.calls) * len(self.program.nodes) + 1)) < len(
+            keys
+        ):
+            # A group that is left whole should hold the worst ones.
+            errors = {_contents(table): _error(table, own) for table, own in pairs}
+            keys.sort(key=errors.__getitem__)
         costs: dict[bytes, tuple[float, float] | None] = {}
 
         def keep(group: Sequence[bytes]) -> None:
@@ -141,11 +154,12 @@ class _Judge:
                 raise Declined("they cost too much")
             self.kept += own
 
-        return dict.fromkeys(keys) | {key: costs[key] for key, _ in refusals(keys, keep, len(keys))}
+        return dict.fromkeys(keys) | {key: costs[key] for key, _ in refusals(keys, keep, patience)}
 
     @cached_property
     def calls(self) -> Sequence[Call]:
-        return self.find_calls()
+        most = max(_MOST_RUN // (_MOST_TRIALS * len(self.program.nodes)), _FEWEST_CALLS)
+        return self.find_calls()[:most]
 
     @cached_property
     def exact(self) -> Mapping[int, float]:
