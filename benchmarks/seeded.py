@@ -14,8 +14,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from speedups import speed_up
-
 _OUR_FAULTS = (
     "changed by a fix",
     "broken by a fix",
@@ -37,7 +35,9 @@ class Outcome:
 
 
 def quiet() -> None:
-    speed_up()
+    import torch
+
+    torch.set_num_threads(1)
     gc.freeze()
     gc.set_threshold(200_000)
     warnings.simplefilter("ignore")

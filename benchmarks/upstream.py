@@ -15,7 +15,6 @@ from typing import Any
 import pytest
 import torch
 from executorch.backends.arm.test import runner_utils
-from speedups import speed_up
 
 import graphlint
 
@@ -42,7 +41,6 @@ class Plugin:
 
 
 if __name__ == "__main__":
-    speed_up()
     for name in dir(runner_utils):
         if name.startswith("corstone") or name == "arm_executor_runner_exists":
             setattr(runner_utils, name, lambda *_, **__: True)

@@ -9,7 +9,6 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
-from speedups import speed_up
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 
@@ -17,7 +16,9 @@ SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 def pytest_configure():
     logging.disable(logging.WARNING)
     if importlib.util.find_spec("torch"):
-        speed_up()
+        import torch
+
+        torch.set_num_threads(1)
 
 
 def pytest_collection_finish():

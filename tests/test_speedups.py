@@ -15,6 +15,7 @@ from executorch.exir import pass_base
 from executorch.exir.dialects._ops import ops
 from lowering import U55, U85, lower, quantized, saved
 from torch import fx, nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.immutable_collections import immutable_dict, immutable_list
 from torchao.quantization.pt2e import HistogramObserver
@@ -41,9 +42,11 @@ def attention():
 def test_a_guarded_file_is_stocks_and_nothing_stays_patched():
     def patched():
         tracer = pass_base.ExportPass.ExportTracer
-        return fx.GraphModule.recompile, gc.get_threshold(), pass_base.pytree, tracer.create_arg
+        own = fx.GraphModule.recompile, pass_base.pytree, tracer.create_arg, fx.graph.pytree
+        return *own, gc.get_threshold(), FakeTensorMode._cached_dispatch_impl
 
     program, before = attention(), patched()
+    assert not any("graphlint" in getattr(own, "__module__", "") for own in before)
     stock = lower(program).to_executorch().buffer
     with graphlint.guard(select=[]):
         edge = lower(program)
@@ -61,7 +64,9 @@ def test_plain_arguments_are_mapped_as_torch_maps_them():
     )
     with speedups.retracing():
         quick = pass_base.pytree.tree_map_only(int, str, tree)
+        leaves = list(fx.graph.pytree.tree_iter(tree))
     wanted = torch.utils._pytree.tree_map_only(int, str, tree)
+    assert leaves == torch.utils._pytree.tree_leaves(tree)
     assert torch.utils._pytree.tree_flatten(quick) == torch.utils._pytree.tree_flatten(wanted)
 
 
@@ -72,6 +77,15 @@ def test_a_tracer_sees_every_operator():
     assert traced(x, x).tolist() == [3, 3]
 
 
+def test_a_fake_tensor_that_knows_its_value_is_quantized_on_its_own_scale():
+    quantize = torch.ops.quantized_decomposed.quantize_per_tensor.default
+    with speedups.speedups_on(), FakeTensorMode():
+        results = [
+            quantize(torch.tensor(3.0), s, 1, -128, 127, torch.int8).item() for s in (0.5, 1.5)
+        ]
+    assert results == [7, 3]
+
+
 def test_another_release_gets_no_shortcut(monkeypatch):
     monkeypatch.setattr(speedups, "is_known_release", lambda: False)
     recompile = fx.GraphModule.recompile
@@ -80,8 +94,9 @@ def test_another_release_gets_no_shortcut(monkeypatch):
 
 
 def test_the_faster_observer_chooses_torchaos_own_range():
-    quick = HistogramObserver._non_linear_param_search
-    own = type(quick)(quick.__code__, vars(sys.modules[HistogramObserver.__module__]))
+    own = HistogramObserver._non_linear_param_search
+    with speedups.speedups_on():
+        quick = HistogramObserver._non_linear_param_search
     for size in (30, 1000, 50_000):
         for values in (torch.randn(size), torch.randn(size).relu(), torch.randn(size) ** 5):
             (observer := HistogramObserver())(values)
