@@ -47,12 +47,14 @@ class BySections:
     ) -> None:  # fmt: skip
         self.known, self.known_price, self._prices = known, price, prices
         self._priced: dict[Any, tuple[Mirror, Price | ToolFailed]] = {}
+        #: The sections that Vela is being asked about.
+        self._asked: list[Mirror] = []
         old = known.analysis(sections)
         self._shares = dict(zip(map(_identity, old), _shares(price, [own.graph for own in old])))
 
     def price(self, mirror: Mirror) -> Price | None:
         """None if it is another graph, or is as quickly compiled whole."""
-        if _ends(mirror) != _ends(self.known) or len(mirror.analysis(sections)) < 2:
+        if mirror in self._asked or _ends(mirror) != _ends(self.known):
             return None
         try:
             return self._price(mirror)
@@ -61,6 +63,8 @@ class BySections:
 
     def _price(self, mirror: Mirror) -> Price:
         new, old = mirror.analysis(sections), self.known.analysis(sections)
+        if min(len(new), len(old)) < 2:
+            raise Declined("it cannot be cut")
         kept = Counter(map(_identity, new)) & Counter(map(_identity, old))
         changed, gone = _without(new, kept), _without(old, kept)
         plain = self._each((own, ()) for own in (*changed, *gone))
@@ -96,7 +100,9 @@ class BySections:
         new = {key: graph for key, graph in graphs[::-1] if key not in self._priced}
         if sum(map(_effort, new.values())) > _effort(self.known):
             raise Declined("the whole is as quickly compiled")
-        asked = [replace(graph, edit=Edit(vela_options=key[1])) for key, graph in new.items()]
+        asked = self._asked = [
+            replace(graph, edit=Edit(vela_options=key[1])) for key, graph in new.items()
+        ]
         self._priced |= zip(new, zip(asked, self._prices(asked)))
         prices = [self._priced[key][1] for key, _ in graphs]
         if any(isinstance(price, ToolFailed) for price in prices):

@@ -124,7 +124,8 @@ class Oracle:
             replay.write(key, mirror, self.flags_for(mirror), answer)
 
     def _guessed(self, guesses: Guesses, key: Any, mirror: Mirror) -> Price | None:
-        if guesses.sections and (price := guesses.sections.price(mirror)):
+        # What is not asked by layer is a small part, though it may have the whole graph's ends.
+        if guesses.sections and key[1] and (price := guesses.sections.price(mirror)):
             return price
         answer = guesses.replay and guesses.replay.read(key, mirror, self.flags_for(mirror))
         return price_from(mirror, self.flags, *answer) if answer else None
