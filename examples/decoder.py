@@ -1,4 +1,4 @@
-"""A Llama-style decoder as one .pte with `prefill` and `decode`, writing text on the simulator.
+"""SmolLM2-135M-Instruct as a .pte with a KV cache, answering questions on the simulator.
 
 python examples/decoder.py [--layers N]
 """
@@ -12,15 +12,18 @@ from torch import nn
 import graphlint.cli
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPT, CONTEXT = 16, 64
-TEXTS = """\
-The river rose all night, and by morning the lower fields were under a foot of brown water that smelled of clay and old leaves.
-To make the soup, cut two onions and a carrot into small pieces, fry them slowly in oil, and then add 3 cups of stock.
-A compiler reads a program, checks that it follows the rules of the language, and writes another one that a machine can run quickly.
-"Where did you leave the keys?" she asked. He looked under the table, behind the door, and at last in his own coat pocket.
-In the winter the days are short and cold, so the people of the village stay at home and tell each other stories.
-The first thing that a new engineer should learn about a small computer is how little memory it has for its work.
-""".splitlines()
+CONTEXT = 64
+CALIBRATION = (
+    "How do I make tomato soup?",
+    "Write a short story about a lighthouse.",
+    "What is 12 times 12?",
+)
+UNSEEN = (
+    "Why is the sky blue?",
+    "What is a microcontroller?",
+    "Give me a tip for better sleep.",
+    "Who wrote Hamlet?",
+)
 
 
 class Decoder(nn.Module):
@@ -66,55 +69,66 @@ class Decoder(nn.Module):
         return self.head(self.body.norm(x[-1:]))
 
 
-def lower(model, texts, target="ethos-u85-256", quantize="16x8"):
-    """Each text is one `prefill` and then a `decode` for each further token."""
-    positions, words = torch.arange(CONTEXT, dtype=torch.int32), []
-    for name, count in (("prefill", PROMPT), ("decode", 1)):
-        example = texts[0][:count].clone(), positions[:count].clone()
-        with torch.no_grad():
-            torch.export.save(torch.export.export(model, example), f"{name}.pt2")
-    for number, text in enumerate(texts):
-        np.savez(f"prefill{number}.npz", text[:PROMPT], positions[:PROMPT])
-        np.savez(f"decode{number}.npz", text[PROMPT:, None], positions[PROMPT : len(text), None])
-        words += [f"--calibrate={name}={name}{number}.npz" for name in ("prefill", "decode")]
-    options = ["--fix", "--target", target, "--quantize", quantize, "-o", "decoder.pte"]
-    graphlint.cli.main(
-        ["lower", "prefill.pt2", "decode.pt2", *words, *options], standalone_mode=False
+def lower(model, texts, target="ethos-u85-256"):
+    """One method takes the prompt and the answer token by token, so the weights are stored once."""
+    positions = torch.arange(CONTEXT, dtype=torch.int32)
+    with torch.no_grad():
+        # In a Llama, the first token's values are a hundred times larger than all others, and would
+        # take up the range of an int16. Every chat starts with the same one, so the cache holds it.
+        model(texts[0][:1], positions[:1])
+        example = texts[0][1:2].clone(), positions[1:2].clone()
+        torch.export.save(torch.export.export(model, example), "decoder.pt2")
+    np.savez(
+        "chats.npz",
+        tokens=torch.cat([text[1:, None] for text in texts]),
+        positions=torch.cat([positions[1 : len(text), None] for text in texts]),
     )
+    options = f"--calibrate chats.npz --target {target} --quantize 16x8 --fix"
+    graphlint.cli.main(["lower", "decoder.pt2", *options.split()], standalone_mode=False)
 
 
-def predictions(simulator, prompt, count, forced=None):
-    """The next tokens, each fed back. With `forced`, those are fed in their place."""
-    positions, tokens = np.arange(CONTEXT, dtype=np.int32), []
-    (logits,) = simulator.run(prompt.numpy(), positions[:PROMPT], method="prefill")
-    for at in range(count):
-        tokens.append(int(logits.argmax()))
-        token = np.array([tokens[-1] if forced is None else forced[at]], np.int32)
-        (logits,) = simulator.run(token, positions[PROMPT + at, None], method="decode")
-    return tokens
+def predictions(simulator, text):
+    """The next token after each one of a text but its first. The caller may add to the text meanwhile."""
+    for position, token in enumerate(text):
+        if position:
+            (logits,) = simulator.run(np.int32([token]), np.int32([position]))
+            yield int(logits.argmax())
 
 
-def continued(llama, prompt, count=32):
-    options = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False}
-    return llama.generate(prompt[None], **options)[0].int()
+def continued(simulator, prompt, end):
+    text = prompt.tolist()
+    for length, token in enumerate(predictions(simulator, text), 2):
+        if length == len(text) < CONTEXT and token != end:
+            text.append(token)
+    return text[len(prompt) :]
 
 
 if __name__ == "__main__":
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, default=2, help="how many of the 30 to keep")
+    parser.add_argument("--layers", type=int, default=30, help="how many of the 30 to keep")
     layers = parser.parse_args().layers
     tokenizer = AutoTokenizer.from_pretrained(NAME)
     llama = AutoModelForCausalLM.from_pretrained(NAME, num_hidden_layers=layers, dtype="float32")
-    *seen, first, second = (
-        tokenizer(text, return_tensors="pt").input_ids[0].int() for text in TEXTS
-    )
-    lower(Decoder(llama).eval(), [text[: PROMPT + 8] for text in seen])
 
-    simulator = graphlint.Simulator("decoder.pte")
-    print(repr(tokenizer.decode(predictions(simulator, first[:PROMPT], 32))))
-    for prompt in (first[:PROMPT], second[:PROMPT]):
-        wanted = continued(llama, prompt)[PROMPT:].tolist()
-        got = predictions(simulator, prompt, 32, forced=wanted)
-        print(f"{sum(np.equal(got, wanted))} of 32 next tokens are the float model's")
+    def prompt_for(question):
+        chat = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
+        return tokenizer(chat, return_tensors="pt").input_ids[0].int()
+
+    def in_floats(question):
+        return llama.generate(prompt_for(question)[None], max_length=CONTEXT, do_sample=False)[
+            0
+        ].int()
+
+    lower(Decoder(llama).eval(), list(map(in_floats, CALIBRATION)))
+
+    simulator, same = graphlint.Simulator("decoder.pte"), []
+    for question in UNSEEN:
+        text, start = in_floats(question).tolist(), len(prompt_for(question))
+        guesses = list(predictions(simulator, text[:-1]))
+        same.extend(np.equal(guesses[start - 2 :], text[start:]))
+    print(f"{sum(same)} of {len(same)} next tokens are the float model's")
+    for question in UNSEEN[:2]:
+        answer = continued(simulator, prompt_for(question), tokenizer.eos_token_id)
+        print(f"> {question}\n{tokenizer.decode(answer)}")

@@ -14,22 +14,29 @@ transformers = pytest.importorskip("transformers")
 decoder = pytest.importorskip("decoder")
 
 
-def test_decode_goes_on_from_prefill(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture
+def llama():
     sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 64, "initializer_range": 0.2}
     heads = {"num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 2}
-    llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, **heads)).eval()
-    *seen, unseen = torch.randint(64, (4, 24), dtype=torch.int32)
-    decoder.lower(decoder.Decoder(llama).eval(), seen)
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, **heads)).eval()
+
+
+def test_one_method_takes_the_prompt_and_the_answer(llama, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(decoder, "CONTEXT", 16)
+    texts = torch.randint(64, (4, 16), dtype=torch.int32).index_fill(1, torch.tensor(0), 1)
+    decoder.lower(decoder.Decoder(llama).eval(), texts[:-1])
     assert "Verdict: agrees" in capsys.readouterr().out.splitlines()[-1]
 
     pte, simulator = (tmp_path / "decoder.pte").read_bytes(), graphlint.Simulator("decoder.pte")
-    steps = [node.op for node in instructions(pte, "decode")]
+    steps = [node.op for node in instructions(pte, "forward")]
     assert steps == ["delegate", "dequantize", "index_put_", "index_put_"]
-    assert sum(value.nbytes for value in simulator.state("decode").values()) == 2 * 64 * 16 * 2
-    wanted = llama(unseen[None]).logits[0, decoder.PROMPT - 1 :].argmax(-1).tolist()
-    got = decoder.predictions(simulator, unseen[: decoder.PROMPT], 8, unseen[decoder.PROMPT :])
-    assert np.equal(got, wanted[:8]).sum() >= 7
+    assert sum(value.nbytes for value in simulator.state().values()) == 2 * 16 * 16 * 2
+    wanted = llama(texts[-1:]).logits[0, 1:].argmax(-1).tolist()
+    assert np.equal(list(decoder.predictions(simulator, texts[-1].tolist())), wanted).sum() >= 13
+    answer = decoder.continued(simulator, texts[-1, :13], end=None)
+    text = [*texts[-1, :13].tolist(), *answer]
+    assert len(text) == 16 and list(decoder.predictions(simulator, text))[11:-1] == answer
 
 
 def test_the_tracker_keeps_integers(tmp_path, monkeypatch, capsys):
