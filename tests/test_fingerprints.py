@@ -8,7 +8,7 @@ import pytest
 import sympy
 
 from graphlint.errors import Declined
-from graphlint.integers import maxima, parts
+from graphlint.integers import blocks, field, maxima, pairings, parts
 from graphlint.integers.field import Field, is_prime
 from graphlint.integers.fingerprints import Algebra, fields
 from graphlint.integers.images import largest
@@ -63,12 +63,12 @@ def step(chance):
     ])  # fmt: skip
 
 
-@pytest.mark.parametrize(("fuses", "kept"), [(False, 2**25), (True, 2**25), (False, 150)])
-def test_generated_expressions(fuses, kept, monkeypatch):
-    monkeypatch.setattr(maxima, "_KEPT", kept)
+@pytest.mark.parametrize(("fuses", "is_frugal"), [(False, False), (True, False), (False, True)])
+def test_generated_expressions(fuses, is_frugal, monkeypatch):
+    monkeypatch.setattr(maxima, "_FEW_KEPT", 150)
     alike = 0
     for seed in range(150):
-        chance, algebra = random.Random(seed), Algebra(RULES, fuses)
+        chance, algebra = random.Random(seed), Algebra(RULES, fuses, is_frugal)
         inputs = algebra.unknown((1, 3), -4, 3), EVERY_INPUT
         pools = [np.concatenate([x, np.broadcast_to([0, 1], (len(x), 2))], 1) for x in inputs]
         for _ in range(12):
@@ -198,6 +198,53 @@ def test_an_element_comes_back_from_its_bytes(bits):
     assert not same(
         algebra, parts.from_bytes(algebra, [pieces[1], pieces[0], *pieces[2:]], "i4"), x
     )
+
+
+def halved(x, between=lambda x: x):
+    while (width := x.shape[-1]) > 1:
+        half = -(-width // 2)
+        x = between(np.maximum(x[:, :half], x[:, width - half :]))
+    return x[:, 0]
+
+
+@pytest.mark.parametrize("width", [2, 7, 16, 47])
+@pytest.mark.parametrize("before", [lambda x: x, lambda x: x * 2, lambda x: -x, abs])
+def test_a_row_that_is_halved_has_the_fingerprint_of_its_maximum(width, before):
+    algebra = Algebra(RULES, True, is_frugal=True)
+    x = before(algebra.unknown((3, width + 1), -8, 7))
+    row, other = x[:, :width], np.concatenate([x[:, : width - 1], x[:, width:]], 1)
+    for after in (
+        lambda x: x,
+        lambda x: scaled(x * 2**20 - row[:, 0], Scale(3, 21)),
+        lambda x: x * x,
+    ):
+        wanted = after(np.max(row, -1))
+        assert same(algebra, after(halved(row)), wanted)
+        assert same(algebra, after(halved(row - 3, lambda x: x + 5 - 5) + 3), wanted)
+        assert not same(algebra, after(halved(other)), wanted)
+    assert not same(algebra, halved(row, lambda x: np.clip(x, -99, 3)), np.max(row, -1))
+
+
+def test_a_maximum_whose_members_are_forgotten_has_no_fingerprint(monkeypatch):
+    monkeypatch.setattr(pairings, "_KEPT", 4)
+    algebra = Algebra(RULES, True, is_frugal=True)
+    with pytest.raises(Declined):
+        algebra.residues(halved(algebra.unknown((3, 16), -8, 7)))
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [((2, 3, 9, 5), (5, 4)), ((7, 5), (2, 1, 5, 30)), ((5,), (3, 5, 2)), ((3, 40, 2), (3, 2, 40))],
+)
+def test_a_field_computes_alike_in_blocks(shapes, monkeypatch):
+    monkeypatch.setattr(blocks.blocks, "__defaults__", (6,))
+    monkeypatch.setattr(field, "_PRODUCTS", 20)
+    own = Field()
+    a, b = map(own.drawn, shapes)
+    assert (own.matmul(a, b) == a.astype(object) @ b.astype(object) % own.prime).all()
+    row, exact = own.drawn(a.shape[-1:]), a.astype(object)
+    assert (own.times(a, row, -a) == (exact * row - exact) % own.prime).all()
+    assert (own.hashed(5, a, row).flat[-1:] == own.hashed(5, a.flat[-1], row[-1])).all()
 
 
 def test_each_field_is_drawn_anew_and_computes_as_python_does():
