@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..ir.mirror import Constant, Mirror, Node
+from ..ir.sizes import static
 from .ops import Array, array, dims
 
 SEED = 20240229
@@ -45,6 +46,12 @@ def trials_for(mirror: Mirror, tests: int = 1) -> int:
 
 def is_large(mirror: Mirror) -> bool:
     """Whether it takes so long to compile and to run that each time counts."""
+    return mirror.analysis(_is_large)
+
+
+def _is_large(mirror: Mirror) -> bool:
+    if any(static(node.shape) is None for node in mirror.nodes):
+        return False
     weights = (own for n in mirror.nodes for own in n.args.values() if isinstance(own, Constant))
     return _work(mirror) + sum(len(own.data) for own in weights) > _LARGE
 

@@ -19,6 +19,7 @@ from ...ir.choices import Choices, Proposal
 from ...ir.mirror import Mirror
 from ...rules import Context
 from ...rules.services import Passes, Sources
+from ...tosa.probes import is_large
 from ..fx.reader import mirror_of
 from ..fx.values import GraphValues
 from .session import Session
@@ -80,7 +81,9 @@ class Attempt:
         for finding in outcome.findings:
             if finding.fixed and finding.severity != "error" and mirror.dialect != "tosa":
                 self.optional_fixes[finding.rule] = finding.stage
-            can_blame = finding.severity == "error" or finding.stage != "tosa"
+            # Arm's passes have to run again for it, which takes minutes for a large graph.
+            is_dear = finding.fixed and mirror.dialect == "tosa" and is_large(mirror)
+            can_blame = (finding.severity == "error" and not is_dear) or finding.stage != "tosa"
             if can_blame and passes and context.before and not needs_vela(finding, mirror, context):
                 blame_by_rule(finding, context.before, passes.steps(), context)
         self.ledger.record(outcome.findings, again)
