@@ -83,8 +83,8 @@ def lower(model, texts, target="ethos-u85-256"):
         tokens=torch.cat([text[1:, None] for text in texts]),
         positions=torch.cat([positions[1 : len(text), None] for text in texts]),
     )
-    options = f"--calibrate chats.npz --target {target} --quantize 16x8 --fix"
-    graphlint.cli.main(["lower", "decoder.pt2", *options.split()], standalone_mode=False)
+    options = f"--target {target} --memory-mode Shared_Sram --quantize 16x8 --calibrate chats.npz"
+    graphlint.cli.main(["lower", "decoder.pt2", "--fix", *options.split()], standalone_mode=False)
 
 
 def predictions(simulator, text):
