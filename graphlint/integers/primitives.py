@@ -22,6 +22,7 @@ Pair = tuple[int, int]
 Function = TypeVar("Function", bound=Callable[..., Any])
 #: Below every value that a tensor can hold.
 LOWEST = -(2**48)
+_MANY_WEIGHTS = 2**17
 
 
 class OutOfRange(Exception):
@@ -138,6 +139,10 @@ def convolved(
             image = image.astype(np.int32)
         parts = (p * weights[:, y, x, 0] for y, x, p in taps(image, kernel, stride, dilation))
         return reduce(operator.iadd, parts).astype(np.int64, copy=False)
+    if weights.size > _MANY_WEIGHTS and len(weights) > 1 and image.size < 64 * depth:
+        # For a few pixels, making floats of the weights is all the work, and is quicker in the cache.
+        groups = np.array_split(weights, min(2 * weights.size // _MANY_WEIGHTS, len(weights)))
+        return np.concatenate([convolved(image, own, stride=stride, dilation=dilation) for own in groups], -1)  # fmt: skip
     met = list(taps(image.astype(np.float64, copy=False), kernel, stride, dilation))
     filters = weights.astype(np.float64, copy=False)
     if depth < 16:

@@ -63,7 +63,7 @@ class Requantizings:
 
     def _keys(self, residues: list[Array]) -> Array:
         """Equal for equal operands, in any order."""
-        return residues[0] if len(residues) == 1 else self.algebra.field.reduced(sum(residues))
+        return reduce(self.algebra.field.plus, residues)
 
     def _fingerprints(self, x: Linear, residues: list[Array]) -> Values:
         if x.is_whole(PRECISION, MARGIN) and x.distance_to_whole() < 1:

@@ -47,7 +47,7 @@ def _sums(algebra: Algebra, image: Fingerprints, weights: Array, placing: Any) -
     )  # fmt: skip
     is_depthwise = weights.shape[3] != image.shape[-1]
     room = (62 if is_depthwise else 53) - (above - below).max().bit_length()
-    filters = weights.astype(np.int64 if is_depthwise else np.float64)
+    filters = weights.astype(np.int64) if is_depthwise else weights
     residues = algebra.residues(image)
     core = algebra.field.linear(
         lambda digits: convolved(digits, filters, **placing), residues, room
