@@ -12,12 +12,14 @@ from torch import nn
 
 import graphlint
 from graphlint import api
+from graphlint.analysis import by_heads
 from graphlint.formats.tosa import read_tosa
 from graphlint.ir.edit import Edit
-from graphlint.native.worker import Worker
+from graphlint.native.worker import Worker, shared_worker
 from graphlint.rewrite.editor import Editor
 from graphlint.toolchain.steps import tosa as step
-from graphlint.tosa import ops, probes
+from graphlint.toolchain.verify import delegates
+from graphlint.tosa import interpreter, ops, probes, reference
 from graphlint.tosa.sections import sections
 from graphlint.tosa.windows import structure
 from graphlint.vela import by_sections, verdict
@@ -124,3 +126,37 @@ def test_a_price_by_sections_is_near_velas(stock, options):
     assert gains[1] and np.isclose(*gains, rtol=0.1)
     assert guess.estimate.sram == pytest.approx(exact.estimate.sram, rel=0.1)
     assert guess.by_node.keys() == exact.by_node.keys()
+
+
+def attention(m, x, mask):
+    q, k, v = (fc(x).view(1, 12, 3, 4).transpose(1, 2) for fc in m.fcs)
+    return (q @ k.transpose(2, 3) + mask).softmax(-1) @ v
+
+
+def test_attention_is_run_and_proved_head_by_head(monkeypatch):
+    monkeypatch.setattr(by_heads, "MANY_SCORES", 200)
+    program = quantized(
+        attention, (1, 12, 8), (12, 12), fcs=nn.ModuleList(nn.Linear(8, 12) for _ in range(3))
+    )
+    pairs, attempt = [], delegates.attempt
+    monkeypatch.setattr(delegates, "attempt", lambda *pair: pairs.append(pair) or attempt(*pair))
+    with tosa_capture() as sources, graphlint.guard() as report:
+        lower(program).to_executorch()
+    assert report.verdict == "agrees" and report.proved.operators == report.proved.of
+    ((source, tosa),), whole = pairs, read_tosa(*sources.values())
+    assert max(node.elements for node in (*source.nodes, *tosa.nodes) if "@" in node.name) == 144
+    for inputs in probes.probes(whole):
+        (wanted,) = reference.outputs(whole, shared_worker(), inputs)
+        assert np.array_equal(*interpreter.run(whole, inputs), wanted)
+
+
+def test_heads_that_are_mixed_stay_together(monkeypatch):
+    monkeypatch.setattr(by_heads, "MANY_SCORES", 200)
+    for function, is_apart in (
+        (lambda m, x: (x @ x.transpose(1, 2)).softmax(2) @ x, True),
+        (lambda m, x: (x @ x.transpose(1, 2)).softmax(0) @ x, False),
+    ):
+        with tosa_capture() as sources:
+            lower(quantized(function, (3, 12, 4)))
+        graph = read_tosa(*sources.values())
+        assert (by_heads.by_heads(graph) is not graph) == is_apart

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..analysis.by_heads import by_heads
 from ..errors import Declined
 from ..integers.primitives import Array, OutOfRange, Values, in_bits
 from ..ir.mirror import Constant, Mirror, Node, Ref
@@ -62,7 +63,7 @@ def run(
     """The outputs, in the graph's own types. None where TOSA leaves the result undefined."""
     numbers, outputs = [v * -1 if v.dtype == bool else v.astype(np.int64) for v in inputs], {}
     try:
-        for node, values in interpret(mirror, numbers, adjust):
+        for node, values in interpret(mirror if adjust else by_heads(mirror), numbers, adjust):
             if node.name in mirror.returned:
                 typed = values.astype(node.dtype)
                 outputs[node.name] = shelf.put(typed) if shelf else typed

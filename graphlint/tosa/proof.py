@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..analysis.by_heads import by_heads
 from ..errors import Declined
 from ..integers.fingerprints import Algebra
 from ..integers.primitives import OutOfRange, Values
@@ -46,7 +47,9 @@ def on_fingerprints(
     mirror: Mirror, inputs: Sequence[Values], adjust: Adjust | None = None
 ) -> list[Values]:
     try:
-        tensors = interpret(mirror, as_booleans(mirror, inputs), adjust)
+        tensors = interpret(
+            mirror if adjust else by_heads(mirror), as_booleans(mirror, inputs), adjust
+        )
         outputs = {node.name: values for node, values in tensors if node.name in mirror.returned}
     except OutOfRange as what:
         raise Declined(f"TOSA leaves the result undefined: {what}") from what

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...analysis.by_heads import whole_name
 from ...analysis.state import constants
 from ...errors import Declined
 from ...integers.fingerprints import Algebra, fields
@@ -171,9 +172,9 @@ class Proof:
         return np.array_equal(own, other)
 
     def _overflows(self, doubts: Mapping[Node, str]) -> dict[Node, str]:
-        found = dict[Node, str]()
+        found, origins = dict[Node, str](), {whole_name(own): own for own in self.source.nodes}
         for node, what in doubts.items():
-            if origin := self.source.by_name.get(node.marks.lineage or ""):
+            if origin := origins.get(node.marks.lineage or ""):
                 found.setdefault(origin, f"it may produce {what}")
             else:
                 last = (operators_of(self.source) or self.source.nodes)[-1]

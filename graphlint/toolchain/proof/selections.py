@@ -24,7 +24,7 @@ from ...integers.primitives import (
 from ...ir.mirror import Node, Ref
 from ...ir.operators import DATA_MOVEMENT
 from ...tosa.ops import dims
-from ...tosa.semantics import row_index
+from ...tosa.semantics import OPERATORS, Types, row_index
 from .calls import called, moved, no_proof
 
 
@@ -69,6 +69,11 @@ def _indices(given: Operands, node: Node) -> dict[str, Values]:
 
 
 def _move(given: Operands, node: Node, slot: int | None = None) -> Values:
+    if node.origin is None:
+        # One that takes a head out of a tensor, or joins the heads.
+        operands, call = map(given.codes, node.args["operands"]), Types(dims(node), "", "")
+        named = {key: value for key, value in node.args.items() if key != "operands"}
+        return OPERATORS[node.target.removeprefix("tosa.")](call, *operands, **named)
     if node.args.get("accumulate"):
         raise no_proof(node)
     data = [ref for key in _DATA for ref in _references(node.args.get(key))]

@@ -90,9 +90,8 @@ def _function(node: Node, x: Values, before: Grid, after: Grid) -> _Function:
     codes = np.arange(limits.min, limits.max + 1)
     # The one code that a symmetric grid leaves out may stand for itself, or for its neighbour.
     operands = before.dequantize(np.stack([codes, codes.clip(before.lowest, before.highest)]))
-    results = (
-        called(node, {node.inputs[0]: operands.astype(float)}) / after.scale + after.zero_point
-    )
+    (source,) = node.origin.all_input_nodes
+    results = called(node, {source.name: operands.astype(float)}) / after.scale + after.zero_point
     return _Function(
         results.clip(after.lowest, after.highest), (low.min() <= codes) & (codes <= high.max())
     )

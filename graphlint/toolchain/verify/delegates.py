@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from ...analysis.by_heads import by_heads, whole_name
 from ...analysis.state import constants, mutated
 from ...compat.jobs import release_memory
 from ...errors import Declined
@@ -213,7 +214,10 @@ class Lowered:
 
 def _first_attempt(tosa: Mirror, source: Mirror) -> tuple[dict[Node, str], bool, bool]:
     """What is unproved, whether the proof could start, and whether it leaves nothing to test."""
-    unproved, is_whole, proof = attempt(source, tosa)
+    graphs = by_heads(source), by_heads(tosa)
+    # Each head of the source needs TOSA's roundings of that head.
+    unproved, is_whole, proof = attempt(source if graphs[1] is tosa else graphs[0], graphs[1])
+    unproved = {source[whole_name(node)]: reason for node, reason in unproved.items()}
     return unproved, bool(proof), bool(proof and is_whole and not proof.may_wrap)
 
 
