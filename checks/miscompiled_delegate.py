@@ -6,6 +6,9 @@ operands from their whole range, and reports any difference. For example, Vela 5
 
     x[:, 1:] - x[:, :-1]
 
+With `--fix`, a [large delegate](lowering.md#large-models) has only its last stream checked. So a fault goes
+unreported if another fix happens to remove it.
+
 The fix searches for an equivalent form of the operators named that Vela compiles correctly: a copy
 between two of them, another view, or other operators. What the executor does not model is listed
 as not checked. `graphlint reduce` writes a small `.tosa` and Vela's command for a bug report.
@@ -23,8 +26,8 @@ _TELLING = "start", "axis", "perms", "stride"
 
 @rule("miscompiled-delegate", ("tosa",))
 def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[list[Node], list[Node]]]]:
-    oracle = context.oracle
-    if oracle is None or graph.dialect != "tosa" or context.ask(ProvedLater):
+    oracle, is_proved_later = context.oracle, context.ask(ProvedLater)
+    if oracle is None or graph.dialect != "tosa" or is_proved_later:
         return
     from graphlint.tosa.windows import part
     from graphlint.vela.verdict import counterexample, judge, miscompiled_operators

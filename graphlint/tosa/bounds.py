@@ -51,7 +51,7 @@ def pinning(mirror: Mirror, channels: Mapping[str, Sequence[int]] | None = None)
     With `channels`, only those of these tensors are looked at.
     """
     last = max((mirror.position.get(name, 0) for name in channels or ()), default=len(mirror.nodes))
-    pins = {}
+    pins: dict[str, tuple[Array, Array]] = {}
     for node, (low, high) in islice(ranges(mirror), last + 1):
         if node.name in channels if channels else node.op in ("rescale", "clamp"):
             is_fixed = np.asarray(low == high)

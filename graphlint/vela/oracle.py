@@ -137,7 +137,7 @@ class Oracle:
         has_limit = any(map(self.user_gave, ("--optimise", CACHE_SIZE)))
         if guesses and start and is_large(start) and not has_limit:
             price = self.try_price(start)
-            guesses.sections = price and BySections(start, price, self.prices)
+            guesses.sections = BySections(start, price, self.prices) if price else None
         outer, self._guesses = self._guesses, guesses
         try:
             yield guesses

@@ -57,7 +57,7 @@ def is_proved_at_once(first: Mirror, last: Mirror, oracle: Oracle) -> bool:
     return bool(is_proved)
 
 
-def _subject(blob: Blob, mirror: Mirror) -> tuple[tuple[bytes, ...], Any]:
+def _subject(blob: Blob, mirror: Mirror) -> tuple[tuple[bytes | memoryview, ...], Any]:
     """A verdict is kept under all that the executor reads, so it holds for these very bytes."""
     ends = [[(t.offset, t.size) for t in side] for side in (blob.inputs, blob.outputs)]
     layout = repr((ends, blob.scratch, blob.persistent, blob.first_state, blob.missing)).encode()

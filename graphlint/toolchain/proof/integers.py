@@ -32,6 +32,7 @@ class _AsTheyAre:
     def __init__(self, region: Region, node: Node) -> None:
         self.dtype, self.node = _code(node), region.node
         self.integers, self.codes = region.integers, partial(_operand, region, node.dtype)
+        self.rows = self.codes
 
 
 def _operand(region: Region, dtype: str | None, argument: Any) -> Values:
