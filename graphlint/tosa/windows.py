@@ -77,9 +77,7 @@ def _producers(mirror: Mirror, values: list[Node], known: set[str]) -> set[str]:
     return found
 
 
-def cut_out(
-    mirror: Mirror, inside: set[str], also_read: Sequence[str] = (), returns_constants: bool = True
-) -> Mirror:
+def cut_out(mirror: Mirror, inside: set[str], also_read: Sequence[str] = ()) -> Mirror:
     """Some nodes as a graph of their own. What they read from outside becomes its inputs."""
     body = sorted((mirror[name] for name in inside), key=lambda node: mirror.position[node.name])
     read = dict.fromkeys([*(name for node in body for name in node.inputs), *also_read])
@@ -90,7 +88,6 @@ def cut_out(
         node
         for node in body
         if node.op != "const"
-        and (returns_constants or node.name not in constants(mirror))
         and (node.name in mirror.returned or any(u.name not in inside for u in mirror.users(node)))
     ]
     outputs = tuple(Ref(node.name) for node in results)
