@@ -1,6 +1,6 @@
 """Whole pretrained models, and a stack of 2 and of 20 blocks: time and peak memory beside stock's.
 
-python benchmarks/whole.py [MODEL ...] [--keep FOLDER]
+python benchmarks/whole.py [MODEL ...] [--keep FOLDER] [--also retrained unpatched]
 """
 
 from __future__ import annotations
@@ -17,15 +17,17 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import lowering
 import pretrained
 import torch
-from cycles import Lowering, warm_up
+from cycles import Lowering, retrained, warm_up
 
 import graphlint
+from graphlint.compat import speedups
 
 
 def _blocks(count: int) -> tuple[torch.nn.Module, pretrained.Calls, pretrained.Calls]:
@@ -45,6 +47,8 @@ MODELS = {
 COLUMNS = (
     "Verdict | Stock, s | Fixed, s | Wall | CPU | Peak, MiB | Times fewer cycles | Scratch, KiB"
 )
+#: Further lowerings with fixes: of other weights on the first one's cache, and with no speed-up of ExecuTorch.
+ALSO = {"retrained": "New weights, s", "unpatched": "No speed-ups, s"}
 
 
 def quantize(name: str, stored: Path) -> None:
@@ -57,10 +61,11 @@ def quantize(name: str, stored: Path) -> None:
 
 def measure(stored: Path, side: str) -> dict[str, Any]:
     program = torch.export.load(stored)
+    program = retrained(program) if side == "retrained" else program
     warm_up(lowering.U85)
-    run = Lowering(
-        program, lowering.U85, graphlint.guard(fix=True) if side == "fixed" else nullcontext()
-    )
+    with patch.object(speedups, "_KNOWN", {"torch": ""}) if side == "unpatched" else nullcontext():
+        guard = nullcontext() if side == "stock" else graphlint.guard(fix=True)
+        run = Lowering(program, lowering.U85, guard)
     if not (report := run.report):
         return {"seconds": run.seconds}
     print(report, file=sys.stderr)
@@ -68,6 +73,7 @@ def measure(stored: Path, side: str) -> dict[str, Any]:
         "seconds": run.seconds,
         "verdict": report.verdict + ", proved" * (report.proved.operators == report.proved.of),
         "gain": report.before.cycles / report.after.cycles,
+        "cycles": report.after.cycles,
         "scratch": [
             max(p.layout.scratch for p in side) for side in zip(*report._drawings["prices"])
         ],
@@ -84,14 +90,14 @@ def resident(session: int) -> int:
     return pages * os.sysconf("SC_PAGE_SIZE")
 
 
-def watched(name: str, side: str, folder: Path) -> dict[str, Any]:
+def watched(name: str, side: str, folder: Path, cache: str) -> dict[str, Any]:
     """One side in a process of its own. Its peak is that of all its processes together."""
-    with tempfile.TemporaryDirectory() as cache:
-        result, peak = Path(cache, "result.json"), 0
+    with tempfile.TemporaryDirectory() as own:
+        result, peak = Path(own, "result.json"), 0
         command = [sys.executable, __file__, name, "--keep", folder, "--side", side, result]
-        cold = os.environ | {"GRAPHLINT_CACHE_DIR": cache}
+        variables = os.environ | {"GRAPHLINT_CACHE_DIR": own if side == "unpatched" else cache}
         child = subprocess.Popen(
-            command, stdout=subprocess.DEVNULL, env=cold, start_new_session=True
+            command, stdout=subprocess.DEVNULL, env=variables, start_new_session=True
         )
         while child.poll() is None:
             peak = max(peak, resident(child.pid))
@@ -99,9 +105,9 @@ def watched(name: str, side: str, folder: Path) -> dict[str, Any]:
         return json.loads(result.read_text()) | {"peak": peak >> 20} if result.exists() else {}
 
 
-def line(name: str, stock: dict[str, Any], fixed: dict[str, Any]) -> str:
-    if not stock or not fixed:
-        return f"| {name} | stock: {stock or 'fails'}; fixed: {fixed or 'fails'} |"
+def line(name: str, stock: dict[str, Any], fixed: dict[str, Any], *others: dict[str, Any]) -> str:
+    if not all((stock, fixed, *others)):
+        return f"| {name} | {'; '.join(str(side or 'fails') for side in (stock, fixed, *others))} |"
     cells = [
         fixed["verdict"],
         *(f"{side['seconds'][0]:.0f}" for side in (stock, fixed)),
@@ -109,6 +115,7 @@ def line(name: str, stock: dict[str, Any], fixed: dict[str, Any]) -> str:
         f"{stock['peak']:,} to {fixed['peak']:,}",
         f"{fixed['gain']:.2f}",
         " to ".join(f"{size / 1024:,.0f}" for size in fixed["scratch"]),
+        *(f"{side['seconds'][0]:.0f}" for side in others),
     ]
     return f"| {name} | {' | '.join(cells)} |"
 
@@ -117,6 +124,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--keep", type=Path, help="a folder that keeps the quantized models")
+    parser.add_argument("--also", nargs="+", choices=ALSO, default=[])
     parser.add_argument("--side", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     logging.disable(logging.CRITICAL)
@@ -128,11 +136,16 @@ def main() -> None:
         return None
     with tempfile.TemporaryDirectory() as scratch:
         (folder := arguments.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
-        print(f"| {lowering.U85} | {COLUMNS} |\n|---|---{'|--:' * 7}|", flush=True)
+        also = [side for side in ALSO if side in arguments.also]
+        columns = " | ".join([COLUMNS, *map(ALSO.get, also)])
+        print(f"| {lowering.U85} | {columns} |\n|---|---{'|--:' * (7 + len(also))}|", flush=True)
         for name in arguments.models:
-            if not (folder / f"{name}.pt2").exists():
-                watched(name, "quantize", folder)
-            print(line(name, *(watched(name, s, folder) for s in ("stock", "fixed"))), flush=True)
+            with tempfile.TemporaryDirectory() as cache:
+                if not (folder / f"{name}.pt2").exists():
+                    watched(name, "quantize", folder, scratch)
+                sides = [watched(name, side, folder, cache) for side in ("stock", "fixed", *also)]
+            print(line(name, *sides), flush=True)
+            print(name, sides, file=sys.stderr, flush=True)
     return None
 
 
