@@ -65,6 +65,15 @@ def test_any_function_of_one_value_is_repaired(function):
     assert report.accuracy.sqnr > module - 3 and not named(report, "constant-table"), report
 
 
+def test_of_two_functions_within_a_step_each_table_gets_its_own():
+    model = Model(lambda m, x, y: (x.log(), y.log()))
+    calls = list(zip(X, X * 1.0001))
+    with graphlint.guard(fix=True) as report:
+        lower(quantize(torch.export.export(model, calls[0]), U85, calls, bits=16)).to_executorch()
+    assert report.verdict == "agrees" and report.proved.operators == report.proved.of, report
+    assert [(found.fixed, found.count) for found in named(report, "coarse-table")] == [(True, 2)]
+
+
 def test_it_is_an_error_at_the_line_whichever_rules_run():
     program = in_int16(*model_of("log"), U55)
     assert "x.log()" in caught("coarse-table", lambda: lower(program, U55)).source.code

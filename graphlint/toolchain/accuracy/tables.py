@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -43,9 +43,11 @@ class Function:
     #: Where it gives a number. Elsewhere `values` repeats the nearest such result.
     is_defined: Array
 
-    def has_knots(self, table: Array) -> bool:
+    def distance(self, table: Array) -> int | None:
+        """The steps between it and a table, added up over the knots. None if it is another function's."""
         own, is_defined = self.values[:: 2**FRACTION], self.is_defined[:: 2**FRACTION]
-        return bool((abs(own - table[:-1]) <= 1)[is_defined][1:].all())
+        steps = abs(own - table[:-1])[is_defined][1:]
+        return int(steps.sum()) if (steps <= 1).all() else None
 
 
 @once
@@ -71,18 +73,30 @@ def function_of(node: Node, before: Grid, after: Grid) -> Function | None:
     return Function(node, (before, after), values, is_defined)
 
 
-def tables_for(program: Mirror, tosa: Mirror) -> Iterator[tuple[Node, Function]]:
-    """Each int16 table of a TOSA graph, with every operator of a program that it has the knots of."""
-    for node in (
-        n for n in tosa.nodes if n.op == "table" and n.dtype == "int32" and len(n.inputs) == 1
-    ):
-        table = array(node.args["table"])
-        yield from ((node, own) for own in functions_of(program) if own.has_knots(table))
+def tables_for(program: Mirror, tosa: Mirror) -> list[tuple[Node, Function]]:
+    """Each int16 table of a TOSA graph with its operator in a program, and each such operator with its table.
+
+    Layers that are alike have tables within a step of each other, so the nearest pairs come first.
+    """
+    distances = {}
+    for node in tosa.nodes:
+        if node.op == "table" and node.dtype == "int32" and len(node.inputs) == 1:
+            table = array(node.args["table"])
+            distances |= {(node, own): own.distance(table) for own in functions_of(program)}
+    near = {pair: steps for pair, steps in distances.items() if steps is not None}
+    pairs, seen = [], set[Node | Function]()
+    for pair in sorted(near, key=near.__getitem__):
+        pairs += [pair] * (not seen.issuperset(pair))
+        seen.update(pair)
+    return pairs
 
 
-def as_tabled(pairs: Collection[tuple[Node, Function]]) -> Override:
-    """Runs these operators as their tables compute them."""
-    tabled = {own.node.name: (own.grids, as_function(array(n.args["table"]))) for n, own in pairs}
+def as_tabled(pairs: Sequence[tuple[Node, Function]]) -> Override:
+    """Runs each of these operators as its first table computes it."""
+    tabled = {
+        own.node.name: (own.grids, as_function(array(table.args["table"])))
+        for table, own in reversed(pairs)
+    }
 
     def override(node: fx.Node, args: Any, kwargs: Any) -> Any:
         if node.name not in tabled:
@@ -107,7 +121,7 @@ class TableCosts:
     def coarse(self, tosa: Mirror) -> list[CoarseTable]:
         found: dict[str, CoarseTable] = {}
         for number, (program, calls) in enumerate(self.programs):
-            pairs = list(tables_for(program, tosa))
+            pairs = tables_for(program, tosa)
             if fresh := [pair for pair in pairs if _contents(pair[0]) not in self._costs]:
                 judge = self._judges.setdefault(number, _Judge(program, calls))
                 self._costs |= judge.costs(fresh)

@@ -104,7 +104,7 @@ class Lowered:
             for call in calls if unproved else calls[:1]:
                 self.outputs(self._bound(call))
             return unproved
-        tables = as_tabled(list(tables_for(self.source, self.tosa)))
+        tables = as_tabled(tables_for(self.source, self.tosa))
         test = Comparison(
             self.source, self.traces, is_tosa=True, tables=tables, is_last=not has_started
         )
