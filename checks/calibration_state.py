@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.state import in_place_writes, is_statistic, mutated_buffers
+from graphlint.analysis.state import in_any_layer, in_place_writes, is_statistic, mutated_buffers
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
 
@@ -32,5 +32,5 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[str, bytes]]]
                 fix="restore its initial values" if context.event is Event.QUANTIZED else None,
                 notes={"help": "reset the buffer after calibrating"},
                 plan=(target, initial),
-                kind=target,
+                kind=in_any_layer(target),
             )

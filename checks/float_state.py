@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphlint.analysis.kept_state import grids_of, use_of
-from graphlint.analysis.state import holds_only_zeros, mutated_buffers
+from graphlint.analysis.state import holds_only_zeros, in_any_layer, mutated_buffers
 from graphlint.ir.grid import Grid
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.reports.plain import in_bytes
@@ -49,5 +49,5 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[tuple[str, Grid]]]:
             fix=f"keep it as {grid.dtype}, with {grid}",
             unsafe=not is_exact,
             plan=(target, grid),
-            kind=target,
+            kind=in_any_layer(target),
         )  # fmt: skip

@@ -16,7 +16,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.state import holds_only_zeros, in_place_writes, mutated_buffers
+from graphlint.analysis.state import (
+    holds_only_zeros,
+    in_any_layer,
+    in_place_writes,
+    mutated_buffers,
+)
 from graphlint.plugin import Context, Fault, Mirror, Node, rule
 from graphlint.rules import Event
 from graphlint.rules.failures import Mismatch
@@ -57,7 +62,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Node]]:
             {} if emitting else {"help": "lower with --fix, or with InitializedMutableBufferPass"},
             fix="store the initial values in the .pte" if emitting else None,
             plan=buffer,
-            kind=target,
+            kind=in_any_layer(target),
         )
 
 

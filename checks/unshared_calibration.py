@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.state import in_place_writes
+from graphlint.analysis.state import in_any_layer, in_place_writes
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
 from graphlint.rules.services import SeparateCopies
@@ -26,5 +26,5 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[str]]:
             notes={"help": "give the prepared modules the same tensor before you calibrate"},
             fix="calibrate all methods on one buffer",
             plan=target,
-            kind=target,
+            kind=in_any_layer(target),
         )

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlint.analysis.state import in_place_writes, mutated_buffers
+from graphlint.analysis.state import in_any_layer, in_place_writes, mutated_buffers
 from graphlint.analysis.verifier import is_sound
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
@@ -50,7 +50,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                 _HELP,
                 fix="keep one copy in an arena that all methods share; the firmware must pass them the same one",
                 unsafe=not can_share,
-                kind=target,
+                kind=in_any_layer(target),
             )
 
 

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from graphlint.analysis.kept_state import repeated_writes, row_writes
+from graphlint.analysis.state import in_any_layer
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
 
@@ -43,5 +44,5 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Any]]:
             [write],
             fix="write only the new rows, in place" if has_kernel else None,
             plan=(slot, buffer, shape),
-            kind=target,
+            kind=in_any_layer(target),
         )

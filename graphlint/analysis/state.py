@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from ..ir.mirror import Mirror, Node
 from ..ir.operators import is_in_place, is_pure
 from . import once
@@ -32,6 +34,11 @@ def mutated(mirror: Mirror) -> dict[str, Node]:
     declared = [spec.target or "" for spec in mirror.output_specs if spec.is_mutation]
     targets = [*declared, *in_place_writes(mirror)]
     return {target: mirror.by_target[target] for target in targets if target in mirror.by_target}
+
+
+def in_any_layer(target: str) -> str:
+    """A buffer's name without the numbers of the layers that hold it."""
+    return re.sub(r"(?<![^.])\d+\.", "", target)
 
 
 @once

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from lowering import U55, U85, export, lower, named, quantize
+from lowering import U55, U85, Model, export, lower, named, quantize
 from stateful import causal_convolution, gru, instructions, lowered
 
 import graphlint
@@ -40,3 +40,14 @@ def test_a_stream_is_one_delegate_and_the_cpu_only_copies_integers(model, target
     assert steps[0][0] == "delegate" and set(steps[1:]) == {("copy_", "int8")}
     assert report.verdict == "agrees" and report.accuracy.sqnr > 25
     assert all(finding.fixed for finding in named(report, "float-state"))
+
+
+def test_the_same_buffer_of_many_layers_is_one_finding():
+    def step(m, x):
+        m.h.copy_((m.h * 0.5 + x).tanh())
+        return m.h * 2
+
+    layers = torch.nn.Sequential(*(Model(step, h=torch.zeros(1, 8)) for _ in range(3)))
+    pte, report = lowered(layers, torch.randn(12, 1, 8), fix=True)
+    assert [(found.fixed, found.count) for found in named(report, "float-state")] == [(True, 3)]
+    assert [value.dtype for value in graphlint.Simulator(pte).state().values()] == [np.int8] * 3
