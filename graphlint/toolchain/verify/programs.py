@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol
 
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import fx
 
 from ...errors import Declined, first_line
@@ -21,7 +22,9 @@ from ..fx.execution import Runner, as_array
 from ..fx.inputs import Inputs
 from ..fx.reader import mirror_of, target_name
 
-_PIECE = 2**18
+#: torch uses one thread by itself up to the first size.
+_SERIAL, _PIECE = 2**15, 2**18
+_pools = cache(ThreadpoolController)
 
 
 @dataclass
@@ -79,19 +82,16 @@ class ChainRunner(Runner):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         """torch's quantize and dequantize make several copies, so a large tensor goes piece by piece."""
         is_rounding = target_name(target).endswith("quantize_per_tensor.default")
-        if (
-            not is_rounding
-            or not args
-            or args[0].numel() <= 4 * _PIECE
-            or not args[0].is_contiguous()
-        ):
+        if not (is_rounding and args and args[0].numel() > _SERIAL and args[0].is_contiguous()):
             return super().call_function(target, args, kwargs)
         value = args[0]
         result = torch.empty(
             value.shape, dtype=target(value.view(-1)[:1], *args[1:], **kwargs).dtype
         )
-        for piece, place in zip(value.view(-1).split(_PIECE), result.view(-1).split(_PIECE)):
-            place.copy_(target(piece, *args[1:], **kwargs))
+        # On a busy machine, waiting for another thread takes many times as long as a piece does.
+        with _pools().limit(limits=1, user_api="openmp"):
+            for piece, place in zip(value.view(-1).split(_PIECE), result.view(-1).split(_PIECE)):
+                place.copy_(target(piece, *args[1:], **kwargs))
         return result
 
     def _branch(self, module: fx.GraphModule, *inputs: Any) -> Any:
