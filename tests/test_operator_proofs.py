@@ -229,6 +229,22 @@ def test_a_negative_index_that_lands_in_the_row_before_is_not_proved(is_constant
     assert raised.value.report.links["tosa"].outcome == "differs"
 
 
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda mask, at: mask[at],
+        lambda mask, at: mask.index_select(0, at),
+    ],
+)
+def test_rows_of_a_mask_are_proved_and_those_of_another_are_not(pick):
+    def lowering(diagonal):
+        mask = torch.ones(4, 4, dtype=torch.bool).tril(diagonal)
+        return lowered(lambda _: lambda x, y, at: pick(mask, at), 0, 8)[0]
+
+    (source, right), (_, wrong) = lowering(0), lowering(1)
+    assert not attempt(source, right).unproved and attempt(source, wrong).unproved
+
+
 def test_a_true_among_integers_is_one():
     def filling(value):
         return lowered(lambda _: lambda x, y, at: at.masked_fill(at > 1, value), 0, 8)[0]

@@ -120,12 +120,19 @@ def _flat_index(given: Operands, x: Values, indices: tuple[Any, ...]) -> tuple[l
     return axes, total
 
 
-def _picked(given: Operands, x: Values, indices: tuple[Any, ...]) -> Values:
+def _rows(given: Operands, node: Node, table: Values, at: Values) -> Values:
+    """TOSA gathers no booleans, so those go as ones and zeros."""
+    at = row_index(table, at.reshape((len(table), -1)))
+    if node.dtype == "bool":
+        return (gathered((table != 0) * 1, at, dtype=given.dtype) != 0) * -1
+    return gathered(table, at, dtype=given.dtype)
+
+
+def _picked(given: Operands, node: Node, x: Values, indices: tuple[Any, ...]) -> Values:
     axes, at = _flat_index(given, x, indices)
     rest = np.moveaxis(x, axes, range(len(axes)))
     table = rest.reshape((1, math.prod(rest.shape[: len(axes)]), -1))
-    rows = gathered(table, row_index(table, at.reshape((1, -1))), dtype=given.dtype)
-    rows = rows.reshape((*at.shape, *rest.shape[len(axes) :]))
+    rows = _rows(given, node, table, at).reshape((*at.shape, *rest.shape[len(axes) :]))
     # Indices that stand side by side keep their place among the axes.
     first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
     return np.moveaxis(rows, range(at.ndim), range(first, first + at.ndim))
@@ -134,7 +141,7 @@ def _picked(given: Operands, x: Values, indices: tuple[Any, ...]) -> Values:
 def _index_select(given: Operands, node: Node) -> Values:
     x = given.codes(node.args["self"])
     indices = (None,) * (node.args["dim"] % x.ndim) + (node.args["index"],)
-    return _picked(given, x, indices).reshape(dims(node))
+    return _picked(given, node, x, indices).reshape(dims(node))
 
 
 def _gather(given: Operands, node: Node) -> Values:
@@ -145,8 +152,7 @@ def _gather(given: Operands, node: Node) -> Values:
     )
     x, at = np.moveaxis(x, axis, -1), np.moveaxis(at, axis, -1)
     table = x[tuple(map(slice, at.shape[:-1]))].reshape((-1, x.shape[-1], 1))
-    rows = gathered(table, row_index(table, at.reshape((len(table), -1))), dtype=given.dtype)
-    return np.moveaxis(rows.reshape(at.shape), -1, axis)
+    return np.moveaxis(_rows(given, node, table, at).reshape(at.shape), -1, axis)
 
 
 def _index_put(given: Operands, node: Node) -> Values:
@@ -224,8 +230,8 @@ SELECTIONS: dict[str, Callable[[Operands, Node], Values]] = {
     "index_select": partial(_by_index, _index_select),
     "gather": partial(_by_index, _gather),
     "index_put": partial(_by_index, _index_put),
-    "index": partial(_by_index, lambda g, n: _picked(g, g.codes(n.args["self"]), n.args["indices"])),
-    "embedding": partial(_by_index, lambda g, n: _picked(g, g.rows(n.args["weight"]), (n.args["indices"],))),
+    "index": partial(_by_index, lambda g, n: _picked(g, n, g.codes(n.args["self"]), n.args["indices"])),
+    "embedding": partial(_by_index, lambda g, n: _picked(g, n, g.rows(n.args["weight"]), (n.args["indices"],))),
     "where": lambda g, n: _chosen(g, *n.args.values()),
     "masked_fill": lambda g, n: _chosen(g, n.args["mask"], n.args["value"], n.args["self"]),
     "relu": lambda g, n: _clamp(g, n, 0.0, None),
