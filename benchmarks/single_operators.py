@@ -145,7 +145,10 @@ def lowered(draw: Draw, seed: int, bits: int) -> list[tuple[Mirror, Mirror]]:
         model = lowering.Model(lambda m, x, y, at: m.layer(x), layer=made)
     else:
         model = lowering.Model(lambda m, x, y, at: made(x, y, at))
-    program = lowering.quantize(torch.export.export(model.eval(), inputs), bits=bits)
+    return delegates_of(lowering.quantize(torch.export.export(model.eval(), inputs), bits=bits))
+
+
+def delegates_of(program: torch.export.ExportedProgram) -> list[tuple[Mirror, Mirror]]:
     partitioner = TOSAPartitioner(TosaCompileSpec("TOSA-1.0+INT+int16"))
     modules = delegates_in(lowering.lower(program, partitioner=partitioner).exported_program())
     return [

@@ -9,7 +9,7 @@ from ..integers.estimates import Run, exact
 from ..integers.fingerprints import fields, widened
 from ..integers.primitives import Values, in_bits
 from ..integers.requantizing import Requantizings
-from ..ir.mirror import Mirror, Node
+from ..ir.mirror import Constant, Mirror, Node
 from ..ir.operators import DATA_MOVEMENT
 from .interpreter import interpret
 from .ops import array, constant
@@ -26,6 +26,8 @@ class Estimation:
         self.doubts: dict[Node, str] = {}
         #: For each operator of the source that passes have kept track of, cores of its results.
         self.witnesses: dict[str, list[int]] = {}
+        #: For each constant table, cores of what it looks up.
+        self.looked_up: dict[Constant, list[int]] = {}
         self._accumulators: set[str] = set()
 
     def tensors(self, inputs: Sequence[Values]) -> Iterator[tuple[Node, Values]]:
@@ -38,6 +40,9 @@ class Estimation:
                     self.witnesses.setdefault(node.marks.lineage, []).append(
                         fields(values)[0].flat[0]
                     )
+                for reader in self.mirror.users(node):
+                    if reader.op == "table" and isinstance(table := reader.args["table"], Constant):
+                        self.looked_up.setdefault(table, []).append(fields(values)[0].flat[0])
                 yield node, values
 
     def _adjusted(self, node: Node, values: Values) -> Values:

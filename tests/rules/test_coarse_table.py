@@ -3,6 +3,7 @@ import pytest
 import torch
 import tosa_reference_model
 from lowering import U55, U85, Model, caught, export, lower, named, outputs, quantize
+from single_operators import delegates_of
 from stateful import lowered
 from torch import nn
 
@@ -11,6 +12,8 @@ from graphlint.formats.tosa_writer import tosa_bytes
 from graphlint.ir.mirror import Mirror, Node, Ref, plain_specs
 from graphlint.rewrite.editor import Editor
 from graphlint.testing import assert_rule
+from graphlint.toolchain.accuracy.tables import tables_for
+from graphlint.toolchain.proof.lowering import attempt
 from graphlint.tosa import wide_tables
 
 RANDOM = torch.Generator().manual_seed(2)
@@ -72,6 +75,15 @@ def test_of_two_functions_within_a_step_each_table_gets_its_own():
         lower(quantize(torch.export.export(model, calls[0]), U85, calls, bits=16)).to_executorch()
     assert report.verdict == "agrees" and report.proved.operators == report.proved.of, report
     assert [(found.fixed, found.count) for found in named(report, "coarse-table")] == [(True, 2)]
+
+
+def test_a_fixed_table_is_proved_beside_a_twin_that_is_left():
+    model = Model(lambda m, x, y: (x.log(), y.log()))
+    program = quantize(torch.export.export(model, (X[0], X[1])), U85, zip(X, X), bits=16)
+    ((source, tosa),) = delegates_of(program)
+    editor, (table, function) = Editor(tosa), tables_for(source, tosa)[0]
+    editor.replace(table, wide_tables.build(editor, tosa.operand(table), function.values, table))
+    assert attempt(source, editor.finish()).is_whole
 
 
 def test_it_is_an_error_at_the_line_whichever_rules_run():

@@ -92,7 +92,8 @@ class Proof:
     def attempt(self) -> Attempt:
         inputs = as_booleans(self.tosa, unknowns(self.algebra, self.tosa))
         given, estimation = self._bound(inputs), self._run_tosa(inputs)
-        program = Source(self.source, self.requantizings, Tables(self.tosa), estimation.witnesses)
+        tables = Tables(estimation.looked_up)
+        program = Source(self.source, self.requantizings, tables, estimation.witnesses)
         outputs = program.outputs(given, self._shared)
         for (own, place), tensor in zip(self._outputs(), outputs):
             if tensor.values is None or not self._are_equal(own, tensor.values, place):

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import Declined
+from ...integers.fingerprints import fields
 from ...integers.linear import Linear
 from ...integers.primitives import Array, Values
 from ...integers.requantizing import MARGIN
 from ...ir.grid import Grid
-from ...ir.mirror import Constant, Mirror, Node
+from ...ir.mirror import Constant, Node
 from ...tosa import wide_tables
 from ...tosa.interpreter import numbers
 from ...tosa.semantics import OPERATORS, Types
@@ -57,32 +59,37 @@ class _Function(NamedTuple):
 
 
 class Tables:
-    def __init__(self, tosa: Mirror) -> None:
-        self.tosa = tosa
+    """`read` has, for each TABLE's contents, the core of one element of each tensor that it looks up."""
 
-    @cached_property
-    def _tables(self) -> list[Array]:
-        held = (node.args["table"] for node in self.tosa.nodes if node.op == "table")
-        return [numbers(table) for table in dict.fromkeys(held) if isinstance(table, Constant)]
+    def __init__(self, read: Mapping[Constant, Sequence[int]]) -> None:
+        self._tables = [(numbers(table), cores) for table, cores in read.items()]
 
     def of(self, node: Node, x: Values, before: Grid, after: Grid) -> Tabled:
         """Raises Declined where no table is near enough."""
         size, spacing = _FORMS.get(before.dtype, (0, 0))
-        tables = [table for table in self._tables if table.shape == (size,)]
+        tables = [own for own in self._tables if own[0].shape == (size,)]
         if not tables or before.dtype != after.dtype:
             raise no_proof(node)
         function = _function(node, x, before, after)
-        table = min(tables, key=lambda table: function.errors(table, spacing).sum())
-        distance = max(function.distance(table, spacing), function.distance_at_end(table))
-        if distance <= 0.5 + MARGIN:
-            if before.dtype == "int8":
-                return Tabled(Linear.of(_looked_up("int8", table, x)))
-            return _in_pieces(function, x, [Piece(0, 0, table)], 0)
-        if own := before.dtype == "int16" and function_of(node, before, after):
+        tables.sort(key=lambda own: function.errors(own[0], spacing).sum())
+
+        def distance(table: Array) -> float:
+            return max(function.distance(table, spacing), function.distance_at_end(table))
+
+        # Another layer's table may be as near as its own.
+        near = list(takewhile(lambda own: distance(own[0]) <= 0.5 + MARGIN, tables))
+        reading = (table for table, cores in near if any((fields(x)[0] == c).any() for c in cores))
+        table = next(reading, None)
+        if table is None and (own := before.dtype == "int16" and function_of(node, before, after)):
             pieces, constant = wide_tables.in_pieces(own.values)
-            if pieces and all(any(np.array_equal(p.table, t) for t in tables) for p in pieces):
+            if pieces and all(any(np.array_equal(p.table, t) for t, _ in tables) for p in pieces):
                 return _in_pieces(function, x, pieces, constant)
-        raise Declined(f"no table is nearer to it than {distance:,.2f} steps")
+        if not near:
+            raise Declined(f"no table is nearer to it than {distance(tables[0][0]):,.2f} steps")
+        table = near[0][0] if table is None else table
+        if before.dtype == "int8":
+            return Tabled(Linear.of(_looked_up("int8", table, x)))
+        return _in_pieces(function, x, [Piece(0, 0, table)], 0)
 
 
 def _function(node: Node, x: Values, before: Grid, after: Grid) -> _Function:
