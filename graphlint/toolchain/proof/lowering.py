@@ -150,7 +150,8 @@ class Proof:
         return estimation
 
     def _shared(self, node: Node, tensor: Tensor) -> Tensor:
-        if not self.is_matching:
+        # A constant is in no place of its own, whichever tensor had its values in a test.
+        if not self.is_matching or isinstance(tensor.values, np.ndarray):
             return tensor
         if tensor.values is None or self._checksum(tensor.values) not in self._theirs:
             if not (place := self.places.get(node.name)):
