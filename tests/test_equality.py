@@ -86,7 +86,7 @@ def test_the_reference_model_runs_nothing_for_a_proof():
 
     jobs, graph = [], chain(4)
     assert require_equal(graph, shortened(graph, 2), Listing()) is None
-    assert jobs == ["validate"]
+    assert not jobs
 
 
 def test_each_wrong_entry_of_a_table_is_found():
@@ -110,7 +110,7 @@ def test_equal_values_in_a_type_that_tosa_forbids_are_refused():
     narrow = ops.operator(editor, "REDUCE_SUM", [value], value.shape, axis=0)
     editor.reroute(graph.nodes[2], value, narrow)
     with pytest.raises(Declined, match="Invalid TOSA graph"):
-        require_equal(graph, editor.finish(), shared_worker())
+        Rewrites(shared_worker()).require_equal(graph, editor.finish(), None)
 
 
 def test_an_operand_of_another_shape_is_no_equal_operand():

@@ -125,7 +125,8 @@ def test_a_price_by_sections_is_near_velas(stock, options):
     gains = [price.estimate.cycles - before.estimate.cycles for price in (guess, exact)]
     assert gains[1] and np.isclose(*gains, rtol=0.1)
     assert guess.estimate.sram == pytest.approx(exact.estimate.sram, rel=0.1)
-    assert guess.by_node.keys() == exact.by_node.keys()
+    # Vela copies a reshaped input that has a second reader, and that one lies in another section.
+    assert {graph[name].op for name in guess.by_node.keys() ^ exact.by_node.keys()} <= {"reshape"}
 
 
 def attention(m, x, mask):
