@@ -78,7 +78,7 @@ def tables_for(program: Mirror, tosa: Mirror) -> list[tuple[Node, Function]]:
 
     Layers that are alike have tables within a step of each other, so the nearest pairs come first.
     """
-    distances = {}
+    distances: dict[tuple[Node, Function], int | None] = {}
     for node in tosa.nodes:
         if node.op == "table" and node.dtype == "int32" and len(node.inputs) == 1:
             table = array(node.args["table"])
