@@ -9,6 +9,7 @@ import pickle
 import signal
 import sys
 from array import array
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -162,13 +163,7 @@ def interpret(key: Any, model: bytes | None, arena: int, inputs: list[Any], coun
     return [np.array(loaded[0].get_output(index)) for index in range(count)]
 
 
-def release_memory() -> None:
-    """glibc keeps what large tensors have freed, unless it is asked."""
-    if sys.platform == "linux":
-        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
-
-
-def serve() -> None:
+def serve(release_memory: Callable[[], None]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

@@ -21,6 +21,7 @@ from typing import IO, Any, ClassVar, TypeVar
 from weakref import WeakSet
 
 from ..errors import GraphlintError, TimedOut, ToolFailed
+from . import memory
 
 TIMEOUT_SECONDS = 900.0
 #: The name of a function in `compat/jobs.py`, or a function that the child can import.
@@ -56,10 +57,14 @@ class Worker:
             self._owner = os.getpid()
             self._log = tempfile.TemporaryFile()  # noqa: SIM115
             paths = [path for path in sys.path if isinstance(path, str) and path]
-            script = Path(__file__).parents[1] / "compat" / "jobs.py"
-            launch = "import runpy, sys; sys.path[:] = sys.argv[2:]; runpy.run_path(sys.argv[1])['serve']()"
+            scripts = Path(__file__).parents[1] / "compat" / "jobs.py", memory.__file__
+            launch = (
+                "import runpy, sys; sys.path[:] = sys.argv[3:]; "
+                "jobs, memory = map(runpy.run_path, sys.argv[1:3]); "
+                "jobs['serve'](memory['release_memory'])"
+            )
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-c", launch, str(script), *paths],
+                [sys.executable, "-I", "-c", launch, *map(str, scripts), *paths],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,

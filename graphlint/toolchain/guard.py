@@ -62,6 +62,6 @@ def _enter(
         return original(*args, **kwargs)
     # Wrong arguments are the script's own TypeError.
     bound(original, args, kwargs)
-    status = pipeline.session.progress
+    status = pipeline.session.status
     with status.opened() if isinstance(status, Status) else nullcontext():
         return call(original, *args, **kwargs)

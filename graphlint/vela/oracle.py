@@ -19,6 +19,7 @@ from ..formats.tosa import result_names
 from ..formats.tosa_writer import tosa_bytes, tosa_digest
 from ..ir.mirror import Mirror
 from ..ir.shelf import Shelf
+from ..native.memory import release_memory
 from ..native.worker import TIMEOUT_SECONDS, Worker
 from ..progress import detail
 from ..rewrite import build
@@ -179,6 +180,8 @@ class Oracle:
             # By position, a price also fits a graph of the same structure with other names.
             names = result_names(tosa) if by_layer else []
             del tosa
+            if is_large(mirror):
+                release_memory()
             job = "estimate", str(model), self.flags_for(mirror), os.getcwd(), by_layer
             try:
                 (summary, *answer), printed = worker.call(*job, timeout=patience)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
 from ...engine.ledger import Ledger
 from ...findings import Finding
+from ...native.memory import release_memory
 from ...native.worker import cores, shared_worker
 from ...reports.report import LintError, Report
 from ...rules.services import LoweredForCore
@@ -15,6 +17,8 @@ from ...vela.oracle import Oracle
 from ..fx.inputs import Inputs
 from ..verify.delegates import Lowered
 from ..verify.rewrites import Rewrites
+
+_RELEASE_SECONDS = 0.5
 
 
 class Session:
@@ -26,7 +30,8 @@ class Session:
         tolerated: Callable[[Finding], bool] = lambda _: False,
     ) -> None:  # fmt: skip
         self.settings, self.report = settings, report
-        self.keep_going, self.progress, self.tolerated = keep_going, progress, tolerated
+        self.keep_going, self.status, self.tolerated = keep_going, progress, tolerated
+        self._released = time.monotonic()
         self.worker = shared_worker()
         self.worker.jobs = cores(settings.jobs)
         self.rewrites, self.inputs = Rewrites(self.worker), Inputs(settings.verify)
@@ -37,6 +42,13 @@ class Session:
         self.general = Ledger.total([Ledger(report)])
         self._lowerings: list[Sequence[Ledger]] = []
         self._oracles: dict[tuple[str, ...], Oracle] = {}
+
+    def progress(self, step: str) -> None:
+        """What the last step has freed goes back to the system, before Vela's processes ask for theirs."""
+        if time.monotonic() - self._released > _RELEASE_SECONDS:
+            release_memory()
+            self._released = time.monotonic()
+        self.status(step)
 
     def oracle(self, flags: Sequence[str] | None) -> Oracle | None:
         if not flags:

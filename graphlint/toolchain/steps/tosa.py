@@ -15,7 +15,6 @@ from ...analysis.history import Steps, with_signature
 from ...analysis.surroundings import Surroundings
 from ...compat import hooks
 from ...compat.arm import artifact_folder, as_text, vela_flags, write_vela_output
-from ...compat.jobs import release_memory
 from ...compat.patching import Hook
 from ...compat.programs import backup, with_own_weights
 from ...compat.speedups import retracing
@@ -27,6 +26,7 @@ from ...findings import Link
 from ...formats.tosa import read_tosa
 from ...formats.tosa_writer import tosa_bytes
 from ...ir.mirror import Mirror, Node
+from ...native.memory import release_memory
 from ...rules import Context, Event
 from ...rules.services import Passes, ProvedLater
 from ...rules.tables import Tables

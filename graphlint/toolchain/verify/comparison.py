@@ -18,7 +18,6 @@ from torch import fx
 from ...analysis.quantization import grid_of
 from ...analysis.state import constants
 from ...compat.internals import tree_leaves
-from ...compat.jobs import release_memory
 from ...errors import Declined
 from ...ir.bias import Bias, bias
 from ...ir.call import Call
@@ -27,6 +26,7 @@ from ...ir.grid import Grid
 from ...ir.mirror import Mirror, Node, Ref
 from ...ir.operators import DATA_MOVEMENT, FUSED, is_in_place
 from ...ir.shelf import Shelf
+from ...native.memory import release_memory
 from ...progress import counted
 from ..fx.execution import Override, as_array, storage_of
 from ..fx.seeded import MASK

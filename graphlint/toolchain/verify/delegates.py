@@ -15,13 +15,13 @@ from threadpoolctl import threadpool_limits
 
 from ...analysis.by_heads import by_heads, whole_name
 from ...analysis.state import constants, mutated
-from ...compat.jobs import release_memory
 from ...errors import Declined
 from ...formats.tosa_writer import is_writable
 from ...ir.call import Call
 from ...ir.counterexample import Operand, in_words
 from ...ir.difference import difference
 from ...ir.mirror import Mirror, Node
+from ...native.memory import release_memory
 from ...native.threads import meanwhile
 from ...native.worker import Worker
 from ...rules.failures import Mismatch
