@@ -148,15 +148,16 @@ def test_two_roundings_count_as_one_only_if_no_value_tells_them_apart():
     assert 50 < alike < 250
 
 
-def test_a_layer_has_the_same_fingerprints_a_few_channels_at_a_time():
+@pytest.mark.parametrize("dropped", [0, 3])
+def test_a_layer_has_the_same_fingerprints_a_few_channels_at_a_time(dropped):
     algebra = Algebra(RULES, False)
     x, multipliers = (
         algebra.unknown((32,), -(2**17), 2**17),
-        1_500_000_001 + 999_983 * np.arange(32),
+        1_500_000_008 + 999_984 * np.arange(32),
     )
     scaled(x, Scale(int(multipliers[0]) + 1, 42))
     whole, algebra.is_first = scaled(x, Scale(multipliers, 42)), False
-    assert same(algebra, scaled(x[:8], Scale(multipliers[:8], 42)), whole[:8])
+    assert same(algebra, scaled(x[:8], Scale(multipliers[:8] >> dropped, 42 - dropped)), whole[:8])
 
 
 @pytest.mark.parametrize("pick", [np.maximum, np.minimum])

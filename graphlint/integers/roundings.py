@@ -36,7 +36,9 @@ def rounding(algebra: Algebra, x: Fingerprints, *constants: Any) -> Values:
             constants = tuple(column[numbers] for column in respelled.T)
         elif algebra.is_first:
             # The other program may take these a few channels at a time.
-            algebra.memory.setdefault(_first_alike, {}).update(zip(rows, rows))
+            algebra.memory.setdefault(_first_alike, {}).update(
+                zip(map(_in_lowest_terms, rows), rows)
+            )
     multiplier, shift, *_ = map(np.asarray, constants)
     is_exact = np.all(bounds.zeros + zero_bits(multiplier) >= shift)
     longest = LONGEST if is_exact or algebra.fuses else SHORT
@@ -64,13 +66,20 @@ def _first_alike(algebra: Algebra, own: Rounding, low: int, high: int) -> Roundi
         place = round((math.log2(own[0]) - own[1]) / _NEAR)
         near = (other for at in (place - 1, place, place + 1) for other in seen.get(at, ()))
         # A part of a tensor has closer bounds, but must keep the spelling of the whole.
-        others = chain([taken[own]] if own in taken else [], near)
+        others = chain([taken[key]] if (key := _in_lowest_terms(own)) in taken else [], near)
         seen[own, low, high] = next((o for o in others if _are_alike(own, o, low, high)), own)
-        taken.setdefault(own, seen[own, low, high])
+        taken.setdefault(key, seen[own, low, high])
         if seen[own, low, high] not in seen.setdefault(place, []):
             seen[place].append(seen[own, low, high])
     first: Rounding = seen[own, low, high]
     return first
+
+
+def _in_lowest_terms(own: Rounding) -> Rounding:
+    """Vela drops a multiplier's trailing zeros."""
+    multiplier, shift, up, down = map(int, own)
+    common = math.gcd(multiplier, 1 << shift, up, down)
+    return multiplier // common, shift - common.bit_length() + 1, up // common, down // common
 
 
 def _are_alike(one: Rounding, other: Rounding, low: int, high: int) -> bool:
