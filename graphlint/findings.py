@@ -113,12 +113,14 @@ class Quality:
     method: str = "forward"
     #: With state: the dB of the first stretch, and of the last.
     drift: tuple[float, float] | None = None
+    #: Where the output joins unlike tensors: the operator that makes the worst of them.
+    part: str | None = None
 
     @property
     def subject(self) -> str:
-        return (
-            f"output {self.output}" if self.output >= 0 else "the input of a ranking or comparison"
-        )
+        if self.output < 0:
+            return "the input of a ranking or comparison"
+        return f"the {self.part} part of " * bool(self.part) + f"output {self.output}"
 
     def __str__(self) -> str:
         top1 = "" if self.top1 is None else f", top-1 agreement {self.top1:.0%}"

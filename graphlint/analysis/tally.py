@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, count
 from typing import Any
 
@@ -16,6 +16,13 @@ BEST_SQNR = 140.0
 _SHORTEST, LONGEST_STRETCH = 8, 100
 #: A stretch of near silence is judged as if it had this share of the usual signal power.
 _QUIETEST = 0.01
+#: A part of an output is judged alone if its values have less than this share of the whole's power.
+_UNLIKE = 0.1
+
+#: For each output that joins several tensors: their names, each with a mask of its elements.
+Parts = Mapping[int, Mapping[str, Any]]
+#: A method, an output, and a part of that or None.
+_Key = tuple[str, int, str | None]
 
 
 def decibels(error: float) -> float:
@@ -26,41 +33,46 @@ def decibels(error: float) -> float:
 class Tally:
     def __init__(self, is_sequence: bool = False) -> None:
         self.is_sequence = is_sequence
-        #: For each output and call: signal, noise, product, the other's power, rows, equal rows.
-        self._sums: dict[tuple[str, int], list[tuple[float, ...]]] = {}
+        #: For each call: signal, noise, product, the other's power, rows, equal rows, elements.
+        self._sums: dict[_Key, list[tuple[float, ...]]] = {}
 
     def add(
         self, wanted: Sequence[Any], got: Sequence[Any], method: str = "forward",
-        scores: tuple[Sequence[Any], Sequence[Any]] = ((), ()),
+        scores: tuple[Sequence[Any], Sequence[Any]] = ((), ()), parts: Parts | None = None,
     ) -> None:  # fmt: skip
         """`scores` are both models' operands of selections. They count as outputs -1, -2 and so on."""
         for slot, (a, b) in chain(enumerate(zip(wanted, got)), zip(count(-1, -1), zip(*scores))):
             if not isinstance(a, np.ndarray) or a.dtype.kind != "f":
                 continue
-            rows = len(a) if a.ndim == 2 and a.shape[1] > 1 else 0
-            equal = int((a.argmax(1) == b.argmax(1)).sum()) if rows else 0
-            a, b = (side[np.isfinite(a)].astype(float) for side in (a, b))
-            b = np.nan_to_num(b, nan=1e30, posinf=1e30, neginf=-1e30)
-            sums = a @ a, (a - b) @ (a - b), a @ b, b @ b, rows, equal
-            self._sums.setdefault((method, slot), []).append(sums)
+            self._sums.setdefault((method, slot, None), []).append(_sums_of(a, b))
+            for name, mask in (parts or {}).get(slot, {}).items():
+                if mask.shape == a.shape:
+                    sums = _sums_of(a[mask], b[mask])
+                    self._sums.setdefault((method, slot, name), []).append(sums)
 
     @property
     def quality(self) -> Quality | None:
         """None if no output is a float tensor with a signal in it."""
-        found = (self._quality(key) for key, sums in self._sums.items() if any(s[0] for s in sums))
-        return min(found, key=lambda quality: quality.sqnr, default=None)
+        return min(map(self._quality, self._judged()), key=lambda q: q.sqnr, default=None)
+
+    def _judged(self) -> Iterator[_Key]:
+        totals = {key: np.sum(sums, 0) for key, sums in self._sums.items()}
+        powers = {key: total[0] / total[-1] for key, total in totals.items() if total[0]}
+        for (method, slot, part), power in powers.items():
+            if part is None or power < _UNLIKE * powers[method, slot, None]:
+                yield method, slot, part
 
     def drawings(self) -> dict[str, list[tuple[str, float]]]:
         """With state: the worst output's dB along the calls, in at most 200 points."""
         if not self.is_sequence or not (quality := self.quality):
             return {}
-        sums = np.array(self._sums[quality.method, quality.output])
+        sums = np.array(self._sums[quality.method, quality.output, quality.part])
         length = -(-len(sums) // 200)
         starts = range(0, len(sums), length)
         points = [(f"call {at + 1}", _stretch_decibels(sums, at, length)) for at in starts]
         return {"accuracy in time": points}
 
-    def _quality(self, key: tuple[str, int]) -> Quality:
+    def _quality(self, key: _Key) -> Quality:
         sums = np.array(self._sums[key])
         calls = len(sums)
         length = (
@@ -69,13 +81,21 @@ class Tally:
         starts = [*range(0, calls - length, length), calls - length]
         levels = [_stretch_decibels(sums, at, length) for at in starts]
         at = starts[int(np.argmin(levels))]
-        signal, _, product, power, rows, equal = map(float, sums[at : at + length].sum(0))
+        signal, _, product, power, rows, equal, _ = map(float, sums[at : at + length].sum(0))
         return Quality(
             min(levels), product / max(math.sqrt(signal * power), 1e-300),
             equal / rows if rows else None, key[1], calls,
             stretch=(at + 1, at + length) if length < calls else None, method=key[0],
-            drift=(levels[0], levels[-1]) if length < calls else None,
+            drift=(levels[0], levels[-1]) if length < calls else None, part=key[2],
         )  # fmt: skip
+
+
+def _sums_of(a: Any, b: Any) -> tuple[float, ...]:
+    rows = len(a) if a.ndim == 2 and a.shape[1] > 1 else 0
+    equal = int((a.argmax(1) == b.argmax(1)).sum()) if rows else 0
+    a, b = (side[np.isfinite(a)].astype(float) for side in (a, b))
+    b = np.nan_to_num(b, nan=1e30, posinf=1e30, neginf=-1e30)
+    return a @ a, (a - b) @ (a - b), a @ b, b @ b, rows, equal, a.size
 
 
 def _stretch_decibels(sums: Any, start: int, length: int) -> float:

@@ -58,6 +58,7 @@ def compare(
     extra.require("measuring accuracy", extra.TORCH)
     from ..analysis.scoring import Scorer
     from ..analysis.tally import Tally
+    from ..toolchain.accuracy.parts import joined_parts
     from ..toolchain.accuracy.selections import deciding
     from ..toolchain.fx.reader import mirror_of
     from ..toolchain.samples import as_chooser, calls_of
@@ -79,9 +80,10 @@ def compare(
             return report
     is_shipped = isinstance(other, Path | bytes)
     model, has_state = _shipped(other, method, settings) if is_shipped else _quantized(other)
+    parts = joined_parts(mirror_of(original)) if hasattr(original, "graph") else {}
     try:
         floats, tally = (as_chooser(original), as_chooser(original)), Tally(has_state)
-        evaluate(*floats, model, calls, tally, scorer, progress)
+        evaluate(*floats, model, calls, tally, scorer, progress, parts)
         report.scores = scorer.scores()
     except GraphlintError as error:
         names = report.path or "", *map(str, inputs if _are_paths(inputs) else ())

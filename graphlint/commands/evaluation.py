@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.scoring import Scorer
-from ..analysis.tally import Tally
+from ..analysis.tally import Parts, Tally
 from ..errors import GraphlintError, first_line
 from ..formats.interface_record import Port, recorded
 from ..ir.call import Call
@@ -88,7 +88,7 @@ def in_child_processes(program: Path | bytes, method: str, jobs: int | None) -> 
 def evaluate(
     original: Callable[[Call], Outputs], following: Callable[[Call, Sequence[Selection]], Outputs],
     model: Model, calls: Iterable[Call], tally: Tally, scorer: Scorer,
-    progress: Callable[[str], None],
+    progress: Callable[[str], None], parts: Parts,
 ) -> None:  # fmt: skip
     """`following` is the float model once more, made to pick what the other model picked."""
     total = len(calls) if hasattr(calls, "__len__") else 0  # type: ignore[arg-type]
@@ -106,7 +106,8 @@ def evaluate(
         shapes = [[list(np.shape(value)) for value in side] for side in (got, wanted)]
         if shapes[0] != shapes[1]:
             raise GraphlintError("its outputs are {}, and the float model's {}".format(*shapes))
-        tally.add(judged.values, got, scores=paired_scores(judged.selections, selections))
+        scores = paired_scores(judged.selections, selections)
+        tally.add(judged.values, got, scores=scores, parts=parts)
         scorer.add(wanted, got)
         done = _BAR_WIDTH * number // max(total, number)
         if total and done != _BAR_WIDTH * (number - 1) // total:

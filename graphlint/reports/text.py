@@ -185,6 +185,7 @@ def _on_offer(left: Sequence[Finding]) -> str:
 def agreement(quality: Quality) -> str:
     subject = "the .pte" if quality.shipped else "before lowering"
     subject += f", {printable(quality.method)}" * (quality.method != "forward")
+    subject += f", {printable(quality.subject)}" * bool(quality.part)
     calls = f"over {counted(quality.calls, 'call')}"
     if quality.stretch:
         calls = "in calls {:,} to {:,}, the worst of {:,}".format(*quality.stretch, quality.calls)

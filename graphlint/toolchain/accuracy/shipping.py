@@ -22,6 +22,7 @@ from ...runtime.method import Method
 from ...runtime.program import Program
 from ...runtime.values import Tensor
 from ..fx.execution import Runner, as_array, as_input, share_state
+from .parts import joined_parts
 from .selections import Selecting, makes_selections
 from .study import Result, Study
 
@@ -73,7 +74,8 @@ class Shipping:
                 raise Declined("the .pte gives other shapes than the float model")
             if makes_selections(original.mirror) and not selecting.made:
                 raise Declined("the scores behind its indices are not visible in the .pte")
-            tally.add(arrays, got, name, paired_scores(selecting.made, selections))
+            scores = paired_scores(selecting.made, selections)
+            tally.add(arrays, got, name, scores, joined_parts(original.mirror))
         return tally
 
     def _restart(self) -> Program:

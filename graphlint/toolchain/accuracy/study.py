@@ -23,6 +23,7 @@ from ...ir.selection import Selection, paired_scores
 from ...progress import counted
 from ...rules.accuracy import Culprit
 from ..fx.execution import Runner, as_array, dequantized_weights
+from .parts import joined_parts
 from .recording import spread
 from .selections import Selecting, deciding, makes_selections
 from .weights import original_of
@@ -107,11 +108,15 @@ class Study:
             floats, run(self.mirror, self.original.calls, self._runner(None), floats)
         ):
             own, led = paired_scores(got.selections, wanted.selections)
-            tally.add(list(map(as_array, wanted)), list(map(as_array, got)), scores=(led, own))
+            self._add(tally, wanted, got, (led, own))
             before, after = (list(map(as_array, side.deciding)) for side in (wanted, got))
             if [value.shape for value in before] == [value.shape for value in after]:
                 decisions.add([], [], scores=(before, after))
         return tally, decisions
+
+    def _add(self, tally: Tally, wanted: Call, got: Call, scores: Any = ((), ())) -> None:
+        arrays = list(map(as_array, wanted)), list(map(as_array, got))
+        tally.add(*arrays, scores=scores, parts=joined_parts(self.original.mirror))
 
     @property
     def tally(self) -> Tally:
@@ -173,10 +178,10 @@ class Study:
     def error(self, sites: Collection[Site]) -> float:
         """The power of the outputs' error, against their signal's, when only these are rounded."""
         if (key := frozenset(sites)) not in self._errors:
-            exact = self._unrounded[0]
-            sides = exact, run(self.mirror, self.calls, self._runner(key), exact)
-            pairs = _paired(*([result.with_scores() for result in side] for side in sides))
-            self._errors[key] = max((_relative(*pair) for pair in pairs.values()), default=0.0)
+            exact, tally = self._unrounded[0], Tally()
+            for wanted, got in zip(exact, run(self.mirror, self.calls, self._runner(key), exact)):
+                self._add(tally, wanted.with_scores(), got.with_scores())
+            self._errors[key] = 10 ** (-quality.sqnr / 10) if (quality := tally.quality) else 0.0
         return self._errors[key]
 
     def with_only(self, quantize_nodes: Collection[str]) -> float:
@@ -240,15 +245,13 @@ class Study:
         ]
         runner = self._runner(None, {node.name for node in tensors})
         run(graph, self.calls, runner)
-        exact = self._unrounded[1]
-        pairs = [
-            (node, _paired([[exact[node.name]]], [[runner.seen[node.name]]])) for node in tensors
-        ]
-        return [
-            (f"{n.source.module if n.source else ''} {n.op}".strip(), decibels(_relative(*p[0])))
-            for n, p in pairs
-            if p
-        ]
+        points = []
+        for node in tensors:
+            tally = Tally()
+            tally.add(*([as_array(side[node.name])] for side in (self._unrounded[1], runner.seen)))
+            name = f"{node.source.module if node.source else ''} {node.op}".strip()
+            points += [(name, tally.quality.sqnr)] if tally.quality else []
+        return points
 
     @cached_property
     def _unrounded(self) -> tuple[Outputs, dict[str, Any]]:
@@ -318,23 +321,3 @@ class Study:
         runner = Runner(self.mirror, watched, override)
         runner.start_from(self.original.first_state)
         return runner
-
-
-def _paired(
-    wanted: Sequence[Call], got: Sequence[Call]
-) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
-    """Each float output that has a signal, over all calls."""
-    pairs: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-    for slot, first in enumerate(wanted[0]):
-        if isinstance(first, torch.Tensor) and first.is_floating_point():
-            a, b = (
-                torch.cat([call[slot].flatten() for call in side]).double()
-                for side in (wanted, got)
-            )
-            a, b = a[a.isfinite()], b[a.isfinite()].nan_to_num(0, 1e30, -1e30)
-            pairs |= {slot: (a, b)} if a.any() else {}
-    return pairs
-
-
-def _relative(wanted: torch.Tensor, got: torch.Tensor) -> float:
-    return float((wanted - got).square().sum() / wanted.square().sum())
