@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ..analysis.aliasing import seen_to_change
+from ..analysis.quantization import grid_of
 from ..analysis.state import constants
 from ..errors import Declined
 from ..ir.mirror import Mirror, Node
@@ -106,12 +107,19 @@ def _changes_meanwhile(graph: Mirror, node: Node, result: Node) -> bool:
 
 def keeps_bits(graph: Mirror, node: Node, form: Form) -> bool:
     before, after = grids_around(graph, node)
-    if not before or not after or not before.is_full:
+    if not before or not after or not (before.is_full or _is_an_input(graph, graph.operand(node))):
         return False
     if form.kind == "move":
         return before == after or not before.has_ties_on(after)
     is_quantized = all(operand.op == "dequantize" for operand in graph.operands(node))
     return is_quantized and (form.kind == "weights" or (form.kind == "mean" and before == after))
+
+
+def _is_an_input(graph: Mirror, value: Node) -> bool:
+    """The CPU quantizes it, so it never has the one value that a symmetric range leaves out."""
+    if value.op != "dequantize" or (integers := graph.operand(value)).op != "quantize":
+        return False
+    return graph.operand(integers) in graph.user_inputs and grid_of(integers) == grid_of(value)
 
 
 def best_form(

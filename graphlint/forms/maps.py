@@ -95,11 +95,22 @@ def patches_as_slices(s: Sketch) -> Node:
 
 
 def windows_as_slices(s: Sketch) -> Node:
-    """`Tensor.unfold`: each position in the window is a strided slice of the axis."""
+    """`Tensor.unfold`."""
     axis = s.argument("dimension") % len(dims(s.x))
-    starts = np.arange(dims(s.result)[axis]) * s.argument("step")
-    parts = [s.take(s.x, axis, starts + offset) for offset in range(s.argument("size"))]
-    return s.cat([s.reshape(part, (*dims(part), 1)) for part in parts], len(dims(s.x)))
+    return windows(s, axis, s.argument("size"), s.argument("step"))
+
+
+def windows(s: Sketch, axis: int, size: int, step: int) -> Node:
+    """With the axis in rows of one step, a window is a few rows side by side."""
+    before, length, after = dims(s.x)[:axis], dims(s.x)[axis], dims(s.x)[axis + 1 :]
+    count, rows = (length - size) // step + 1, -(-size // step)
+    inner = [math.prod(after)] if math.prod(after) > 1 else []
+    x = s.window(s.x, axis, 0, (count + rows - 1) * step)
+    x = s.reshape(x, (math.prod(before), count + rows - 1, step, *inner))
+    widths = [min(step, size - row * step) for row in range(rows)]
+    x = s.cat([s.narrow(s.narrow(x, 1, row, count), 2, 0, n) for row, n in enumerate(widths)], 2)
+    x = s.permute(x, dims(x), (0, 1, 3, 2)) if inner else x
+    return s.reshape(x, (*before, count, *after, size))
 
 
 def quarter_turns(s: Sketch) -> Node:
