@@ -25,6 +25,7 @@ from ...tosa.ops import Array, array
 from ...tosa.wide_tables import FRACTION, INPUTS, LOWEST, as_function
 from ..fx.exact import is_pointwise
 from ..fx.execution import Override, Runner, as_array
+from .selections import deciding
 from .study import Outputs, run
 
 #: All tables that are left as they are may cost an output this much.
@@ -114,6 +115,8 @@ class TableCosts:
     """`programs` are quantized graphs with calls for them. A table is judged in the first that has its operator."""
 
     programs: Sequence[tuple[Mirror, Callable[[], Sequence[Call]]]]
+    #: The float model's results for the first program's calls, if they are known.
+    in_float: Outputs | None = None
     _judges: dict[int, _Judge] = field(default_factory=dict)
     #: By a table's contents: the dB with its function and with itself, or None if it costs nothing.
     _costs: dict[bytes, tuple[float, float] | None] = field(default_factory=dict)
@@ -123,7 +126,9 @@ class TableCosts:
         for number, (program, calls) in enumerate(self.programs):
             pairs = tables_for(program, tosa)
             if fresh := [pair for pair in pairs if _contents(pair[0]) not in self._costs]:
-                judge = self._judges.setdefault(number, _Judge(program, calls))
+                judge = self._judges.setdefault(
+                    number, _Judge(program, calls, None if number else self.in_float)
+                )
                 self._costs |= judge.costs(fresh)
             for table, own in pairs:
                 if cost := self._costs[_contents(table)]:
@@ -144,6 +149,7 @@ def _error(table: Node, function: Function) -> float:
 class _Judge:
     program: Mirror
     find_calls: Callable[[], Sequence[Call]]
+    in_float: Outputs | None
     kept: list[tuple[Node, Function]] = field(default_factory=list)
 
     def costs(
@@ -181,6 +187,8 @@ class _Judge:
 
     @cached_property
     def unrounded(self) -> Outputs:
+        if self.in_float and not deciding(self.program):
+            return self.in_float
         return run(
             self.program, self.calls, Runner(self.program, override=_unrounded(self.program))
         )

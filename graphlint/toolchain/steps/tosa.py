@@ -102,7 +102,9 @@ class ArmBackend:
             # Each pass leaves a copy of the graph behind.
             gc.collect()
             release_memory()
-        tables = Tables(TableCosts(self._measured_on(before)).coarse)
+        study = method.study if (method := self.methods.get(name)) else None
+        costs = TableCosts(self._measured_on(before), study.original.outputs if study else None)
+        tables = Tables(costs.coarse)
         lowered = Lowered(before, mirror, lower, self.session.worker, oracle, tables)
         self._latest = self._fixed(lowered, Passes(graphs_after_passes))
         self.delegates.append(lowered)
