@@ -1,0 +1,1 @@
+"""Quantizing a model again: with other settings, and tuned to its calibration data."""
