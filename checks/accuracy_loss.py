@@ -23,6 +23,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from graphlint.findings import Quality
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.rules import Event
 from graphlint.rules.accuracy import (
@@ -30,6 +31,7 @@ from graphlint.rules.accuracy import (
     NOISE_SQNR,
     POOR_SQNR,
     Culprit,
+    Goal,
     Requantizer,
     measured,
 )
@@ -37,30 +39,33 @@ from graphlint.rules.services import ShippedQuality
 
 _SHOWN = 4
 _STRETCH, _DRIFT_DB = 100, 3.0
-_UNSAFE = "lower with --unsafe-fixes, which gives int16 to the tensors that need it"
+_UNSAFE = "lower with --unsafe-fixes, which searches for a better quantization"
 _ADVICE = """try --quantize 16x8, or calibration data that is more like the real inputs
 to ship it as it is, set --min-sqnr to a figure that it reaches"""
 
 
 @rule("accuracy-loss", ("export",), events=[Event.QUANTIZED, Event.COMPARED, Event.SHIPPED])
-def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
+def check(graph: Mirror, context: Context) -> Iterator[Fault[Goal]]:
     study, shipped = measured(graph, context), context.ask(ShippedQuality)
     quality = shipped.quality if shipped else study and study.quality
     if not quality:
         return
-    least, model = context.settings.min_sqnr, context.ask(Requantizer)
+    asked, model = Goal.of(context.settings, quality), context.ask(Requantizer)
     # What an unsafe repair has left is a finding of its own, so that the repair is reported too.
     is_best_found = model.recipe.is_best_found if model else context.settings.fix
     can_fix = model is not None and not is_best_found
-    is_missed = least is not None and quality.sqnr < least
+    is_missed = not asked.is_met_by(quality)
     # A script may only be trying a quantizer out, so noise is an error once it is to be shipped.
-    is_noise = least is None and quality.sqnr < NOISE_SQNR and context.event is not Event.QUANTIZED
+    is_noise = (
+        asked == Goal() and quality.sqnr < NOISE_SQNR and context.event is not Event.QUANTIZED
+    )
     is_error = is_missed or is_noise
     is_long = quality.stretch and quality.stretch[1] - quality.stretch[0] + 1 == _STRETCH
     first, last = quality.drift if quality.drift and is_long else (0, 0)
-    if not is_error and quality.sqnr >= POOR_SQNR and first - last <= _DRIFT_DB:
+    is_poor = quality.sqnr < POOR_SQNR and asked.score is None
+    if not is_error and not is_poor and first - last <= _DRIFT_DB:
         return
-    goal = least if least and is_missed else max(GOOD_SQNR, round(first - _DRIFT_DB))
+    goal = asked if is_missed else asked._replace(sqnr=max(GOOD_SQNR, round(first - _DRIFT_DB)))
     culprits = study.culprits()[:_SHOWN] if study else []
     spread = "no tensor stands out; the error is spread over many"
     notes = {"causes": "\n".join(map(_described, culprits)) or spread} if study else {}
@@ -68,27 +73,33 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[float]]:
         notes["help"] = _ADVICE if context.settings.unsafe_fixes else f"{_UNSAFE}\n{_ADVICE}"
     elif not model and not context.settings.fix:
         notes["help"] = (
-            "`graphlint lower FLOAT.pt2 --calibrate DATA --fix --min-sqnr DB` gives these tensors int16"
+            "`graphlint lower FLOAT.pt2 --calibrate DATA --fix --min-sqnr DB` searches for a better quantization"
         )
     if model and is_best_found:
-        notes["not fixed"] = f"{goal:g} dB is out of reach"
+        notes["not fixed"] = f"{goal} is out of reach"
     where = " in calls {} to {}".format(*quality.stretch) if quality.stretch else ""
     yield Fault(
         f"{quality.subject}{(' of the .pte' if quality.output >= 0 else ' in the .pte') * quality.shipped} has a signal-to-noise ratio of {quality}{where} against the float model"
-        + (f", below the {least:g} dB asked for" if is_missed else "")
+        + (f", below the {asked.sqnr:g} dB asked for" if asked.lacks_sqnr(quality) else "")
+        + _missed_score(asked, quality)
         + ", which is mostly noise" * is_noise
         + (f", from {first:.1f} dB at the start" if first - last > _DRIFT_DB else ""),
         [culprit.node for culprit in culprits],
         "error" if is_error else "warning",
         notes,
-        fix=f"quantize again to reach {goal:g} dB, with int16 for the fewest tensors"
-        if can_fix
-        else None,
+        fix=f"quantize again, in the cheapest way that reaches {goal}" if can_fix else None,
         unsafe=not is_missed,
         plan=goal,
         topic="left" if is_best_found and not is_missed else "",
         is_of_whole=True,
     )
+
+
+def _missed_score(goal: Goal, quality: Quality) -> str:
+    if not (score := quality.score) or not goal.lacks_score(quality):
+        return ""
+    own, theirs, least = map(score.shown, (score.value, score.of_float, goal.score or 0))
+    return f"; {'top-1' if score.is_top1 else 'your metric'} falls from {theirs} to {own}, below the {least} asked for"
 
 
 def _described(culprit: Culprit) -> str:

@@ -34,7 +34,7 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     settings = context.settings
     # Without a fix on offer, the exported program is soon enough to tell.
     may_fix = (
-        context.ask(Requantizer) and settings.fix and (settings.unsafe_fixes or settings.min_sqnr)
+        context.ask(Requantizer) and settings.fix and (settings.unsafe_fixes or settings.goals)
     )
     if context.event is Event.QUANTIZED and not may_fix:
         return
@@ -59,5 +59,5 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
                     fix="quantize the tensors that share the scale to int16"
                     if may_fix and grid.dtype == "int8"
                     else None,
-                    unsafe=settings.min_sqnr is None,
+                    unsafe=not settings.goals,
                 )

@@ -101,14 +101,28 @@ def accuracy(
     return compare(original, model, inputs, settings, tasks.silent, labels, metric, method)
 
 
-def guard(fix: bool = False, **options: Any) -> AbstractContextManager[Report]:
+def guard(
+    fix: bool = False, inputs: Any = None, labels: Any = None,
+    metric: Callable[[Sequence[Any], Any], float] | None = None, **options: Any,
+) -> AbstractContextManager[Report]:  # fmt: skip
     """Check, and with `fix` repair, whatever is quantized or lowered inside the `with` block.
 
     An error that is not fixed raises `LintError`. The report's `verdict` says whether each program
     agrees with the one before it. `verify=True` compares them on more inputs, and
-    `verify_each=True` after every pass.
+    `verify_each=True` after every pass. With `inputs`, and `labels` or a `metric` as for `accuracy`,
+    a model that is quantized inside the block is judged on those, and `max_drop` sets a goal.
     """
-    return guarded(open_session(fix=fix, **options))
+    if (inputs is None) != (labels is None and metric is None):
+        raise GraphlintError("`inputs` goes with `labels` or a `metric`, and they with it")
+    session = open_session(fix=fix, **options)
+    if inputs is not None:
+        from .analysis.scoring import TestSet
+        from .commands.labels import labels_in
+        from .toolchain.samples import flat_calls
+
+        labels = labels_in(Path(labels)) if isinstance(labels, str | os.PathLike) else labels
+        session.test = TestSet(flat_calls(inputs), None if labels is None else list(labels), metric)
+    return guarded(session)
 
 
 @contextmanager

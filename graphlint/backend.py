@@ -75,8 +75,15 @@ class Backend:
         """Arm's compile spec, where Vela prices what the tool is for."""
 
     def widen(self, quantizer: Any, nodes: Sequence[str]) -> None:
-        """Set a quantizer to give these nodes int16 activations."""
+        """Set a quantizer to give these nodes int16 activations, or with the name `all` every node."""
         raise Declined("this back end has no int16")
+
+    def keep_float(self, quantizer: Any, modules: Sequence[str]) -> None:
+        """Set a quantizer to leave these modules, by their paths, in float."""
+        raise Declined("only Arm's quantizers can be told to leave a module in float")
+
+    def partitioner_for(self, quantizer: Any) -> Any:
+        """One for a trial of what this quantizer gives, which writes no files."""
 
     def idle_overrides(self, quantizer: Any, model: Any) -> dict[str, list[str]]:
         """Each setting for a name or type that no node has, with those that there are."""

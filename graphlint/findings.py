@@ -95,6 +95,20 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class Score:
+    """Top-1 on the user's labels, or the mean of their metric."""
+
+    value: float
+    of_float: float
+    is_top1: bool
+    #: The standard error of the difference between the two.
+    uncertainty: float = 0.0
+
+    def shown(self, value: float) -> str:
+        return f"{value:.2%}" if self.is_top1 else f"{value:.6g}"
+
+
+@dataclass(frozen=True)
 class Quality:
     """The worst output's agreement with the float model, over some calls. `sqnr` is in dB.
 
@@ -115,6 +129,9 @@ class Quality:
     drift: tuple[float, float] | None = None
     #: Where the output joins unlike tensors: the operator that makes the worst of them.
     part: str | None = None
+    #: The standard error of `sqnr` over the calls.
+    uncertainty: float = 0.0
+    score: Score | None = None
 
     @property
     def subject(self) -> str:
@@ -139,6 +156,21 @@ class Scores:
     top1: tuple[float, float] | None = None
     top5: tuple[float, float] | None = None
     metric: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Point:
+    """One way to quantize the model that was lowered and measured. `flags` give it again."""
+
+    description: str
+    flags: str
+    sqnr: float
+    score: float | None
+    #: Vela's estimate, and the whole file's bytes. None where no NPU is priced.
+    cycles: int | None
+    sram: int | None
+    flash: int | None
+    chosen: bool
 
 
 @dataclass(frozen=True)
@@ -196,6 +228,8 @@ class Results:
     #: After a lowering: the needs of the method that takes the most SRAM.
     memory: Memory | None = None
     proved: Proved | None = None
+    #: What a search for accuracy has tried.
+    quantizations: list[Point] = field(default_factory=list)
 
     _drawings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     _links: dict[str, Link] = field(default_factory=dict, repr=False, compare=False)

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 #: int8 throughout, int16 activations with int8 weights, and int8 activations with int4 weights.
 QUANTIZATIONS = ("int8", "16x8", "w4")
+#: What can be fitted to the calibration data at no cost in cycles,
+TUNINGS = "ranges", "biases", "weights", "channels"
+#: and what other fixes do to a quantization.
+ADJUSTMENTS = "masks", "finer-scales", "unclipped"
+_AGAINST_FLOATS = (
+    "cpu-fallback", "float-island", "portable-kernel", "half-quantized-operator", "complex-spectrum",
+    "constant-matmul",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,10 @@ class Settings:
     kernels: tuple[str, ...] | None = None
 
     min_sqnr: float | None = None
+    max_drop: float | None = None
+    tune: tuple[str, ...] = ()
+    int16: tuple[str, ...] = ()
+    keep_float: tuple[str, ...] = ()
 
     baseline: Path | None = None
     cycles_margin: float = 0.02
@@ -64,6 +76,17 @@ class Settings:
     root: Path | None = None
     #: The files that these settings were read from, or name.
     files: tuple[Path, ...] = ()
+
+    @property
+    def goals(self) -> list[str]:
+        """The names of those that are set for the accuracy."""
+        values = {"min-sqnr": self.min_sqnr, "max-drop": self.max_drop}
+        return [name for name, value in values.items() if value is not None]
+
+    def with_floats(self, modules: Iterable[str]) -> Settings:
+        """What is left in float on purpose is no fault, and must not be fixed."""
+        own = (Suppression(r, module, "keep-float") for module in modules for r in _AGAINST_FLOATS)
+        return replace(self, suppress=tuple(dict.fromkeys((*self.suppress, *own))))
 
     def runs(self, rule: str) -> bool:
         return rule not in self.ignore and (self.select is None or rule in self.select)

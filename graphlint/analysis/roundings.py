@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 from ..ir.grid import Grid
 from ..ir.mirror import Mirror, Node
-from ..ir.operators import DATA_MOVEMENT, LOOKUPS
+from ..ir.operators import DATA_MOVEMENT
 from . import once
 from .islands import fuses
 from .quantization import grid_of, output_grid
 from .ranges import ranges, unquantized
-from .state import constants
 
 #: The smallest scales that Arm's observers give by default.
 SMALLEST_SCALES = {"int8": 2.0**-16, "int16": 2.0**-12}
@@ -27,6 +26,8 @@ class Rounding:
 
     nodes: list[Node]
     grid: Grid
+    #: Those of them that no other comes before.
+    first: list[Node]
 
 
 @once
@@ -41,7 +42,8 @@ def roundings(mirror: Mirror) -> list[Rounding]:
             sources += mirror.operands(source) if source.op in _KEEP_VALUES else []
         earlier = (found.get(s.inputs[0]) for s in sources if s.op == "dequantize")
         same = list(dict.fromkeys(r for r in earlier if r and r.grid == grid))
-        whole = same[0] if same else Rounding([], grid)
+        whole = same[0] if same else Rounding([], grid, [node])
+        whole.first.extend(member for other in same[1:] for member in other.first)
         joining = [*(member for other in same[1:] for member in other.nodes), node]
         whole.nodes.extend(joining)
         found |= {member.name: whole for member in joining}
@@ -59,17 +61,6 @@ def operators_around(mirror: Mirror, rounding: Rounding) -> list[Node]:
     return [
         n for n in dict.fromkeys(made + read) if n.op not in ("input", "quantize", "dequantize")
     ]
-
-
-def reads_a_table(mirror: Mirror, node: Node) -> bool:
-    """Whether an operator picks a stored table's rows or reads them, and so shares the table's grid."""
-    sources = [node, *(unquantized(mirror, x, DATA_MOVEMENT) for x in mirror.operands(node))]
-    return any(
-        source.op in LOOKUPS
-        and source.inputs[0] in constants(mirror)
-        and source.name not in constants(mirror)
-        for source in sources
-    )
 
 
 def is_at_minimum(grid: Grid) -> bool:

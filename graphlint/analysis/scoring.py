@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from ..errors import GraphlintError
-from ..findings import Scores
+from ..errors import GraphlintError, first_line
+from ..findings import Score, Scores
 
 #: Gets one call's outputs as numpy arrays, and its label.
 Metric = Callable[[Sequence[Any], Any], float]
+
+
+@dataclass(frozen=True)
+class TestSet:
+    """Calls that a lowering is judged on, by their labels or by a metric. Nothing is tuned to them."""
+
+    calls: Sequence[Sequence[Any]]
+    labels: Sequence[Any] | None
+    metric: Metric | None
+
+    def scorer(self) -> Scorer:
+        return Scorer(self.labels, self.metric)
 
 
 class Scorer:
@@ -23,12 +36,20 @@ class Scorer:
         self.samples, self.calls = 0, 0
         self.changed: list[tuple[int, int, int, int | None]] = []
         self.sums = {name: np.zeros(2) for name in ("top1", "top5", "metric")}
+        self._drops: list[float] = []
 
     def add(self, *sides: Sequence[Any]) -> None:
         self.calls += 1
         if self.metric:
             (label,) = self._next(1)
-            self.sums["metric"] += [float(self.metric(outputs, label)) for outputs in sides]
+            try:
+                pair = [float(self.metric(outputs, label)) for outputs in sides]
+            except Exception as error:
+                raise GraphlintError(
+                    f"the metric fails on call {self.calls}: {first_line(error)}"
+                ) from error
+            self.sums["metric"] += pair
+            self._drops.append(pair[0] - pair[1])
         scores = [np.asarray(outputs[0]) for outputs in sides]
         has_classes = self.labels is not None and not self.metric
         if scores[0].ndim == 0 or not (
@@ -47,6 +68,7 @@ class Scorer:
                     raise GraphlintError(f"the label {label} is none of the {len(before)} classes")
                 for top in (1, 5):
                     self.sums[f"top{top}"] += [label in ranked[:top] for ranked in (before, after)]
+                self._drops.append(int(before[0] == label) - int(after[0] == label))
             if before[0] != after[0]:
                 self.changed.append((self.samples, int(before[0]), int(after[0]), label))
             self.samples += 1
@@ -56,6 +78,14 @@ class Scorer:
         if len(labels) < count:
             raise GraphlintError(f"the labels run out at call {self.calls}")
         return labels
+
+    def score(self) -> Score | None:
+        """The one that a goal is set for."""
+        scores = self.scores()
+        if not (pair := scores.metric or scores.top1):
+            return None
+        error = float(np.std(self._drops)) / len(self._drops) ** 0.5
+        return Score(pair[1], pair[0], not scores.metric, error)
 
     def scores(self) -> Scores:
         if self.labels is not None and (left := sum(1 for _ in self.labels)):

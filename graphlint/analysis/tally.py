@@ -87,7 +87,16 @@ class Tally:
             equal / rows if rows else None, key[1], calls,
             stretch=(at + 1, at + length) if length < calls else None, method=key[0],
             drift=(levels[0], levels[-1]) if length < calls else None, part=key[2],
+            uncertainty=0.0 if self.is_sequence else _standard_error(*sums.T[:2]),
         )  # fmt: skip
+
+
+def _standard_error(signals: Any, noises: Any) -> float:
+    """Of the ratio of their sums, in dB."""
+    if len(signals) < 2 or not noises.any():
+        return 0.0
+    deviations = noises / noises.sum() - signals / signals.sum()
+    return 10 / math.log(10) * math.sqrt(len(signals) * deviations.var(ddof=1))
 
 
 def _sums_of(a: Any, b: Any) -> tuple[float, ...]:

@@ -17,7 +17,7 @@ from .console import finish, working
 @click.argument("original", metavar="FLOAT", type=options.FILE)
 @click.argument("model", type=options.FILE)
 @options.inputs
-@click.option("--labels", type=options.FILE, help="Each sample's class, as text or an array.")
+@options.labels
 @click.option("--method", default="forward", show_default=True)
 @options.min_sqnr
 @options.npu(help="Lower a .pt2 for this target first, and measure its .pte.")

@@ -36,8 +36,17 @@ from .console import finish, working
     help="Quantize a float model first, on the inputs in this .npz, .npy or .pt file, or folder.",
 )
 @options.quantize
+@options.quantizing
 @options.inputs
+@options.labels
+@click.option(
+    "--metric", metavar="FILE.py:FUNCTION", help="Scores one call of --inputs; higher is better."
+)
 @options.min_sqnr
+@click.option(
+    "--max-drop", metavar="POINTS",
+    help="How far top-1 or the metric may fall below the float model's, such as 1%.",
+)  # fmt: skip
 @options.fixing
 @options.target
 @options.selection
@@ -48,7 +57,8 @@ from .console import finish, working
 @options.verbose
 def lower(
     models: tuple[Path, ...], output: Path | None, calibrate: tuple[Path, ...],
-    inputs: tuple[Path, ...], output_format: str, verbose: bool, **given: Any,
+    inputs: tuple[Path, ...], labels: Path | None, metric: str | None, output_format: str,
+    verbose: bool, **given: Any,
 ) -> None:  # fmt: skip
     """Lower a .pt2 or a .tosa, and write the .pte if no error is left. Several files are methods."""
     from ..commands.results_cache import cached
@@ -58,19 +68,29 @@ def lower(
     settings = options.settings_from(model, given, needs_target=True)
     output = output or model.with_suffix(".pte")
     given_files = [path for _, path in map(methods.named, (*models, *calibrate, *inputs))]
+    given_files += filter(None, [labels])
     require_free(output, given_files, settings)
     own = ".pte", ".bpte", ".bin", *c_array.SUFFIXES
     require_suffix(output, own, "`lower` writes a .pte, a .bpte or C source")
-    if given["quantize"] and not calibrate:
-        raise GraphlintError("--quantize needs inputs to calibrate on; give them with --calibrate")
+    for name in ("quantize", "tune", "int16", "keep_float", "labels", "metric"):
+        if (given | {"labels": labels, "metric": metric})[name] and not calibrate:
+            raise GraphlintError(
+                f"--{name.replace('_', '-')} needs inputs to calibrate on; give them with --calibrate"
+            )
+    if (labels or metric) and not inputs:
+        raise GraphlintError(
+            "--labels and --metric judge the model on test data; give it with --inputs"
+        )
     baseline = Baseline(settings.baseline) if settings.baseline else None
     report = Report(path=str(model))
     with working(verbose) as progress:
         accepted = baseline.accepts if baseline else None
-        program = cached(
-            ("lower", models, calibrate, inputs), given_files, settings, report,
-            partial(building.lowered, files, calibrate, inputs, settings, report, progress, accepted),
+        build = partial(
+            building.lowered, files, calibrate, inputs, settings, report, progress, accepted, labels, metric
         )  # fmt: skip
+        # A metric can read anything, so nothing shows that it is unchanged.
+        command = "lower", models, calibrate, inputs, labels
+        program = build() if metric else cached(command, given_files, settings, report, build)
     if baseline:
         baseline.apply(report, settings)
     report.written = program is not None and not report.errors

@@ -79,6 +79,7 @@ def verify(
 @options.fixing
 @options.switch("--verify", "Compare the programs on more inputs.")
 @options.min_sqnr
+@options.quantizing
 @options.verify_each
 @options.selection
 @options.output_format

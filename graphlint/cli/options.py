@@ -15,7 +15,7 @@ from ..errors import GraphlintError
 from ..findings import SEVERITIES
 from ..reports import FORMATS
 from ..rules import all_rules
-from ..settings import QUANTIZATIONS, Settings
+from ..settings import QUANTIZATIONS, TUNINGS, Settings
 
 Decorator = Callable[[Any], Any]
 FILE = click.Path(path_type=Path, readable=False)
@@ -72,6 +72,20 @@ inputs = click.option(
 min_sqnr = click.option(
     "--min-sqnr", metavar="DB", help="The least signal-to-noise ratio against the float model."
 )
+labels = click.option("--labels", type=FILE, help="Each sample's class, as text or an array.")
+quantizing = _together(
+    click.option(
+        "--tune", metavar="WHAT,...", multiple=True, shell_complete=completing(lambda: TUNINGS),
+        help=f"Fit these to the calibration data: {', '.join(TUNINGS)}.",
+    ),
+    click.option(
+        "--int16", metavar="OPERATOR,...", multiple=True,
+        help="Give these operators int16, as a search has printed them.",
+    ),
+    click.option(
+        "--keep-float", metavar="MODULE", multiple=True, help="Leave this module in float, on the CPU."
+    ),
+)  # fmt: skip
 fixing = _together(
     switch("--fix", "Make the fixes that keep the results and the calling convention."),
     switch("--unsafe-fixes", "Make the other fixes too. Implies --fix."),

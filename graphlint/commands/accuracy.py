@@ -75,7 +75,7 @@ def compare(
     if isinstance(other, Path) and reading.read(other).kind == "pt2":
         other = load_one(other, progress)
     if settings.target and not isinstance(other, Path | bytes):
-        given = replace(settings, min_sqnr=None)
+        given = replace(settings, min_sqnr=None, max_drop=None)
         if (other := tasks.lower({method: other}, given, report, progress)) is None:
             return report
     is_shipped = isinstance(other, Path | bytes)

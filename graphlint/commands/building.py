@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import GraphlintError
 from ..findings import Finding
@@ -16,14 +16,20 @@ from ..settings import Settings
 from . import methods, tasks, tosa_files
 from .accuracy import calls_in, require_float
 
+if TYPE_CHECKING:
+    from ..analysis.scoring import TestSet
+
 #: A bundled program lies in a board's flash, so it gets only this many cases from each source.
 _CASES = 4
+#: Of a test set, the programs of the chain are compared on this many calls.
+_COMPARED = 2
 
 
 def lowered(
     files: Sequence[methods.Named], calibrate: Sequence[Path], inputs: Sequence[Path],
     settings: Settings, report: Report, progress: tasks.Progress,
-    accepted: Callable[[Finding], bool] | None,
+    accepted: Callable[[Finding], bool] | None, labels: Path | None = None,
+    metric: str | None = None,
 ) -> bytes | None:  # fmt: skip
     """None if an error stopped the lowering."""
     tolerated, (_, first) = accepted or (lambda _: False), files[0]
@@ -38,7 +44,25 @@ def lowered(
     calls = calibration_calls(sources, programs, progress, report.remarks) if calibrate else None
     named = (methods.named(path, programs) for path in inputs)
     given = [c for name, path in named for c in calls_in([path], programs[_only(name, programs)])]
-    return tasks.lower(programs, settings, report, progress, False, tolerated, given, calls)
+    test = _test_set(given, programs, labels, metric) if labels or metric else None
+    given = given[:_COMPARED] if test else given
+    return tasks.lower(programs, settings, report, progress, False, tolerated, given, calls, test)
+
+
+def _test_set(
+    calls: Sequence[Any], programs: Mapping[str, Any], labels: Path | None, metric: str | None
+) -> TestSet:
+    from ..analysis.scoring import TestSet
+    from ..toolchain.samples import with_constants
+    from .labels import labels_in, metric_named
+
+    program, *others = programs.values()
+    if others:
+        raise GraphlintError("--labels and --metric are for a model with one method")
+    whole = [with_constants(call, program) for call in calls]
+    return TestSet(
+        whole, labels_in(labels) if labels else None, metric_named(metric) if metric else None
+    )
 
 
 def _only(name: str | None, programs: Mapping[str, Any]) -> str:

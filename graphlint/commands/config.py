@@ -16,7 +16,7 @@ from ..backend import targets
 from ..errors import GraphlintError, nearest
 from ..findings import SEVERITIES
 from ..rules import find_rule
-from ..settings import QUANTIZATIONS, Settings, Suppression
+from ..settings import ADJUSTMENTS, QUANTIZATIONS, TUNINGS, Settings, Suppression
 from ..target import CORES
 from ..text_files import read_text
 
@@ -51,6 +51,7 @@ def settings_for(start: Path, options: Mapping[str, Any], file: Path | None = No
             raise GraphlintError(f"{file}: {error}") from error
     given = {key.replace("_", "-"): value for key, value in options.items() if value is not None}
     chosen = _applied(settings, given, Path(), _KEYS | _SWITCHES)
+    chosen = chosen.with_floats(chosen.keep_float)
     # As in ruff, `--ignore` adds to the file's list, and `--select` starts afresh.
     kept = settings.ignore if "select" not in given and "ignore" in given else ()
     stale = "select" in given and "ignore" not in given
@@ -207,6 +208,13 @@ def _decibels(value: Any) -> float:
     return float(found[1])
 
 
+def _drop(value: Any) -> float:
+    found = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?) *(%?)", str(value).strip().lower())
+    if not found:
+        raise GraphlintError(f"expected points such as '1%', or a number, not {value!r}")
+    return float(found[1]) / (100 if found[2] else 1)
+
+
 def _severities(value: Any) -> dict[str, str]:
     pairs = _expect(value, dict, "a table from rule to severity").items()
     return {find_rule(rule.lower()).name: _one_of(SEVERITIES)(level) for rule, level in pairs}
@@ -265,6 +273,8 @@ _KEYS: dict[str, Any] = {
     "kernels": _kernels, "baseline": _path, "cycles-margin": _share, "sram-margin": _share,
     "unsafe-fixes": _switch, "min-sqnr": _decibels, "sram-budget": size,
     "optimize": _one_of(("cycles", "sram")), "no-cache": _switch, "jobs": _count,
-    "quantize": _one_of(QUANTIZATIONS), "core": _one_of(CORES),
+    "quantize": _one_of(QUANTIZATIONS), "core": _one_of(CORES), "max-drop": _drop,
+    "tune": lambda value: tuple(map(_one_of(TUNINGS + ADJUSTMENTS), _words(value))),
+    "int16": _words, "keep-float": _words,
 }  # fmt: skip
 _SWITCHES = dict.fromkeys(("fix", "verify", "verify-each", "drawings"), _switch)

@@ -33,6 +33,7 @@ def estimate(
     # Only an NPU cannot do without integers.
     is_float &= settings.target in NPUS or settings.quantize is not None
     settings = replace(settings, fix=True, min_sqnr=settings.min_sqnr if is_float else None)
+    settings = replace(settings, max_drop=None, tune=(), int16=())
     if artifact.kind == "tosa":
         program = tosa_files.lower(path, artifact.mirrors[0], settings, report, progress)
     else:

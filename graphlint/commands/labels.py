@@ -1,13 +1,16 @@
-"""Each sample's class, from an array or from text."""
+"""Each sample's class, from an array or from text, and the user's own metric."""
 
 from __future__ import annotations
 
+import runpy
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
-from ..errors import GraphlintError
+from ..analysis.scoring import Metric
+from ..errors import GraphlintError, first_line
 from ..formats.refusal import naming
 from ..text_files import read_text
 from .binding import is_label
@@ -26,6 +29,20 @@ def labels_in(path: Path) -> list[int]:
                 f"holds {len(stored)} arrays; save the labels alone, or under the name `labels`"
             )
         return _classes(stored[keys[0]].whole())
+
+
+def metric_named(name: str) -> Metric:
+    """`file.py:function`, or `module:function`."""
+    place, _, function = name.rpartition(":")
+    if not place:
+        raise GraphlintError(f"--metric takes FILE.py:FUNCTION or MODULE:FUNCTION, not '{name}'")
+    try:
+        metric = runpy.run_path(place)[function] if place.endswith(".py") else resolve_name(name)
+    except Exception as error:
+        raise GraphlintError(f"{name}: the metric does not load: {first_line(error)}") from error
+    if not callable(metric):
+        raise GraphlintError(f"{name}: the metric is not a function")
+    return metric
 
 
 def _from_text(text: str) -> Any:

@@ -16,7 +16,7 @@ import numpy as np
 
 from .. import extra
 from ..backend import entries
-from ..findings import Estimate, Finding, Link, Memory, Proved, Quality
+from ..findings import Estimate, Finding, Link, Memory, Point, Proved, Quality, Score, Scores
 from ..ir.source import Source
 from ..native.worker import Worker
 from ..reports.report import Report
@@ -44,6 +44,7 @@ _PARTS = {
     "accuracy": Quality,
     "memory": Memory,
     "proved": Proved,
+    "scores": Scores,
 }
 
 
@@ -125,4 +126,9 @@ def _restore(report: Report, stored: dict[str, Any]) -> None:
         {key: stored[key] and kind(**tupled(stored[key])) for key, kind in _PARTS.items()}
     )
     report.findings = list(map(finding, stored["findings"]))
+    if (quality := report.accuracy) and quality.score:
+        report.accuracy = replace(quality, score=Score(**stored["accuracy"]["score"]))
+    if scores := report.scores:
+        report.scores = replace(scores, changed=list(map(tuple, stored["scores"]["changed"])))
+    report.quantizations = [Point(**point) for point in stored["quantizations"]]
     report._links = {name: Link(**link) for name, link in stored["_links"].items()}

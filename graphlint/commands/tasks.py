@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import atomic, extra
 from ..backend import for_target
@@ -23,6 +23,9 @@ from ..rules import Context
 from ..rules.services import Methods
 from ..settings import Settings
 from . import tosa_files
+
+if TYPE_CHECKING:
+    from ..analysis.scoring import TestSet
 
 Progress = Callable[[str], None]
 
@@ -125,15 +128,15 @@ def check_lowering(
 
 def without_goal(settings: Settings, report: Report) -> Settings:
     """One configuration serves the commands that measure accuracy and those that cannot."""
-    if settings.min_sqnr is not None:
-        report.unchecked["min-sqnr"] = "`lower --calibrate` and the guard measure it"
-    return replace(settings, min_sqnr=None)
+    reason = "`lower --calibrate` and the guard measure it"
+    report.unchecked |= dict.fromkeys(settings.goals, reason)
+    return replace(settings, min_sqnr=None, max_drop=None)
 
 
 def lower(
     programs: Mapping[str, Any], settings: Settings, report: Report, progress: Progress = silent,
     keep_going: bool = False, tolerated: Callable[[Finding], bool] = lambda _: False, inputs: Iterable[Any] = (),
-    calibration: Iterable[Any] | None = None,
+    calibration: Iterable[Any] | None = None, test: TestSet | None = None,
 ) -> bytes | None:  # fmt: skip
     """The `.pte`, or None if an error stopped the lowering."""
     extra.require("lowering", extra.ETHOS_U)
@@ -141,7 +144,7 @@ def lower(
     from ..toolchain.driver.session import Session
 
     session = Session(settings, report, keep_going, progress, tolerated)
-    session.inputs.given = list(inputs)
+    session.inputs.given, session.test = list(inputs), test
     program = lowering.lower(programs, session, calibration)
     if program is None:
         note_unchecked(report, "the lowering stopped before them")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 from ..backend import Backend
+from ..ir.choices import EVERYTHING
 from ..settings import Settings
 from ..vela.config_file import usable_config
 from .arm import ARM, config_for, configured, idle_overrides, specs_of, vela_flags
@@ -53,7 +55,18 @@ class _Arm(Backend):
         )
 
     def widen(self, quantizer: Any, nodes: Sequence[str]) -> None:
-        quantizer.set_node_name(list(nodes), config_for("16x8"))
+        if set(nodes) == EVERYTHING:
+            quantizer.set_global(config_for("16x8"))
+        else:
+            quantizer.set_node_name(list(nodes), config_for("16x8"))
+
+    def keep_float(self, quantizer: Any, modules: Sequence[str]) -> None:
+        for module in modules:
+            quantizer.set_module_name(module, None)
+
+    def partitioner_for(self, quantizer: Any) -> Any:
+        kind = getattr(import_module(self._modules()[1]), f"{self.prefix}Partitioner")
+        return kind(copy.deepcopy(quantizer.compile_spec).dump_intermediate_artifacts_to(None))
 
     def idle_overrides(self, quantizer: Any, model: Any) -> dict[str, list[str]]:
         return idle_overrides(quantizer, model)

@@ -83,6 +83,11 @@ def intercepted(
             del _ORIGINALS[function]
 
 
+def unswapped(function: Any) -> Any:
+    """The function as it is without a guard, with its own signature."""
+    return _ORIGINALS.get(function, function)
+
+
 @contextmanager
 def unhooked() -> Iterator[None]:
     """For graphlint's own trials, which are no part of the user's lowering."""

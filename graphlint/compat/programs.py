@@ -65,6 +65,17 @@ def snapshot(program: Any) -> Any:
     return module
 
 
+def without_observers(prepared: fx.GraphModule) -> fx.GraphModule:
+    module = snapshot(prepared)
+    for graph in (part for part in module.modules() if isinstance(part, fx.GraphModule)):
+        for node in graph.graph.find_nodes(op="call_module"):
+            if hasattr(graph.get_submodule(node.target), "calculate_qparams"):
+                node.replace_all_uses_with(node.args[0])
+                graph.graph.erase_node(node)
+        graph.recompile()
+    return module
+
+
 def own_copy(model: fx.GraphModule, same_tensors: bool = False) -> fx.GraphModule:
     """Metadata stays shared, since fake tensors belong to one mode."""
     shared = {id(value): value for node in model.graph.nodes for value in node.meta.values()}

@@ -28,14 +28,18 @@ def rewritten(model: fx.GraphModule, quantizer: Any) -> fx.GraphModule:
     return quantizer.transform_for_annotation(model)
 
 
-def only_annotating(quantizer: Any) -> Any:
-    """A copy that rewrites nothing, and has forgotten the graphs that the quantizer has seen."""
+def copy_of(quantizer: Any) -> Any:
+    """It has forgotten the graphs that the quantizer has seen."""
     inner = getattr(quantizer, "quantizer", quantizer)
     parts = getattr(inner, "quantizers", ())
     forgotten: dict[int, Any] = {id(getattr(part, "reporter", None)): None for part in parts}
     if hasattr(inner, "_graph_annotations"):
         forgotten[id(inner._graph_annotations)] = {}
-    own = copy.deepcopy(quantizer, forgotten)
+    return copy.deepcopy(quantizer, forgotten)
+
+
+def only_annotating(quantizer: Any) -> Any:
+    own = copy_of(quantizer)
     own.transform_for_annotation = lambda model: model
     return own
 

@@ -48,6 +48,8 @@ def add_figures(report: Results, later: Results) -> None:
         report.accuracy = later.accuracy
     if later.accuracy and later.accuracy.shipped:
         _quote_the_file(report, later.accuracy)
+    report.quantizations = later.quantizations or report.quantizations
+    report.scores = later.scores or report.scores
     report.memory = later.memory or report.memory
     report.unchecked |= later.unchecked
     report.remarks += [remark for remark in later.remarks if remark not in report.remarks]

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 from .source import Source
 
+#: In place of the names of all operators.
+EVERYTHING = frozenset({"all"})
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -16,8 +19,12 @@ class Recipe:
     finer_minimum: bool = False
     maskings: frozenset[str] = frozenset()
     mask_depth: float = 0.0
-    #: The operators that get int16.
+    #: The operators that get int16, or `EVERYTHING`.
     wide: frozenset[str] = frozenset()
+    #: The modules that are not quantized.
+    in_float: frozenset[str] = frozenset()
+    #: Which of `settings.TUNINGS` are made.
+    tuning: frozenset[str] = frozenset()
     #: Whether to keep the whole range that calibration saw. A histogram observer cuts off its ends.
     unclipped: bool = False
     #: Whether the search for accuracy has ended here, short of its goal.

@@ -10,9 +10,18 @@ from typing import Any
 
 from ..findings import Finding, Results
 from .plain import in_bytes, printable
-from .plot import plot
+from .plot import plot, tradeoff
 from .svg import draw
-from .text import agreement, memory_lines, notes, place, score_lines, summary, verdicts
+from .text import (
+    agreement,
+    memory_lines,
+    notes,
+    place,
+    quantization_table,
+    score_lines,
+    summary,
+    verdicts,
+)
 
 #: Beyond these the page would be long without telling more.
 MAX_DRAWN, MAX_MODULES, MAX_OPEN = 60, 16, 3
@@ -60,6 +69,10 @@ def _report(report: Results) -> Iterator[str]:
     if report.accuracy and (layers := report._drawings.get("accuracy")):
         yield f"<h3>Signal-to-noise ratio along the layers</h3><p>{_text(agreement(report.accuracy))}</p>"
         yield plot(layers, "Signal-to-noise ratio by layer", "{:.0f} dB".format)
+    if report.quantizations:
+        heading, *rows = quantization_table(report.quantizations)
+        yield f"<h3>{_text(heading.removesuffix(':'))}</h3>{tradeoff(report.quantizations)}"
+        yield "<pre>{}</pre>".format(_text("\n".join(rows)))
     if calls := report._drawings.get("accuracy in time"):
         yield "<h3>Signal-to-noise ratio along the calls</h3>"
         yield plot(calls, "Signal-to-noise ratio by call", "{:.0f} dB".format)

@@ -26,6 +26,7 @@ def document(reports: Sequence[Results]) -> dict[str, Any]:
             "remarks": report.remarks,
             "accuracy": report.accuracy and asdict(report.accuracy),
             "scores": report.scores and asdict(report.scores),
+            "quantizations": list(map(asdict, report.quantizations)),
             "memory": report.memory and asdict(report.memory) | {"sram": report.memory.sram},
             "before": report.before and asdict(report.before),
             "after": report.after and asdict(report.after),

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import starmap
 from pathlib import Path
+from typing import Any
 
-from ..findings import Estimate, Finding, Link, Memory, Quality, Results, Scores, worst
+from ..findings import Estimate, Finding, Link, Memory, Point, Quality, Results, Scores, worst
 from ..ir.source import Source
 from .locations import in_repository
 from .plain import counted, in_bytes, printable
@@ -25,6 +26,7 @@ def render(reports: Sequence[Results], colour: bool = False) -> str:
     lines = [*summary(reports)]
     for report in reports:
         name = f"{printable(report.path)}: " if len(reports) > 1 else ""
+        lines += quantization_table(report.quantizations)
         lines += [f"{name}{agreement(report.accuracy)}"] if report.accuracy else []
         lines += score_lines(report.scores) if report.scores else []
         lines += [f"{name}{printable(remark)}" for remark in report.remarks]
@@ -207,6 +209,23 @@ def score_lines(scores: Scores) -> Iterator[str]:
         )
     if len(scores.changed) > _CHANGES_SHOWN:
         yield "  --output-format json lists them all."
+
+
+def quantization_table(points: Sequence[Point]) -> list[str]:
+    columns: dict[str, tuple[str, Callable[[Any], str]]] = {
+        "dB": ("sqnr", "{:.1f}".format), "score": ("score", "{:.4g}".format),
+        "cycles": ("cycles", "{:,}".format), "SRAM": ("sram", in_bytes), "flash": ("flash", in_bytes),
+    }  # fmt: skip
+    cells = [
+        [head, *("" if value is None else shown(value) for value in values)]
+        for head, (key, shown) in columns.items()
+        if (values := [getattr(point, key) for point in points]).count(None) < len(points)
+    ]
+    aligned = ([cell.rjust(max(map(len, column))) for cell in column] for column in cells)
+    marks = " ", *("*" if point.chosen else " " for point in points)
+    names = "", *(printable(point.description) for point in points)
+    rows = ["  ".join(row).rstrip() for row in zip(marks, *aligned, names)]
+    return ["Quantizations that were tried (* is chosen):", *rows] if points else []
 
 
 def memory_lines(memory: Memory) -> list[str]:

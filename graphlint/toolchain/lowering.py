@@ -10,18 +10,18 @@ from torch.export import ExportedProgram
 
 from ..analysis.state import mutated_buffers
 from ..backend import for_target
-from ..compat import hooks
 from ..compat.edge import edge_config
-from ..compat.emitting import named_state_config
 from ..compat.quantizer import convert_pt2e, prepare_pt2e
+from ..engine.ledger import Ledger
 from ..reports.report import LintError
 from ..rules import Event
+from ..rules.accuracy import POOR_SQNR, Goal
 from .driver.session import Session
 from .fx.proof import identical
 from .fx.reader import mirror_of
 from .fx.sharing import are_one_model
 from .guard import opened
-from .steps.emitting import Emit, ReadyToShip
+from .pipeline import Pipeline
 from .trials.quantizing import NamedCall, quantized
 
 
@@ -33,7 +33,7 @@ def lower(
     """The `.pte` for the session's target, or None at an error. With `calibration`, it quantizes first."""
     _tie_state(programs)
     settings, backend = session.settings, for_target(session.settings.target)
-    config = named_state_config()
+    session.partitioners = partial(backend.partitioners, settings)
     with contextlib.suppress(LintError), opened(session) as pipeline:
         if calibration is not None:
             programs = quantized(
@@ -41,16 +41,30 @@ def lower(
                 partial(pipeline.prepare, Event.QUANTIZING, prepare_pt2e),
                 partial(pipeline.convert, convert_pt2e),
             )  # fmt: skip
-        edge = pipeline.to_edge_transform_and_lower(
-            hooks.TO_EDGE_AND_LOWER.function,
-            dict(programs),
+            if program := _lowered_already(programs, pipeline):
+                return program
+        return pipeline.ship(
+            programs,
             transform_passes=backend.passes(settings, list(programs.values())) or None,
             partitioner={name: backend.partitioners(settings) for name in programs},
             compile_config=backend.edge_config() or edge_config(),
-        )
-        emit = Emit(type(edge).to_executorch, config, records_interface=True)
-        return bytes(pipeline.take(pipeline.joins.edge(edge), ReadyToShip(), emit).program.buffer)
+        )[1]
     return None
+
+
+def _lowered_already(programs: Mapping[str, ExportedProgram], pipeline: Pipeline) -> bytes | None:
+    """A search for accuracy has lowered what it chose. Only a `.pte` that misses no goal is taken over."""
+    session, study = pipeline.session, pipeline.joins.converted[-1].study
+    if list(programs) != ["forward"] or not study or study not in session.finished:
+        return None
+    ledger, program = session.finished[study]
+    quality = ledger.report.accuracy
+    if not quality or quality.drift or not Goal.of(session.settings, quality).is_met_by(quality):
+        return None
+    if not session.settings.goals and quality.sqnr < POOR_SQNR:
+        return None
+    session.publish([Ledger.total([ledger])])
+    return program
 
 
 def _tie_state(programs: Mapping[str, ExportedProgram]) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -20,13 +20,15 @@ from torch.export import ExportedProgram
 
 from ..compat import hooks
 from ..compat.edge import OneCall
-from ..compat.patching import bound
+from ..compat.emitting import named_state_config
+from ..compat.patching import bound, unswapped
 from ..compat.programs import programs_of, snapshot
 from ..compat.speedups import speedups_on
 from ..ir.mirror import Mirror
 from ..rules import Event
 from ..rules.services import LoweredForCore
 from .accuracy.shared_calibration import SharedCalibration
+from .aside import lowered_aside
 from .driver.search import Lowering, Step, take
 from .driver.session import Session
 from .fx.reader import mirror_of
@@ -34,7 +36,7 @@ from .fx.sharing import buffers_of
 from .steps.converting import Calibrated, CheckQuantized, Convert
 from .steps.delegating import AfterDelegating, BeforeDelegating, CompileWhole, Delegate
 from .steps.edge import CheckEdge, CheckExported, ToEdge, Transform
-from .steps.emitting import Emit
+from .steps.emitting import Emit, ReadyToShip
 from .steps.joining import Converted, Joins
 from .steps.preparing import CheckCalibration, Prepare, Prepared, StartCalibrating, SwitchMode
 from .verify.identity import Identity
@@ -110,7 +112,10 @@ class Pipeline:
         if prepared := lowering.program:
             self._share_ranges(prepared)
             lowering = self.take(lowering, CheckCalibration())
-        calibrated = Calibrated.of(model, prepared, lambda own: original(own, *args, **kwargs))
+        aside = partial(lowered_aside, Pipeline, self.session)
+        calibrated = Calibrated.of(
+            model, prepared, lambda own: original(own, *args, **kwargs), aside
+        )
         quantized = self.take(lowering.sealed(calibrated), Convert(), CheckQuantized()).program
         if prepared:
             identity = Identity(quantized.module, "export")
@@ -181,6 +186,13 @@ class Pipeline:
         if not programs_of(manager):
             return original(manager, config)
         return self.take(self.joins.edge(manager), Emit(original, config)).program
+
+    def ship(self, programs: Mapping[str, Any], **arguments: Any) -> tuple[Any, bytes]:
+        """The edge manager and the `.pte` that `graphlint lower` makes of quantized programs."""
+        call = unswapped(hooks.TO_EDGE_AND_LOWER.function)
+        edge = self.to_edge_transform_and_lower(call, dict(programs), **arguments)
+        emit = Emit(type(edge).to_executorch, named_state_config(), records_interface=True)
+        return edge, bytes(self.take(self.joins.edge(edge), ReadyToShip(), emit).program.buffer)
 
 
 def _by_method(given: Any) -> dict[str, Any]:

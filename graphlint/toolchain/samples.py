@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import fx
 from torch.export import ExportedProgram
@@ -91,6 +92,12 @@ def calls_of(inputs: Iterable[Any]) -> Iterable[list[Any]]:
     """The user's calls, each a tensor, an array or a tuple of those. A stream stays one."""
     calls = map(arrays_of, inputs)
     return list(calls) if isinstance(inputs, list | tuple) else calls
+
+
+def flat_calls(inputs: Iterable[Any]) -> list[list[Any]]:
+    """The same, as tensors."""
+    calls = calls_of(inputs)
+    return [[torch.tensor(v) if isinstance(v, np.ndarray) else v for v in call] for call in calls]
 
 
 def as_function(model: Any) -> Callable[[Sequence[Any]], list[Any]]:

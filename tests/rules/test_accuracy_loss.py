@@ -14,9 +14,7 @@ from torchao.quantization.pt2e import MinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import graphlint
-from graphlint.analysis.roundings import reads_a_table
 from graphlint.testing import assert_rule
-from graphlint.toolchain.fx.reader import mirror_of
 
 
 def with_an_outlier(size=200.0):
@@ -45,7 +43,8 @@ def test_the_guilty_tensor_is_named_and_its_settings_give_the_same_model():
     with graphlint.guard(fix=True, min_sqnr=30) as report:
         (got,) = outputs(quantize(program))
     (finding,) = named(report, "accuracy-loss")
-    assert finding.fixed and decibels(got, wanted) >= 30 and "after" in finding.notes["cycles"]
+    assert finding.fixed and decibels(got, wanted) >= 30
+    assert [point.sqnr >= 30 for point in report.quantizations][:2] == [False, True]
 
     quantizer = EthosUQuantizer(EthosUCompileSpec(U85)).set_global(
         get_symmetric_quantization_config()
@@ -121,11 +120,27 @@ def test_from_files_and_in_one_command(cli):
     assert decibels(graphlint.Simulator("float.pte").run(x)[0], outputs(program, x)[0]) > 24
 
 
-def test_the_readers_of_an_embedding_are_known_to_share_its_table():
-    def function(m, ids):
-        return m.fc(m.table(ids) + 1)
+def causes(program, runs=None):
+    return caught("accuracy-loss", lambda: quantize(program, runs=runs), min_sqnr=90).notes[
+        "causes"
+    ]
 
-    ids = torch.arange(4, dtype=torch.int32)[None]
-    graph = mirror_of(quantize(export(function, ids, table=nn.Embedding(9, 8), fc=nn.Linear(8, 8))))
-    reads = {node.op: reads_a_table(graph, node) for node in graph.nodes}
-    assert reads["add"] and not reads["linear"]
+
+def test_a_shared_scale_is_named_only_where_a_larger_tensor_has_it():
+    joined = export(
+        lambda m, x: m.fc(torch.cat([x.tanh() * 50, x.sin()], 1)[:, 8:]), (8, 8), fc=nn.Linear(8, 8)
+    )
+    assert "a scale shared with a tensor that reaches" in causes(joined)
+    # A filter bank's input is loud in some calls and quiet in others, and has a scale of its own.
+    bank = export(
+        lambda m, x: (m.fc((x * x).t().t()).abs() + 0.01).log(), (8, 8), fc=nn.Linear(8, 8)
+    )
+    runs = [(torch.randn(8, 8) * (30 if at == 1 else 1),) for at in range(9)]
+    assert "shared" not in (found := causes(bank, runs)) and "other calls widen" in found
+
+
+def test_the_zeros_of_a_relu_make_no_outliers():
+    program = export(
+        lambda m, x: m.b(m.a(x).relu()), (64, 8), a=nn.Linear(8, 32), b=nn.Linear(32, 8)
+    )
+    assert "outliers" not in causes(program)

@@ -125,3 +125,14 @@ def test_the_pieces_follow_any_function_at_every_input(seed):
     (got,), status = tosa_reference_model.run(tosa_bytes(editor.finish()), [x[None].astype("i2")])
     assert status == tosa_reference_model.GraphStatus.TOSA_VALID
     assert abs(np.frombuffer(got.tobytes(), "i4") / 128 - function).max() <= 2
+
+
+def test_a_table_behind_a_sparse_matrix_is_judged_against_the_float_model():
+    """Weights that stand in for the float ones would leak a loud band into the quiet ones."""
+    bank = nn.Linear(16, 16, bias=False)
+    bank.weight.data = torch.eye(16)
+    x = torch.rand(64, 16) * torch.tensor([300.0] + [1.0] * 15)
+    program = export(lambda m, x: (m.bank(x) + 0.1).log(), x, bank=bank)
+    with graphlint.guard(fix=True) as report:
+        lower(quantize(program, bits=16)).to_executorch()
+    assert [f.fixed for f in named(report, "coarse-table")] == [True] and report.accuracy.sqnr > 35

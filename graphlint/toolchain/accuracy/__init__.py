@@ -1,1 +1,1 @@
-"""A quantized program beside its float original: measuring the loss, and quantizing again."""
+"""A quantized program beside its float original: measuring the loss, and finding its causes."""

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import copy
+import random
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import fx
 
+from ...analysis.scoring import TestSet
 from ...analysis.state import is_statistic, mutated_buffers
 from ...compat.internals import input_structure, tree_leaves
 from ...compat.programs import own_copy
 from ...engine.prove import Proof
 from ...errors import Declined
 from ...ir.mirror import Mirror
-from ...rules.accuracy import GOOD_SQNR, MARGIN_DB
+from ...rules.accuracy import FEWEST_TO_TUNE, GOOD_SQNR, MARGIN_DB, Goal
+from ...settings import Settings
 from ..fx.reader import mirror_of
 from .recording import RecordedCall, Recording, calls_to_measure, spread
 from .study import Original, Outputs, Study, recorded
@@ -24,8 +28,10 @@ from .study import Original, Outputs, Study, recorded
 class Calibration:
     """One model's float graph, and its calibration calls."""
 
-    def __init__(self, model: fx.GraphModule, has_goal: bool, is_trained: bool) -> None:
-        self.model = own_copy(model)
+    def __init__(
+        self, model: fx.GraphModule, has_goal: bool, is_trained: bool, test: TestSet | None = None
+    ) -> None:
+        self.model, self.test = own_copy(model), test
         self.has_goal, self.calls = has_goal, Recording(is_trained)
         self.graph = mirror_of(self.model, "export")
         self._changing = [t for t in mutated_buffers(self.graph) if not is_statistic(t)]
@@ -35,6 +41,7 @@ class Calibration:
         #: The smallest and largest value that each float input has had.
         self.ranges: dict[str, tuple[float, float]] = {}
         self._studies: dict[Any, Study] = {}
+        self._measured_calls: list[int] = []
 
     def record(self, module: Any, args: Any, kwargs: Any) -> None:
         """A forward pre-hook."""
@@ -55,23 +62,63 @@ class Calibration:
         """Preparation drops a buffer whose update it has lost."""
         return {t: b.detach().clone() for t, b in module.named_buffers() if t in self._changing}
 
-    def tensor_calls(self, most: int) -> list[RecordedCall]:
-        """Calls without their constant arguments, which are no inputs of a mirror.
+    def tensor_call(self, index: int) -> RecordedCall:
+        """A call without its constant arguments, which are no inputs of a mirror."""
+        return self._only_tensors(self.calls[index])
 
-        With state they are the first ones, and without they are spread over all.
-        """
+    def _only_tensors(self, call: RecordedCall) -> RecordedCall:
         placeholders = self.model.graph.find_nodes(op="placeholder")
-        kept, total = [node.name in self.graph.by_name for node in placeholders], len(self.calls)
-        chosen = range(min(most, total)) if self._changing else spread(total, most)
-        return [self.calls[index].only(kept) for index in chosen]
+        return call.only([node.name in self.graph.by_name for node in placeholders])
+
+    def all_tensor_calls(self) -> Iterator[RecordedCall]:
+        return map(self.tensor_call, range(len(self.calls)))
+
+    def tensor_calls(self, most: int) -> list[RecordedCall]:
+        """With state they are the first ones, and without they are spread over those that are measured."""
+        own = self._measured_calls or range(len(self.calls))
+        chosen = range(min(most, len(own))) if self._changing else spread(len(own), most)
+        return [self.tensor_call(own[at]) for at in chosen]
+
+    @cached_property
+    def tuning_calls(self) -> list[int]:
+        """All but a quarter: with state the last, and else a draw, since data often takes turns."""
+        numbers = list(range(len(self.calls)))
+        if self.test:
+            return numbers
+        if not self._changing:
+            random.Random(0).shuffle(numbers)
+        return sorted(numbers[: len(numbers) - len(numbers) // FEWEST_TO_TUNE])
+
+    @property
+    def can_tune(self) -> bool:
+        return len(self.calls) >= FEWEST_TO_TUNE
+
+    @cached_property
+    def held_out(self) -> Calibration:
+        """The same, measured on the calls that tuning does not see. A sequence is measured whole."""
+        if self.test or self._changing or self._measured_calls or not self.can_tune:
+            return self
+        own = copy.copy(self)
+        vars(own).pop("original", None)
+        rest = sorted(set(range(len(self.calls))).difference(self.tuning_calls))
+        vars(own).update(_measured_calls=rest, _studies={})
+        return own
 
     @cached_property
     def original(self) -> Original:
+        if self.test:
+            given = list(map(RecordedCall, self.test.calls))
+            outputs = self.trained and self._trained_outputs(given)
+            return Original(
+                self.graph, list(map(self._only_tensors, given)), outputs, self.test.scorer
+            )
         most = len(self.calls) if self._changing else calls_to_measure(self.graph, self.has_goal)
-        calls = self.tensor_calls(most)
-        return Original(self.graph, calls, self.trained and self._trained_outputs(most))
+        whole = (self.calls[index] for index in spread(len(self.calls), most))
+        return Original(
+            self.graph, self.tensor_calls(most), self.trained and self._trained_outputs(whole)
+        )
 
-    def _trained_outputs(self, most: int) -> Outputs:
+    def _trained_outputs(self, calls: Iterable[RecordedCall]) -> Outputs:
         """It runs as it is, with its fake quantizers and its batch norms' mode, but drops nothing out."""
         assert self.trained
         for node in self.trained.graph.nodes:
@@ -79,7 +126,6 @@ class Calibration:
                 node.update_arg(2, False)
         run = fx.Interpreter(self.trained).run
         with torch.no_grad():
-            calls = (self.calls[index] for index in spread(len(self.calls), most))
             return [
                 recorded(self.graph, partial(run, *copy.deepcopy(c), enable_io_processing=False))
                 for c in calls
@@ -100,15 +146,14 @@ class Calibration:
             self._studies[mirror.origin] = Study(self.original, mirror)
         return self._studies[mirror.origin]
 
-    def judged(self, old: Mirror, proof: Proof, goal: float | None) -> Proof:
+    def judged(self, old: Mirror, proof: Proof, settings: Settings) -> Proof:
         """An inexact edit may cost accuracy only down to the goal, and below it next to none."""
         before, after = self.study(old).quality, self.study(proof.mirror).quality
         assert before and after
         measured = f"{before} before, {after} after"
-        if (
-            after.sqnr < min(before.sqnr - MARGIN_DB, goal or GOOD_SQNR)
-            or after.sqnr < (goal or 0) <= before.sqnr
-        ):
+        goal = Goal.of(settings, before)
+        is_lost = goal.is_met_by(before) and not goal.is_met_by(after)
+        if is_lost or after.sqnr < min(before.sqnr - MARGIN_DB, goal.sqnr or GOOD_SQNR):
             raise Declined(f"the error would rise: {measured}")
         return Proof(proof.mirror, {**proof.notes, "measured": measured})
 

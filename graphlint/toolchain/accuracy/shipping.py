@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...analysis.scoring import Scorer
 from ...analysis.state import mutated_buffers
 from ...analysis.tally import Tally
 from ...errors import Declined
@@ -47,6 +48,7 @@ class Shipping:
     interfaces: Mapping[str, Interface]
     load: Callable[[], Program]
     progress: Callable[[str], None]
+    scorer: Scorer | None
     _runners: dict[str, Runner] = field(default_factory=dict)
     _first: dict[str, Any] = field(default_factory=dict)
 
@@ -74,6 +76,8 @@ class Shipping:
                 raise Declined("the .pte gives other shapes than the float model")
             if makes_selections(original.mirror) and not selecting.made:
                 raise Declined("the scores behind its indices are not visible in the .pte")
+            if self.scorer:
+                self.scorer.add(list(map(as_array, original.outputs[number])), got)
             scores = paired_scores(selecting.made, selections)
             tally.add(arrays, got, name, scores, joined_parts(original.mirror))
         return tally

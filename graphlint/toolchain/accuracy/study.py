@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,16 +14,19 @@ from torch import fx
 
 from ...analysis.quantization import grid_of
 from ...analysis.roundings import Rounding, is_at_minimum, masked_scores, roundings
+from ...analysis.scoring import Scorer
 from ...analysis.state import constants, mutated, mutated_buffers
 from ...analysis.tally import Tally, decibels
 from ...compat.internals import tree_leaves
-from ...findings import Quality
+from ...findings import Quality, Score
 from ...ir.call import Call
 from ...ir.mirror import Mirror, Node
 from ...ir.selection import Selection, paired_scores
 from ...progress import counted
 from ...rules.accuracy import Culprit
 from ..fx.execution import Runner, as_array, dequantized_weights
+from . import causes
+from .causes import FEW_LEVELS
 from .parts import joined_parts
 from .recording import spread
 from .selections import Selecting, deciding, makes_selections
@@ -35,7 +39,6 @@ Outputs = list["Result"]
 #: The search for culprits runs the model many times, so on few calls: without state, and with it.
 _SEARCHED, _SEARCHED_IN_A_ROW = 3, 64
 MIN_SHARE = 0.05
-_FEW_LEVELS = {"int8": 64, "int16": 256}
 
 
 class Result(list[Any]):
@@ -80,9 +83,10 @@ class Original:
     """The float program, and its results for some calls in a row."""
 
     def __init__(
-        self, mirror: Mirror, calls: Sequence[Call], outputs: Outputs | None = None
-    ) -> None:
-        self.mirror, self.calls = mirror, calls
+        self, mirror: Mirror, calls: Sequence[Call], outputs: Outputs | None = None,
+        scorer: Callable[[], Scorer | None] = lambda: None,
+    ) -> None:  # fmt: skip
+        self.mirror, self.calls, self.scorer = mirror, calls, scorer
         runner = Runner(mirror)
         self.first_state = {target: value.clone() for target, value in runner.state.items()}
         self.tensors = [
@@ -98,6 +102,8 @@ class Study:
         self.original, self.mirror = original, mirror
         self._errors: dict[frozenset[Site], float] = {}
         self._dequantized: dict[str, torch.Tensor] = {}
+        #: Where tuning has moved them: each layer's weight and bias in the float model.
+        self.untuned: Mapping[str, Sequence[torch.Tensor]] = {}
 
     @cached_property
     def _tallies(self) -> tuple[Tally, Tally]:
@@ -124,7 +130,17 @@ class Study:
 
     @cached_property
     def quality(self) -> Quality | None:
-        return self.tally.quality
+        return (own := self.tally.quality) and replace(own, score=self._score)
+
+    @property
+    def _score(self) -> Score | None:
+        """With the picks that it makes itself."""
+        if not (scorer := self.original.scorer()):
+            return None
+        results = run(self.mirror, self.original.calls, self._runner(None))
+        for sides in zip(self.original.outputs, results):
+            scorer.add(*(list(map(as_array, side)) for side in sides))
+        return scorer.score()
 
     @property
     def quality_of_decisions(self) -> Quality | None:
@@ -145,12 +161,20 @@ class Study:
         return self.quality.sqnr if self.quality else -math.inf
 
     @cached_property
+    def _untuned(self) -> dict[str, torch.Tensor]:
+        """By the nodes that dequantize them."""
+        layers = (node for node in self.mirror.nodes if node.name in self.untuned)
+        return {
+            n: t for layer in layers for n, t in zip(layer.inputs[1:], self.untuned[layer.name])
+        }
+
+    @cached_property
     def weights(self) -> dict[tuple[Node, ...], torch.Tensor]:
-        graph, found = self.mirror, {}
+        graph, found = self.mirror, dict[tuple[Node, ...], torch.Tensor]()
         stored = [
             n
             for n in graph.nodes
-            if n.op == "input" and n.name in constants(graph) and n.dtype in _FEW_LEVELS
+            if n.op == "input" and n.name in constants(graph) and n.dtype in FEW_LEVELS
         ]
         readers = [
             tuple(user for user in graph.users(node) if user.op == "dequantize") for node in stored
@@ -165,10 +189,10 @@ class Study:
             shape = [
                 -1 if not grid and a == site[0].args["axis"] else 1 for a in range(rounded.dim())
             ]
-            if (
-                exact := original_of(rounded, step.reshape(shape), self.original.tensors)
-            ) is not None:
-                found[site] = exact
+            exact = self._untuned.get(site[0].name)
+            if exact is None:
+                exact = original_of(rounded, step.reshape(shape), self.original.tensors)
+            found |= {} if exact is None else {site: exact}
         return found
 
     @cached_property
@@ -190,15 +214,9 @@ class Study:
         ]
         return self._as_measured(self.error(chosen))
 
-    def with_all_but(self, spared: Collection[Rounding]) -> float:
-        return self._as_measured(self.error([site for site in self.sites if site not in spared]))
-
     def _as_measured(self, error: float) -> float:
         """The search sees fewer calls than the measurement, and maybe louder ones."""
         return self.sqnr + decibels(error) - decibels(self.error(self.sites))
-
-    def worst_roundings(self, least: float) -> list[Rounding]:
-        return [site for site, _ in self.ranked(least) if isinstance(site, Rounding)]
 
     def ranked(self, least: float) -> list[tuple[Site, float]]:
         """Halve the sites, and look no further into a half whose error is below a share of the whole."""
@@ -219,21 +237,17 @@ class Study:
         graph, found = self.mirror, []
         for site, share in self.ranked(MIN_SHARE) or self.ranked(MIN_SHARE / 4):
             if isinstance(site, Rounding):
-                found.append(Culprit(graph.operand(site.nodes[0]), False, share, self._cause(site)))
+                node = graph.operand(site.nodes[0])
             else:
-                found.append(
-                    Culprit(
-                        (graph.users(site[0]) or site)[0], True, share, self._weight_cause(site)
-                    )
-                )
+                node = (graph.users(site[0]) or site)[0]
+            found.append(Culprit(node, not isinstance(site, Rounding), share, self._cause(site)))
         return found
 
     def starved(self) -> list[tuple[Node, float]]:
-        floored = [r for r in roundings(self.mirror) if is_at_minimum(r.grid)]
-        levels = {r: float(self._values(r).abs().max()) * 2 / r.grid.scale for r in floored}
-        return [
-            (r.nodes[0], used) for r, used in levels.items() if 0 < used < _FEW_LEVELS[r.grid.dtype]
-        ]
+        floored = (r for r in roundings(self.mirror) if is_at_minimum(r.grid))
+        peaks = {r: max(float(self._unrounded[1][n.inputs[0]].nan_to_num().abs().max()) for n in r.nodes) for r in floored}  # fmt: skip
+        levels = {r: peak * 2 / r.grid.scale for r, peak in peaks.items()}
+        return [(r.nodes[0], n) for r, n in levels.items() if 0 < n < FEW_LEVELS[r.grid.dtype]]
 
     def profile(self) -> list[tuple[str, float]]:
         """Each tensor's dB in the quantized program, in program order."""
@@ -248,7 +262,7 @@ class Study:
         points = []
         for node in tensors:
             tally = Tally()
-            tally.add(*([as_array(side[node.name])] for side in (self._unrounded[1], runner.seen)))
+            tally.add([as_array(self._unrounded[1][node.name])], [as_array(runner.seen[node.name])])
             name = f"{node.source.module if node.source else ''} {node.op}".strip()
             points += [(name, tally.quality.sqnr)] if tally.quality else []
         return points
@@ -264,50 +278,37 @@ class Study:
         """Dequantized, they take four times their size."""
         self._dequantized.clear()
 
-    def _values(self, rounding: Rounding) -> torch.Tensor:
-        seen = self._unrounded[1]
-        return (
-            torch.cat([seen[node.inputs[0]].flatten() for node in rounding.nodes])
-            .double()
-            .nan_to_num()
-        )
+    def _values(self, rounding: Rounding) -> list[torch.Tensor]:
+        """Of each tensor that is first rounded there, over the searched calls."""
+        graph, names = self.mirror, list(dict.fromkeys(node.inputs[0] for node in rounding.first))
+        runner = self._runner((), names)
+        seen = []
+        for call in self.calls:
+            run(graph, [call], runner)
+            seen.append([runner.seen[name].flatten() for name in names])
+        return [torch.cat(values).float().nan_to_num() for values in zip(*seen)]
 
-    def _cause(self, rounding: Rounding) -> str:
-        grid, values = rounding.grid, self._values(rounding)
-        peaks = [float(self._unrounded[1][n.inputs[0]].abs().max()) for n in rounding.nodes]
-        peak, typical = float(values.abs().max()), float(values.abs().median())
-        names, step = (
-            {node.name for node in rounding.nodes},
-            f"a quantization step of {grid.scale:.3g}",
-        )
+    def _cause(self, site: Site) -> str:
+        if not isinstance(site, Rounding):
+            return causes.of_weight(grid_of(site[0]), self.weights[site])
         masked = {
             n
             for m, scores, _ in masked_scores(self.mirror)
             for n in (*scores.inputs, *(u.name for u in self.mirror.users(m)))
         }
-        if names & masked:
-            return f"a mask of about {grid.low:.3g} widens the range, which gives {step}"
-        if is_at_minimum(grid) and 2 * peak / grid.scale < _FEW_LEVELS[grid.dtype]:
-            return f"the observer's smallest scale, {grid.scale:.3g}, is coarse for values up to {peak:.3g}"
-        if float((values - values.clamp(grid.low, grid.high)).square().mean()) > grid.scale**2 / 12:
-            return f"clipping: values reach {peak:.3g}, and the range is {grid.low:.3g} to {grid.high:.3g}"
-        if min(peaks) < max(grid.high, -grid.low) / 8:
-            return f"a scale shared with a larger tensor: values up to {min(peaks):.3g} get {step}"
-        if peak > 12 * typical:
-            return f"outliers up to {peak:.3g} widen the range to {step}, while half the values are below {typical:.3g}"
-        return f"rounding to {step}, which later layers magnify"
-
-    def _weight_cause(self, site: tuple[Node, ...]) -> str:
-        grid = grid_of(site[0])
-        if grid and is_at_minimum(grid):
-            return f"the observer's smallest scale, {grid.scale:.3g}"
-        return "a shared scale for all channels" if grid else "outliers among a channel's weights"
+        is_masked = any(node.name in masked for node in site.nodes)
+        return causes.of_activation(site.grid, self._values(site), is_masked)
 
     def _runner(self, rounded: Collection[Site] | None, watched: Collection[str] = ()) -> Runner:
         """A runner in which only the sites in `rounded` round, or all of them."""
         idle = [] if rounded is None else [site for site in self.sites if site not in rounded]
         passing = {node.name for site in idle if isinstance(site, Rounding) for node in site.nodes}
         exact = {n.name: self.weights[s] for s in idle if not isinstance(s, Rounding) for n in s}
+        # A corrected bias goes with its layer's rounded weights.
+        spared = (user for name in exact for user in self.mirror.users(self.mirror[name]))
+        exact |= {
+            n: self._untuned[n] for user in spared for n in user.inputs[2:] if n in self._untuned
+        }
 
         def override(node: fx.Node, args: Any, kwargs: Any) -> Any:
             if node.name in passing or (node.args and getattr(node.args[0], "name", "") in passing):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
+from typing import Any
 
+from ...analysis.scoring import TestSet
 from ...engine.ledger import Ledger
 from ...findings import Finding
 from ...native.memory import release_memory
@@ -14,6 +16,7 @@ from ...reports.report import LintError, Report
 from ...rules.services import LoweredForCore
 from ...settings import Settings
 from ...vela.oracle import Oracle
+from ..accuracy.study import Study
 from ..fx.inputs import Inputs
 from ..verify.delegates import Lowered
 from ..verify.rewrites import Rewrites
@@ -37,11 +40,21 @@ class Session:
         self.rewrites, self.inputs = Rewrites(self.worker), Inputs(settings.verify)
         #: What each Arm delegate was compiled from, by its bytes.
         self.delegates: dict[bytes, Lowered] = {}
+        self.test: TestSet | None = None
+        #: Set by `lower`: its partitioners. By its study, each model that was lowered with them on the side.
+        self.partitioners: Callable[[], list[Any]] | None = None
+        self.finished: dict[Study, tuple[Ledger, bytes]] = {}
         self.core: LoweredForCore | None = None
         #: What the report held at the start, and what belongs to no step.
         self.general = Ledger.total([Ledger(report)])
         self._lowerings: list[Sequence[Ledger]] = []
         self._oracles: dict[tuple[str, ...], Oracle] = {}
+
+    def aside(self, settings: Settings) -> Session:
+        """For a trial, which has a report of its own, and leaves Vela's answers to this session."""
+        own = Session(settings, Report(), keep_going=True, progress=self.status)
+        vars(own)["_oracles"], own.inputs.given = self._oracles, list(self.inputs.given)
+        return own
 
     def progress(self, step: str) -> None:
         """What the last step has freed goes back to the system, before Vela's processes ask for theirs."""
@@ -61,12 +74,16 @@ class Session:
     def publish(self, ledgers: Sequence[Ledger] = (), instead_of: Sequence[Ledger] = ()) -> None:
         """Fill the user's report from the ledgers of all lowerings, with one of them gone further."""
         self._lowerings = [*(own for own in self._lowerings if own != instead_of), ledgers]
-        report, total = self.report, Ledger.total(chain([self.general], *self._lowerings)).report
+        report, total = self.report, self.total().report
         report.findings[:] = total.findings
         # Commands add remarks of their own meanwhile.
         report.remarks += [remark for remark in total.remarks if remark not in report.remarks]
+        report.scores = total.scores or report.scores
         own = "findings", "remarks", "scores", "written"
         vars(report).update({key: value for key, value in vars(total).items() if key not in own})
+
+    def total(self) -> Ledger:
+        return Ledger.total(chain([self.general], *self._lowerings))
 
     def must_stop(self, errors: Iterable[Finding]) -> bool:
         return not self.keep_going and not all(map(self.tolerated, errors))

@@ -7,39 +7,41 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import fx
 
 from ...compat import quantizer as torchao
 from ...compat.patching import raised_by_toolchain
-from ...compat.programs import own_copy
+from ...compat.programs import own_copy, without_observers
 from ...compat.trained_norms import with_own_eps
 from ...engine.prove import Proof
-from ...errors import Declined, first_line
+from ...errors import Declined, GraphlintError, first_line
 from ...ir.choices import Recipe
 from ...ir.mirror import Mirror
 from ...rules import Event
-from ...rules.accuracy import NOISE_SQNR, Measurer
+from ...rules.accuracy import FEWEST_TO_TUNE, NOISE_SQNR, Lowered, Measurer
+from ...rules.failures import Unverified
 from ..accuracy.calibration import Calibration
-from ..accuracy.requantizing import Requantizing
 from ..accuracy.study import Study
 from ..driver.attempt import Attempt
-from ..driver.links import settle
+from ..driver.links import report_unverified, settle
 from ..driver.search import Step
 from ..fx import proof
 from ..fx.reader import mirror_of
+from ..tuning.requantizing import Requantizing, Trial
 from ..verify.identity import Identity
 from ..verify.interfaces import require_same
 from ..verify.link import Link
 from ..verify.programs import Differs
-from ..verify.quantizing import require_quantization_of, without_observers
+from ..verify.quantizing import require_quantization_of
 from .joining import NO_FLOAT_MODEL, require_measured_goal
 from .preparing import Prepared
 from .workarounds import worked_around
 
 _NO_SIGNAL = "no output is a float tensor other than zero"
+_NO_LABELS = "it needs inputs with labels or a metric"
 
 
 _EDITED = (
@@ -55,19 +57,22 @@ class Calibrated(NamedTuple):
     convert: Callable[[Any], Any]
     #: None if it was prepared outside the guard.
     prepared: Prepared | None
+    #: Lowers a quantized model on the side.
+    lower: Callable[[Trial], Lowered]
     #: The module without its observers, and whether that is still as `prepare_pt2e` left it.
     annotated: Any = None
     is_same_model: bool = False
 
     @classmethod
     def of(
-        cls, module: Any, prepared: Prepared | None, convert: Callable[[Any], Any]
-    ) -> Calibrated:
+        cls, module: Any, prepared: Prepared | None, convert: Callable[[Any], Any],
+        lower: Callable[[Trial], Lowered],
+    ) -> Calibrated:  # fmt: skip
         if not prepared:
-            return cls(module, convert, None)
+            return cls(module, convert, None, lower)
         annotated = without_observers(module)
         is_same = prepared.is_trained or Identity(prepared.rewritten, "export").is_same(Identity(annotated, "export"))  # fmt: skip
-        return cls(module, convert, prepared, annotated, is_same)
+        return cls(module, convert, prepared, lower, annotated, is_same)
 
 
 class Quantized(NamedTuple):
@@ -119,12 +124,19 @@ class CheckQuantized(Step):
             return program._replace(module=fixed.mirror.origin)
         choices, calibration, inputs = attempt.choices, prepared.calibration, attempt.session.inputs
         again = _requantizer(program.source, attempt)
-        if again and (choices.skipped_passes or choices.recipe):
+        if is_set := not choices.recipe and bool(attempt.settings.tune or attempt.settings.int16):
+            again = _as_set(again, program.module, attempt)
+        if again and (choices.skipped_passes or choices.recipe or is_set):
             own = _quantized_again(program.source, again)
-            program = own if choices.skipped_passes else own._replace(rewritten=program.rewritten)
+            is_anew = choices.skipped_passes or again.recipe.in_float
+            program = own if is_anew else own._replace(rewritten=program.rewritten)
         graph, rewritten = mirror_of(program.module, "export"), program.rewritten
+        if again:
+            again = replace(again, at_hand=graph)
+            attempt.settings = attempt.settings.with_floats(again.recipe.in_float)
+            attempt.session.settings = attempt.settings
         inputs.remember(calibration.tensor_calls(inputs.most_known))
-        passes = partial(_rewritten, prepared, attempt) if again else None
+        passes = partial(_rewritten, prepared, attempt, prepared.quantizer) if again else None
         same = partial(require_same, calibration.graph, inputs)
         first = Link("rewritten", "export", calibration.graph, same, passes)
         # A wrong rewrite must go before other fixes are made. Otherwise a rule may know its cause.
@@ -140,13 +152,30 @@ class CheckQuantized(Step):
             if not attempt.report.accuracy:
                 reason = _NO_SIGNAL if calibration.calls else NO_FLOAT_MODEL
                 require_measured_goal(attempt, attempt.report.unchecked.get("accuracy", reason))
+            elif attempt.settings.max_drop is not None and not attempt.session.test:
+                report_unverified(
+                    attempt, "export", Unverified("max-drop", _NO_LABELS, is_goal=True)
+                )
         attempt.stop_at_errors()
         return program._replace(module=final.origin, study=study)
 
 
-def _rewritten(prepared: Prepared, attempt: Attempt) -> fx.GraphModule:
+def _as_set(again: Requantizing | None, module: Any, attempt: Attempt) -> Requantizing:
+    try:
+        if not again:
+            raise Declined("the model was trained, or changed after prepare_pt2e, or never called")
+        own = replace(again, recipe=again.as_set(attempt.settings, mirror_of(module, "export")))
+        if own.recipe.tuning and not own.can_tune:
+            raise Declined(f"tuning needs at least {FEWEST_TO_TUNE} calibration calls")
+        own.quantized(own.recipe)
+    except Declined as reason:
+        raise GraphlintError(f"`tune` and `int16` cannot be applied: {reason}") from reason
+    return own
+
+
+def _rewritten(prepared: Prepared, attempt: Attempt, quantizer: Any) -> fx.GraphModule:
     model = own_copy(worked_around(prepared.calibration.graph, attempt).origin)
-    return torchao.rewritten(model, prepared.quantizer)
+    return torchao.rewritten(model, quantizer)
 
 
 def _requantizer(source: Calibrated, attempt: Attempt) -> Requantizing | None:
@@ -159,32 +188,34 @@ def _requantizer(source: Calibrated, attempt: Attempt) -> Requantizing | None:
         return None
     key = attempt.choices.skipped_passes, attempt.choices.workarounds
     if key not in prepared.requantizers:
-        rewritten = cache(partial(_rewritten, prepared, attempt))
         prepared.requantizers[key] = Requantizing(
-            prepared.calibration, prepared.quantizer, rewritten, source.convert, prepared.oracle,
-            attempt.progress,
+            prepared.calibration, prepared.quantizer, partial(_rewritten, prepared, attempt),
+            source.convert, source.lower, prepared.oracle, attempt.progress,
+            "types as given" if prepared.has_int16 else "int8",
         )  # fmt: skip
     return replace(prepared.requantizers[key], recipe=attempt.choices.recipe or Recipe())
 
 
 def _quantized_again(source: Calibrated, again: Requantizing) -> Quantized:
-    module = again.quantized(again.recipe).mirror.origin
-    return Quantized(module, source, again.rewritten(), again.float_graph(again.recipe))
+    own = again.candidate(again.recipe)
+    return Quantized(own.quantized.origin, source, again.rewritten(again.recipe), own.annotated)
 
 
 def _examined(
     graph: Mirror, prepared: Prepared, again: Requantizing | None, attempt: Attempt
 ) -> tuple[Mirror, Study | None]:
     attempt.ledger.revise(Event.QUANTIZED)
-    calibration = _measured(prepared.calibration, graph, attempt)
+    measuring = again.measuring(again.recipe) if again else prepared.calibration
+    calibration = _measured(measuring, graph, attempt)
 
     def prover(old: Mirror, edited: Mirror, unsafe: bool) -> Proof:
-        proven, goal = proof.prove(old, edited, unsafe), attempt.settings.min_sqnr
+        proven, goal = proof.prove(old, edited, unsafe), attempt.settings
         return calibration.judged(old, proven, goal) if calibration and unsafe else proven
 
     services = (Measurer(calibration.study), again) if calibration else ()
     context = attempt.context(*services, prepared.support, event=Event.QUANTIZED, before=prepared.before)  # fmt: skip
     final = attempt.examine(graph, context, prover).mirror
+    attempt.report.quantizations = again.points() if again else []
     if study := calibration.study(final) if calibration else None:
         attempt.report.accuracy = study.quality
         if attempt.settings.drawings:

@@ -41,9 +41,9 @@ class Converted(NamedTuple):
 
 
 def require_measured_goal(attempt: Attempt, reason: str) -> None:
-    if attempt.settings.min_sqnr is not None:
-        attempt.report.unchecked["min-sqnr"] = reason
-        report_unverified(attempt, "export", Unverified("min-sqnr", reason, is_goal=True))
+    for goal in attempt.settings.goals:
+        attempt.report.unchecked[goal] = reason
+        report_unverified(attempt, "export", Unverified(goal, reason, is_goal=True))
 
 
 @dataclass

@@ -11,23 +11,25 @@ from torch import fx, nn
 from ...analysis.state import is_statistic, mutated_buffers
 from ...backend import for_tools
 from ...compat.lines import keeping_lines
-from ...compat.programs import own_copy
+from ...compat.observers import levels, placement
+from ...compat.programs import own_copy, without_observers
+from ...compat.quantizer import copy_of
 from ...compat.trained_norms import set_argument
 from ...engine.prove import Proof
+from ...errors import Declined, GraphlintError
 from ...ir.mirror import Mirror
 from ...rules import Event
 from ...rules.services import CalibratedOn, IdleOverrides, SeparateCopies
 from ...vela.oracle import Oracle
 from ..accuracy.calibration import Calibration
 from ..accuracy.observers import Observers
-from ..accuracy.requantizing import Requantizing
 from ..accuracy.shared_calibration import Member, SharedCalibration
 from ..driver.attempt import Attempt, only_proposals
 from ..driver.search import Step
 from ..fx import proof
 from ..fx.reader import mirror_of
 from ..trials.support import ArmSupport
-from ..verify.quantizing import without_observers
+from ..tuning.requantizing import Requantizing
 from .workarounds import worked_around
 
 
@@ -47,6 +49,7 @@ class Prepared:
     rewritten: fx.GraphModule
     workarounds: tuple[Any, ...]
     observers: Observers
+    has_int16: bool
     #: By the passes that are left out, and the workarounds that are made.
     requantizers: dict[Any, Requantizing] = field(default_factory=dict)
 
@@ -67,6 +70,11 @@ class Prepare(Step):
         """`prepare_pt2e` works in place, so a fix has to be made in the user's own module too."""
         quantizer, settings, is_trained = self.quantizer, attempt.settings, self.event is Event.TRAINING  # fmt: skip
         backend, _ = for_tools(quantizer)
+        if settings.keep_float:
+            try:
+                backend.keep_float(quantizer := copy_of(quantizer), settings.keep_float)
+            except Declined as reason:
+                raise GraphlintError(f"keep-float: {reason}") from reason
         oracle = attempt.session.oracle(backend.compiler_flags(quantizer))
         support = ArmSupport(backend.compile_spec_of(quantizer), oracle) if oracle and settings.fix else None  # fmt: skip
         idle = IdleOverrides(backend.idle_overrides(quantizer, program))
@@ -75,7 +83,7 @@ class Prepare(Step):
             program, attempt.examine(mirror_of(program, "export"), context, proof.prove).mirror
         )
         before = _with_state_as_it_is(mirror_of(program, "export"))
-        calibration = Calibration(program, settings.min_sqnr is not None, is_trained)
+        calibration = Calibration(program, bool(settings.goals), is_trained, attempt.session.test)
         attempt.sources = [calibration.graph]
         _take_over(program, worked_around(before, attempt))
         attempt.progress("preparing the model for quantization")
@@ -88,6 +96,7 @@ class Prepare(Step):
         return Prepared(
             member, quantizer, oracle, support, calibration, is_trained, before,
             own_copy(without_observers(module)), attempt.choices.workarounds, Observers(module),
+            any(levels(own) > 2**8 for own in placement(module).of_result.values()),
         )  # fmt: skip
 
 

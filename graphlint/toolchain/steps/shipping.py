@@ -71,9 +71,10 @@ def _require_alike_in_order(model: Model, inputs: Inputs, methods: Mapping[str, 
 
 def _measure(attempt: Attempt, model: Model, load: Callable[[], Program]) -> None:
     studies, ports = model.studies, {name: m.interface for name, m in model.methods.items()}
+    scorer = next(iter(studies.values())).original.scorer()
     try:
         tally = Shipping(
-            studies, model.graphs(), model.shared, ports, load, attempt.progress
+            studies, model.graphs(), model.shared, ports, load, attempt.progress, scorer
         ).tally()
     except (Declined, GraphlintError, NotModelled) as limit:
         attempt.report.unchecked["the .pte's accuracy"] = str(limit)
@@ -81,11 +82,14 @@ def _measure(attempt: Attempt, model: Model, load: Callable[[], Program]) -> Non
     else:
         if attempt.settings.drawings:
             attempt.report._drawings |= tally.drawings()
+        attempt.report.scores = scorer.scores() if scorer else None
         unseen = ((name, study.quality_of_decisions) for name, study in studies.items())
         qualities = [tally.quality and replace(tally.quality, shipped=True)]
         qualities += [own and replace(own, method=name) for name, own in unseen]
     if not (quality := min(filter(None, qualities), key=lambda q: q.sqnr, default=None)):
         return
+    if scorer and attempt.report.scores:
+        quality = replace(quality, score=scorer.score())
     study, attempt.report.accuracy = studies[quality.method], quality
     # On its own, a method that shares state is measured on the float model's.
     unlowered = study.quality if quality.shipped and not model.shared else None

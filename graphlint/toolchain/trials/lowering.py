@@ -26,11 +26,12 @@ _NO_WORK = ("input", "quantize", "dequantize", "getitem", "delegate")
 def exported(module: fx.GraphModule, call: Sequence[Any]) -> Any:
     layout = input_structure(module)
     args, kwargs = tree_unflatten(call, layout) if layout else (call, {})
-    return torch.export.export(module, tuple(args), kwargs)
+    with torch.no_grad():
+        return torch.export.export(module, tuple(args), kwargs)
 
 
-def _is_work(node: Node) -> bool:
-    return node.op not in _NO_WORK and "assert" not in node.op
+def is_work(node: Node) -> bool:
+    return node.op not in _NO_WORK and "assert" not in node.op and "memory." not in node.target
 
 
 def lowered(program: Any, compile_spec: Any, oracle: Oracle | None) -> Trial:
@@ -41,4 +42,4 @@ def lowered(program: Any, compile_spec: Any, oracle: Oracle | None) -> Trial:
     graphs = [bytes(module.processed_bytes) for module in delegates_in(edge)]
     prices = [oracle.try_price(read_tosa(graph)) if oracle else None for graph in graphs]
     cycles = sum(price.estimate.cycles for price in prices if price) if all(prices) else None
-    return Trial(sum(map(_is_work, mirror_of(edge).nodes)), cycles)
+    return Trial(sum(map(is_work, mirror_of(edge).nodes)), cycles)

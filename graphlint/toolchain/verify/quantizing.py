@@ -16,7 +16,6 @@ from torch import fx
 
 from ...analysis.quantization import grid_of
 from ...analysis.state import constants
-from ...compat.programs import snapshot
 from ...errors import Declined
 from ...ir.call import Call
 from ...ir.difference import Difference, difference
@@ -29,17 +28,6 @@ from .operands import counterexample
 from .programs import ChainRunner, Differs, Tracer, Unusable, run_earlier, run_later
 
 _ROUNDING = "quantize", "dequantize"
-
-
-def without_observers(prepared: fx.GraphModule) -> fx.GraphModule:
-    module = snapshot(prepared)
-    for graph in (part for part in module.modules() if isinstance(part, fx.GraphModule)):
-        for node in graph.graph.find_nodes(op="call_module"):
-            if hasattr(graph.get_submodule(node.target), "calculate_qparams"):
-                node.replace_all_uses_with(node.args[0])
-                graph.graph.erase_node(node)
-        graph.recompile()
-    return module
 
 
 def require_quantization_of(rewritten: Mirror, quantized: Mirror, calls: Sequence[Call]) -> None:
