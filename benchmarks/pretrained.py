@@ -79,26 +79,25 @@ def whisper(seconds: int = 2) -> tuple[nn.Module, Calls, Calls]:
     return _Hidden(encoder), calls[:8], calls[8:]
 
 
-def _photographs() -> tuple[Calls, Calls]:
-    """Crops at 224 px of scikit-learn's two photographs."""
+def _photographs(size: int = 224, seen: int = 10, unseen: int = 6) -> tuple[Calls, Calls]:
+    """Crops of scikit-learn's two photographs."""
     from sklearn.datasets import load_sample_images
     from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
     from torchvision import transforms
 
     steps = transforms.Compose([
-        transforms.ToTensor(), transforms.RandomResizedCrop(224, (0.2, 1)),
+        transforms.ToTensor(), transforms.RandomResizedCrop(size, (0.2, 1)),
         transforms.Normalize(IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD),
     ])  # fmt: skip
-    calls = [
-        (steps(image.copy())[None],) for _ in range(8) for image in load_sample_images().images
-    ]
-    return calls[:10], calls[10:]
+    images = load_sample_images().images
+    calls = [(steps(images[at % 2].copy())[None],) for at in range(seen + unseen)]
+    return calls[:seen], calls[seen:]
 
 
-def classifier(name: str) -> tuple[nn.Module, Calls, Calls]:
+def classifier(name: str, **crops: int) -> tuple[nn.Module, Calls, Calls]:
     import timm
 
-    return timm.create_model(f"hf-hub:timm/{name}", pretrained=True), *_photographs()
+    return timm.create_model(f"hf-hub:timm/{name}", pretrained=True), *_photographs(**crops)
 
 
 def resnet() -> tuple[nn.Module, Calls, Calls]:
