@@ -11,6 +11,7 @@ from lowering import (
     assert_close,
     count,
     export,
+    lower,
     lower_and_run,
     named,
     outputs,
@@ -206,7 +207,9 @@ def test_buffers_that_share_memory_still_do_in_the_fixed_copy(as_module):
     assert not program.state_dict["a"].any()
 
 
-@pytest.mark.parametrize(("size", "step", "bits"), [(400, 160, 16), (7, 9, 8), (6, 3, 8), (3, 1, 8)])
+@pytest.mark.parametrize(
+    ("size", "step", "bits"), [(400, 160, 16), (7, 9, 8), (6, 3, 8), (3, 1, 8)]
+)
 def test_long_windows_are_a_few_slices(size, step, bits):
     def function(m, x):
         return x.unfold(1, size, step).abs()
@@ -214,5 +217,7 @@ def test_long_windows_are_a_few_slices(size, step, bits):
     program = quantize(export(function, (2, 1000, 3)), bits=bits)
     with graphlint.guard(fix=True) as report:
         edge = lower(program)
-    assert [f.fixed for f in named(report, "cpu-fallback")] == [True] and report.verdict != "differs"
+    assert [f.fixed for f in named(report, "cpu-fallback")] == [
+        True
+    ] and report.verdict != "differs"
     assert not count(edge, "unfold")
