@@ -38,6 +38,8 @@ class Event(str, Enum):
     #: An exported model has been moved from training mode to evaluation, or back.
     SWITCHED = "switched"
     QUANTIZED = "quantized"
+    #: Methods that were quantized one by one are about to become one program.
+    JOINING = "joining"
     #: Before partitioning, with every method at hand.
     PARTITIONING = "partitioning"
     #: Beside an earlier file of the same program.

@@ -60,6 +60,15 @@ class ShippedQuality:
     quality: Quality
     #: How the quantized module did, on the same calls.
     unlowered: Quality | None = None
+    #: Whether the file is only a trial of a search, which holds it to the goal itself.
+    is_trial: bool = False
+
+
+@dataclass(frozen=True)
+class FrozenBuffers:
+    """The buffers that a quantized method has as constants, each with another method that writes it."""
+
+    writers: Mapping[str, str]
 
 
 class Repartitioning:

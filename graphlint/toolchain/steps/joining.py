@@ -13,15 +13,19 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ...analysis.quantization import is_quantized
+from ...analysis.state import mutated_buffers
 from ...compat.internals import tree_leaves
 from ...compat.programs import constant_methods_of, programs_of
 from ...ir.mirror import Mirror
+from ...rules import Event
 from ...rules.failures import Unverified
+from ...rules.services import FrozenBuffers
 from ..accuracy.study import Study
 from ..driver.attempt import Attempt
 from ..driver.links import report_unverified
 from ..driver.search import Lowering, Step, take
 from ..driver.session import Session
+from ..fx.execution import storage_of
 from ..fx.reader import mirror_of
 from ..fx.sharing import shared_buffers
 from ..verify.identity import Identity
@@ -61,6 +65,42 @@ class _StartOver(Step):
         if self.needs_accuracy:
             require_measured_goal(attempt, _ANOTHER_MODEL if self.has_others else NO_FLOAT_MODEL)
         return program
+
+
+@dataclass
+class _ReportFrozen(Step):
+    falls_back = False
+    #: By each method's float graph.
+    frozen: Mapping[Mirror, FrozenBuffers]
+
+    def run(self, program: Model, attempt: Attempt) -> Model:
+        for graph, buffers in self.frozen.items():
+            attempt.examine(graph, attempt.context(buffers, event=Event.JOINING))
+        return program
+
+
+def _frozen(
+    graphs: Mapping[str, Mirror], found: Mapping[str, Converted]
+) -> dict[Mirror, FrozenBuffers]:
+    writers = {
+        (target, storage_of(own.buffers.get(target))): name
+        for name, own in found.items()
+        for target in mutated_buffers(graphs[name])
+    }
+    frozen: dict[Mirror, FrozenBuffers] = {}
+    for name, own in found.items():
+        if not own.study:
+            continue
+        source = replace(own.study.original.mirror, name=name)
+        lost = {
+            target: writer
+            for (target, memory), writer in writers.items()
+            if memory == storage_of(own.buffers.get(target))
+            and target in source.by_target.keys() - graphs[name].by_target.keys()
+            and source.users(source.by_target[target])
+        }
+        frozen |= {source: FrozenBuffers(lost)} if lost else {}
+    return frozen
 
 
 class _Watched:
@@ -105,6 +145,8 @@ class Joins:
         buffers = {name: own.buffers for name, own in found.items() if own.study}
         lowering = Lowering(Model(methods, shared=shared_buffers(graphs, buffers)))
         start = _StartOver("given program", bool(self.converted), has_stranger)
+        if frozen := _frozen(graphs, found):
+            return take(self.session, lowering, _ReportFrozen(frozen))
         return lowering if found else take(self.session, lowering, start)
 
     def _converted_as(self, graph: Mirror, taken: list[Converted]) -> Converted | None:
