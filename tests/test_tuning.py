@@ -115,6 +115,7 @@ BETWEEN = [
     lambda m, y: functional.max_pool2d(y, 3, 1, 1), lambda m, y: m.depthwise(y),
     lambda m, y: functional.pad(y, (1, -1)), lambda m, y: functional.pad(y, (1, -1), value=0.1),
     lambda m, y: y.clone().add_(m.side(y)), lambda m, y: y / (y.abs() + 1),
+    lambda m, y: m.side(y.view(1, 8, 8, 8).mul_(m.gain.reshape(8, 1, 1))) + y,
 ]  # fmt: skip
 
 

@@ -15,6 +15,7 @@ from torch import fx
 
 from ...analysis.state import constants
 from ...ir.mirror import Mirror, Node
+from ...ir.operators import is_in_place, may_alias
 from ...ir.sizes import static
 from .layers import channel_axis, layers, read_once, stored
 from .running import EdgeRunner, Episode
@@ -147,12 +148,18 @@ class _Groups:
         op, sources = node.op.removesuffix("_"), [n for n in node.inputs if n in self.of]
         if node.shape is None or not node.is_float or node.name in constants(self.graph):
             return ()
+        if is_in_place(node) and self._has_other_names(self.graph.operand(node)):
+            return ()
         if op in ("add", "sub", "mul") and len(node.inputs) == 2:
             return self._product(node) if op == "mul" else self._sum(node)
         if sources != [*node.inputs] or len(sources) != 1:
             return ()
         axis = _axis_after(node, self.graph[sources[0]], self.of[sources[0]].axes[sources[0]])
         return () if axis is None else self._passes(node, sources[0], axis)
+
+    def _has_other_names(self, value: Node) -> bool:
+        """A write in place would show under those too."""
+        return len(self.graph.users(value)) > 1 or (may_alias(value) and not is_in_place(value))
 
     def _passes(self, node: Node, source: str, axis: int) -> Sequence[str]:
         if (node.shape or ())[axis] != (self.graph[source].shape or ())[self._axis(source) or 0]:
