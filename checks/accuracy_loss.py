@@ -5,18 +5,19 @@ calibration calls, and so does the `.pte`. `graphlint accuracy` does the same fr
 
 | Signal-to-noise ratio | Finding |
 |---|---|
-| below `min-sqnr` | error |
-| below 6 dB in a `.pte`, if `min-sqnr` is not set | error |
+| below `min-sqnr`, or with a score more than `max-drop` below the float model's | error |
+| below 6 dB in a `.pte`, if no goal is set | error |
 | below 12 dB | warning |
 | with state: over 3 dB lower in the last hundred calls than in the first | warning |
 
 Indices, sorted outputs and the results of comparisons are judged by the scores that they come from.
+An output that joins unlike tensors is judged part by part.
 The finding names the tensors and weights that cause most of the error,
 measured by rounding only them.
 
-The fix quantizes again. Its goal is `min-sqnr`; if that is not set, the fix is unsafe and aims at 20 dB.
-It first tries ranges that clip nothing, and then int16 for as few tensors as possible. If the goal is out
-of reach, it keeps the best result. It prints the quantizer settings that give the same model.
+The fix [searches for the cheapest quantization](quantizing.md) that reaches `min-sqnr` and `max-drop`. If neither
+is set, it is unsafe and aims at 20 dB. If the goal is out of reach, it keeps the best result. It prints
+the options that give the same model with no search.
 """
 
 from __future__ import annotations
@@ -48,7 +49,7 @@ to ship it as it is, set --min-sqnr to a figure that it reaches"""
 def check(graph: Mirror, context: Context) -> Iterator[Fault[Goal]]:
     study, shipped = measured(graph, context), context.ask(ShippedQuality)
     quality = shipped.quality if shipped else study and study.quality
-    if not quality:
+    if not quality or (shipped and shipped.is_trial):
         return
     asked, model = Goal.of(context.settings, quality), context.ask(Requantizer)
     # What an unsafe repair has left is a finding of its own, so that the repair is reported too.

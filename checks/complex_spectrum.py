@@ -19,7 +19,7 @@ from graphlint.rules import Event
 from graphlint.rules.support import Support
 
 
-@rule("complex-spectrum", ("export",), events=[Event.QUANTIZING])
+@rule("complex-spectrum", ("export",), events=[Event.QUANTIZING], about_floats=True)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     if context.event is not Event.QUANTIZING or not context.ask(Support) or not context.choices:
         return

@@ -32,7 +32,7 @@ _COMBINING = (
 _WEIGHTED = ("linear", "conv1d", "conv2d", "convolution")
 
 
-@rule("half-quantized-operator", ("export", "edge"), nested=True)
+@rule("half-quantized-operator", ("export", "edge"), nested=True, about_floats=True)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     for node in graph.nodes:
         if node.op in _WEIGHTED and output_grid(graph, node):

@@ -4,7 +4,7 @@ The program may well be right, but nothing has shown it, so the verdict is "unkn
 gives the limit that was met: a delegate of another back end, say, or an NPU operation that the
 executor does not model. `--fail-on warning` makes that fail.
 
-A `min-sqnr` that cannot be measured is an error. It needs the float model: quantize under the
+A `min-sqnr` or `max-drop` that cannot be measured is an error. It needs the float model: quantize under the
 guard, or give `graphlint lower` the float `.pt2` and `--calibrate`.
 """
 

@@ -15,7 +15,7 @@ def fix(editor: Editor, faults: Sequence[Fault[Goal]], context: Context) -> None
 
     model, goal = requantizer(context), faults[0].plan
     recipe, quality = cheapest(model, goal)
-    is_met = goal.is_met_by(quality) and goal.is_met_by(model.quantized(recipe).quality)
-    if not is_met and quality.sqnr < model.held_out(model.recipe).sqnr + MARGIN_DB:
+    is_met = goal.is_met_by(quality) and goal.is_met_by(model.judged(recipe).quality)
+    if not is_met and quality.sqnr < model.judged(model.recipe).sqnr + MARGIN_DB:
         raise Declined(f"{goal} is out of reach: the best that was found gives {quality}")
     propose(editor, context, replace(recipe, is_best_found=not is_met))

@@ -109,11 +109,13 @@ def guard(
 
     An error that is not fixed raises `LintError`. The report's `verdict` says whether each program
     agrees with the one before it. `verify=True` compares them on more inputs, and
-    `verify_each=True` after every pass. With `inputs`, and `labels` or a `metric` as for `accuracy`,
-    a model that is quantized inside the block is judged on those, and `max_drop` sets a goal.
+    `verify_each=True` after every pass. A model that is quantized inside the block is judged on
+    `inputs`, if given. `labels` and `metric` are as for `accuracy`, and `max_drop` sets their goal.
     """
-    if (inputs is None) != (labels is None and metric is None):
-        raise GraphlintError("`inputs` goes with `labels` or a `metric`, and they with it")
+    if inputs is None and (labels is not None or metric):
+        raise GraphlintError(
+            "`labels` and `metric` judge the model on test data; give it as `inputs`"
+        )
     session = open_session(fix=fix, **options)
     if inputs is not None:
         from .analysis.scoring import TestSet

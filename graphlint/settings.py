@@ -13,10 +13,6 @@ QUANTIZATIONS = ("int8", "16x8", "w4")
 TUNINGS = "ranges", "biases", "weights", "channels"
 #: and what other fixes do to a quantization.
 ADJUSTMENTS = "masks", "finer-scales", "unclipped"
-_AGAINST_FLOATS = (
-    "cpu-fallback", "float-island", "portable-kernel", "half-quantized-operator", "complex-spectrum",
-    "constant-matmul",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -62,6 +58,8 @@ class Settings:
     tune: tuple[str, ...] = ()
     int16: tuple[str, ...] = ()
     keep_float: tuple[str, ...] = ()
+    #: The modules that a search for accuracy has left in float.
+    found_floats: tuple[str, ...] = ()
 
     baseline: Path | None = None
     cycles_margin: float = 0.02
@@ -84,9 +82,12 @@ class Settings:
         return [name for name, value in values.items() if value is not None]
 
     def with_floats(self, modules: Iterable[str]) -> Settings:
-        """What is left in float on purpose is no fault, and must not be fixed."""
-        own = (Suppression(r, module, "keep-float") for module in modules for r in _AGAINST_FLOATS)
-        return replace(self, suppress=tuple(dict.fromkeys((*self.suppress, *own))))
+        return replace(self, found_floats=(*self.found_floats, *modules))
+
+    def leaves_in_float(self, module: str) -> bool:
+        return any(
+            f"{module}.".startswith(f"{own}.") for own in self.keep_float + self.found_floats
+        )
 
     def runs(self, rule: str) -> bool:
         return rule not in self.ignore and (self.select is None or rule in self.select)

@@ -61,7 +61,7 @@ def test_the_file_reaches_the_goal_for_less_than_16x8_and_its_flags_give_it_agai
     (chosen,) = (point for point in report["quantizations"] if point["chosen"])
     found = Path("float.pte").read_bytes()
     assert decibels(*on_file(program, torch.randn(16, 16, 16))) > 29.5
-    assert (report["verdict"], report["accuracy"]["calls"]) == ("agrees", 4)
+    assert report["verdict"] == "agrees"
     assert (chosen["cycles"], chosen["flash"]) == (report["after"]["cycles"], len(found))
     assert chosen["sqnr"] == report["accuracy"]["sqnr"] and report["accuracy"]["shipped"]
     assert chosen["cycles"] < lowered(cli, "--quantize", "16x8")["after"]["cycles"]
@@ -184,3 +184,18 @@ def test_what_the_user_has_set_to_int8_stays_so():
     types = [grid_of(node).dtype for node in graph.nodes if node.op == "quantize"]
     assert (types[0], types[-1]) == ("int8", "int8") and "int16" in types
     assert "inputs and outputs" not in named(report, "accuracy-loss")[0].notes
+
+
+def test_the_goal_is_held_to_the_test_inputs(cli, program):
+    np.save("loud.npy", 30 * torch.randn(4, 16, 16))
+    assert lowered(cli, "--min-sqnr", "14")["accuracy"]["calls"] == 16
+    result = cli(*LOWER, "--inputs", "loud.npy", "--min-sqnr", "14")
+    assert result.exit_code == 1 and "over 4 calls" in result.stdout
+
+
+def test_a_budget_rules_out_what_breaks_it(cli, program):
+    (wide,) = (
+        p for p in lowered(cli, "--min-sqnr", "30")["quantizations"] if p["flags"] == "--int16 all"
+    )
+    report = lowered(cli, "--min-sqnr", "30", "--flash-budget", str(wide["flash"] - 1))
+    assert report["memory"]["file"] < wide["flash"] and report["accuracy"]["sqnr"] >= 30

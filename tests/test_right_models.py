@@ -117,7 +117,7 @@ def test_noise_stops_a_script_too():
 @pytest.mark.parametrize("goal", [None, 70])
 def test_a_repair_that_misses_its_goal_keeps_its_best(goal):
     """Without a goal of the user's it is 20 dB, which int16 cannot reach beside a value this large."""
-    model = noisy(600.0 if goal else 12_000.0)
+    model = noisy() if goal else Model(lambda m, x: (x + 25_000) - 25_000)
     pte, report = lowered(model, X, fix=True, unsafe_fixes=True, min_sqnr=goal)
     (repair,) = (finding for finding in named(report, "accuracy-loss") if "goal" in finding.notes)
     assert "out of reach" in repair.notes["goal"] and report.accuracy.sqnr > 8, report

@@ -18,14 +18,14 @@ Metric = Callable[[Sequence[Any], Any], float]
 
 @dataclass(frozen=True)
 class TestSet:
-    """Calls that a lowering is judged on, by their labels or by a metric. Nothing is tuned to them."""
+    """Calls that a lowering is judged on, maybe by their labels or by a metric. Nothing is tuned to them."""
 
     calls: Sequence[Sequence[Any]]
     labels: Sequence[Any] | None
     metric: Metric | None
 
-    def scorer(self) -> Scorer:
-        return Scorer(self.labels, self.metric)
+    def scorer(self) -> Scorer | None:
+        return None if self.labels is None and not self.metric else Scorer(self.labels, self.metric)
 
 
 class Scorer:
@@ -48,6 +48,8 @@ class Scorer:
                 raise GraphlintError(
                     f"the metric fails on call {self.calls}: {first_line(error)}"
                 ) from error
+            if np.isnan(pair[0]):
+                raise GraphlintError(f"the metric is NaN for the float model on call {self.calls}")
             self.sums["metric"] += pair
             self._drops.append(pair[0] - pair[1])
         scores = [np.asarray(outputs[0]) for outputs in sides]
@@ -56,6 +58,10 @@ class Scorer:
             has_classes or (scores[0].ndim == 2 and scores[0].shape[1] > 1)
         ):
             return
+        if scores[0].dtype.kind != "f" and has_classes and scores[0].dtype.itemsize > 2:
+            raise GraphlintError(
+                "output 0 holds indices, and top-1 needs scores; return those, or give a metric"
+            )
         # Of equal scores the first wins, as with argmax.
         rows = (
             side.reshape(-1, side.squeeze().shape[-1] if side.size > 1 else 1) for side in scores

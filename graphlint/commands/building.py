@@ -44,8 +44,9 @@ def lowered(
     calls = calibration_calls(sources, programs, progress, report.remarks) if calibrate else None
     named = (methods.named(path, programs) for path in inputs)
     given = [c for name, path in named for c in calls_in([path], programs[_only(name, programs)])]
-    test = _test_set(given, programs, labels, metric) if labels or metric else None
-    given = given[:_COMPARED] if test else given
+    is_judged = given and calibrate and settings.goals and len(programs) == 1
+    test = _test_set(given, programs, labels, metric) if labels or metric or is_judged else None
+    given = given[:_COMPARED] if labels or metric else given
     return tasks.lower(programs, settings, report, progress, False, tolerated, given, calls, test)
 
 

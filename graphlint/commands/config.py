@@ -51,7 +51,6 @@ def settings_for(start: Path, options: Mapping[str, Any], file: Path | None = No
             raise GraphlintError(f"{file}: {error}") from error
     given = {key.replace("_", "-"): value for key, value in options.items() if value is not None}
     chosen = _applied(settings, given, Path(), _KEYS | _SWITCHES)
-    chosen = chosen.with_floats(chosen.keep_float)
     # As in ruff, `--ignore` adds to the file's list, and `--select` starts afresh.
     kept = settings.ignore if "select" not in given and "ignore" in given else ()
     stale = "select" in given and "ignore" not in given

@@ -48,7 +48,7 @@ def add_figures(report: Results, later: Results) -> None:
         report.accuracy = later.accuracy
     if later.accuracy and later.accuracy.shipped:
         _quote_the_file(report, later.accuracy)
-    report.quantizations = later.quantizations or report.quantizations
+    report.quantizations = report.quantizations + later.quantizations
     report.scores = later.scores or report.scores
     report.memory = later.memory or report.memory
     report.unchecked |= later.unchecked

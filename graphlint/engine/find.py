@@ -99,6 +99,8 @@ def explains(rule: str, *failures: type) -> bool:
 
 def _is_suppressed(hit: Hit, context: Context) -> bool:
     module = hit.source.module if hit.source else ""
+    if context.settings.leaves_in_float(module) and all_rules()[hit.rule].about_floats:
+        return True
     return any(entry.covers(hit.rule, module) for entry in context.settings.suppress)
 
 

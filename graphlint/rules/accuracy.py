@@ -147,15 +147,19 @@ class Requantizer(Protocol):
         """Whether there are enough calls to hold some out."""
 
     def quantized(self, recipe: Recipe) -> Accuracy:
-        """As a lowering measures it: on all calls, or if it is tuned, on those that were held out."""
+        """As a lowering measures it: on all calls, or if it is tuned, as it is `judged`."""
 
-    def held_out(self, recipe: Recipe) -> Accuracy: ...
+    def held_out(self, recipe: Recipe) -> Accuracy:
+        """On the calls that no tuning sees."""
+
+    def judged(self, recipe: Recipe) -> Accuracy:
+        """On those, or on all calls if that is worse."""
 
     def in_float(self, recipe: Recipe) -> Accuracy:
         """The float graph as the recipe changes it."""
 
     def lowered(self, recipe: Recipe, by_operator: bool = False) -> Lowered:
-        """Measured on the calls that were held out. Raises Declined."""
+        """Raises Declined."""
 
     def network(self, recipe: Recipe, of_weights: bool = False) -> Network:
         """Raises Declined."""

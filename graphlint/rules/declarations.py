@@ -107,6 +107,7 @@ class Rule:
     explains: tuple[type, ...] = ()
     yields_to: Collection[str] = ()
     least_cycles: int = 0
+    about_floats: bool = False
     #: The entry point that a third party's rule came from.
     plugin: str | None = None
 
@@ -135,7 +136,7 @@ def rule(
     name: str, stages: Sequence[str], *, cost: bool = False, nested: bool = False,
     reads_malformed: bool = False, events: Collection[Event] = (),
     revised_at: Collection[Event] = (), explains: tuple[type, ...] = (),
-    yields_to: Collection[str] = (), least_cycles: int = 0,
+    yields_to: Collection[str] = (), least_cycles: int = 0, about_floats: bool = False,
 ) -> Callable[[Check], Rule]:  # fmt: skip
     """Declare a rule. Its module's docstring is its documentation.
 
@@ -144,7 +145,8 @@ def rule(
     moments at which it runs. At those in `revised_at`, its earlier warnings are withdrawn first.
     After a failure of a type that it `explains`, it runs again, and may then confirm its fault.
     Its warnings go where a rule that it `yields_to` tells the same line. A cost below
-    `least_cycles` is reported only once it is fixed.
+    `least_cycles` is reported only once it is fixed. One that is `about_floats` is quiet in the
+    modules that are left in float on purpose.
     """
     if not isinstance(name, str):
         raise Mistake("`@rule` needs a name and stages: `@rule('my-rule', ['export'])`")
@@ -156,7 +158,7 @@ def rule(
     def declare(check: Check) -> Rule:
         text = inspect.getdoc(sys.modules[check.__module__]) or name
         when = reads_malformed, events, revised_at, explains, yields_to, least_cycles
-        return Rule(name, known, check, text, cost, nested, *when)
+        return Rule(name, known, check, text, cost, nested, *when, about_floats)
 
     return declare
 

@@ -50,12 +50,10 @@ class _Search:
 
     @property
     def reaching(self) -> list[Recipe]:
-        """What was not tuned is held to all the calls in the end."""
         return [
             recipe
             for recipe, point in self.lowered.items()
-            if self.goal.is_met_by(point.quality)
-            and self.goal.is_met_by(self.model.quantized(recipe).quality)
+            if self.goal.is_met_by(point.quality) and self.goal.is_met_by(self._quality(recipe))
         ]
 
     def chosen(self) -> Recipe:
@@ -72,7 +70,7 @@ class _Search:
         return min(self.reaching or near, key=cost)
 
     def _quality(self, recipe: Recipe) -> Quality:
-        quality = self.model.held_out(recipe).quality
+        quality = self.model.judged(recipe).quality
         assert quality
         return quality
 
@@ -86,7 +84,8 @@ class _Search:
             self.refusal = str(refusal)
             return None
         first = self._first.setdefault(recipe.in_float, point)
-        if point.errors.keys() <= first.errors.keys() and len(point.on_cpu) <= len(first.on_cpu):
+        known = next(iter(self._first.values())).errors
+        if point.errors.keys() <= known.keys() and len(point.on_cpu) <= len(first.on_cpu):
             self.lowered[recipe] = point
         return point
 
@@ -95,7 +94,7 @@ class _Search:
         narrow = self._tuned(start)
         # Weights that are rounded otherwise compress otherwise, which can cost a few cycles.
         same_weights = replace(narrow, tuning=narrow.tuning - {"weights", "channels"})
-        in_int8 = self._lower(narrow, not self.goal.is_met_by(self._quality(narrow)))
+        in_int8 = self._lower(narrow, not self.goal.is_met_by(self.model.held_out(narrow).quality))
         if self.reaching and same_weights.tuning and self._is_clear(self._quality(same_weights)):
             self._lower(same_weights)
         graph = self.model.held_out(narrow).mirror
@@ -118,20 +117,25 @@ class _Search:
 
     def _tuned(self, start: Recipe) -> Recipe:
         """With each tuning that helps."""
+
+        def unseen(recipe: Recipe) -> float:
+            return self.model.held_out(recipe).sqnr
+
         if not self.model.can_tune:
             other = replace(start, unclipped=not start.unclipped)
-            return other if self._sqnr(other) > self._sqnr(start) + _NOISE_DB else start
+            return other if unseen(other) > unseen(start) + _NOISE_DB else start
 
         def plus(recipe: Recipe, *names: str) -> Recipe:
             return replace(recipe, tuning=recipe.tuning | set(names))
 
-        best = max(plus(start, "ranges", "biases"), plus(start, "ranges"), key=self._sqnr)
-        if self._sqnr(best) < self._sqnr(start):
-            best = max(start, plus(start, "biases"), replace(start, unclipped=True), key=self._sqnr)
+        best = max(plus(start, "ranges", "biases"), plus(start, "ranges"), key=unseen)
+        if unseen(best) < unseen(start):
+            best = max(start, plus(start, "biases"), replace(start, unclipped=True), key=unseen)
         for name, gain in (("weights", _NOISE_DB), ("channels", _CLEAR_DB)):
-            if self._sqnr(plus(best, name)) > self._sqnr(best) + gain:
+            if unseen(plus(best, name)) > unseen(best) + gain:
                 best = plus(best, name)
-        return best
+        # What a few calls have liked may still lose on the rest.
+        return best if self._sqnr(best) >= self._sqnr(start) else start
 
     def _is_clear(self, quality: Quality, loss: float = 0) -> bool:
         """Whether other calls will reach the goal too, after a `loss` in lowering."""
@@ -158,6 +162,10 @@ class _Search:
         loss = 0.0
         for _ in range(_LOWERINGS):
             recipe = self._narrowest(widths, known, narrow, wide, loss)
+            if recipe.wide == EVERYTHING:
+                # Fixes can make a border free, and a budget can rule out int16 for all.
+                widths.borders = dict.fromkeys(widths.borders, 0)
+                recipe = self._narrowest(widths, known, narrow, wide, loss)
             point = self._lower(recipe) if recipe.wide != EVERYTHING else None
             if not point or recipe in self.reaching or not self._is_clear(self._quality(recipe)):
                 return

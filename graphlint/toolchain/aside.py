@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from ..backend import for_tools
@@ -29,9 +28,7 @@ def lowered_aside(pipeline_of: Callable[[Session], Any], outer: Session, trial: 
     backend, _ = for_tools(quantizer)
     if not backend.compiler_flags(quantizer):
         return Lowered(study.quality)
-    # The search itself judges the accuracy.
-    settings = outer.settings.with_floats(trial.in_float)
-    session = outer.aside(replace(settings, ignore=(*settings.ignore, "accuracy-loss")))
+    session = outer.aside(outer.settings.with_floats(trial.in_float))
     pipeline, module = pipeline_of(session), study.mirror.origin
     module = with_names_in_paths(module) if trial.by_operator else module
     pipeline.joins.converted.append(Converted(Identity(module, "export"), study, {}))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property, partial
 from typing import Any
 
@@ -70,9 +70,6 @@ class Calibration:
         placeholders = self.model.graph.find_nodes(op="placeholder")
         return call.only([node.name in self.graph.by_name for node in placeholders])
 
-    def all_tensor_calls(self) -> Iterator[RecordedCall]:
-        return map(self.tensor_call, range(len(self.calls)))
-
     def tensor_calls(self, most: int) -> list[RecordedCall]:
         """With state they are the first ones, and without they are spread over those that are measured."""
         own = self._measured_calls or range(len(self.calls))
@@ -83,8 +80,6 @@ class Calibration:
     def tuning_calls(self) -> list[int]:
         """All but a quarter: with state the last, and else a draw, since data often takes turns."""
         numbers = list(range(len(self.calls)))
-        if self.test:
-            return numbers
         if not self._changing:
             random.Random(0).shuffle(numbers)
         return sorted(numbers[: len(numbers) - len(numbers) // FEWEST_TO_TUNE])

@@ -44,6 +44,7 @@ class Session:
         #: Set by `lower`: its partitioners. By its study, each model that was lowered with them on the side.
         self.partitioners: Callable[[], list[Any]] | None = None
         self.finished: dict[Study, tuple[Ledger, bytes]] = {}
+        self.is_aside = False
         self.core: LoweredForCore | None = None
         #: What the report held at the start, and what belongs to no step.
         self.general = Ledger.total([Ledger(report)])
@@ -53,6 +54,7 @@ class Session:
     def aside(self, settings: Settings) -> Session:
         """For a trial, which has a report of its own, and leaves Vela's answers to this session."""
         own = Session(settings, Report(), keep_going=True, progress=self.status)
+        own.is_aside = True
         vars(own)["_oracles"], own.inputs.given = self._oracles, list(self.inputs.given)
         return own
 

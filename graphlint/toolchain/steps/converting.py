@@ -152,7 +152,7 @@ class CheckQuantized(Step):
             if not attempt.report.accuracy:
                 reason = _NO_SIGNAL if calibration.calls else NO_FLOAT_MODEL
                 require_measured_goal(attempt, attempt.report.unchecked.get("accuracy", reason))
-            elif attempt.settings.max_drop is not None and not attempt.session.test:
+            elif attempt.settings.max_drop is not None and not attempt.report.accuracy.score:
                 report_unverified(
                     attempt, "export", Unverified("max-drop", _NO_LABELS, is_goal=True)
                 )

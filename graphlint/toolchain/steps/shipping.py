@@ -93,6 +93,9 @@ def _measure(attempt: Attempt, model: Model, load: Callable[[], Program]) -> Non
     study, attempt.report.accuracy = studies[quality.method], quality
     # On its own, a method that shares state is measured on the float model's.
     unlowered = study.quality if quality.shipped and not model.shared else None
-    services = Measurer(lambda _: study), ShippedQuality(quality, unlowered)
+    services = (
+        Measurer(lambda _: study),
+        ShippedQuality(quality, unlowered, attempt.session.is_aside),
+    )
     graph = replace(study.mirror, name=quality.method)
     attempt.examine(graph, attempt.context(*services, event=Event.SHIPPED), again=True)

@@ -20,7 +20,7 @@ _BINS = 1024
 #: The shares of each end of a range that are tried.
 _SHARES = torch.logspace(0, -8, 65, base=2, dtype=torch.float64)
 #: With more levels than this, there is room for larger values than calibration saw.
-_MANY_LEVELS, _HEADROOM = 2**12, 1.25
+_MANY_LEVELS, _HEADROOM = 2**12, 2.0
 #: It is given up only where rounding alone would cost the outputs this share of their power.
 _SLIGHT = 1e-5
 

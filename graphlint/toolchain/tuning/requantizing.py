@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress, islice
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
@@ -78,17 +78,25 @@ class Requantizing:
         return self.calibration.can_tune
 
     def measuring(self, recipe: Recipe) -> Calibration:
-        return self.calibration.held_out if recipe.tuning else self.calibration
+        return self._worse(recipe) if recipe.tuning else self.calibration
+
+    def _worse(self, recipe: Recipe) -> Calibration:
+        """Tuning can flatter the calls that it has seen, and the few others can be lucky."""
+        both = self.calibration.held_out, self.calibration
+        return min(both, key=lambda calibration: self._study(calibration, recipe).sqnr)
+
+    def judged(self, recipe: Recipe) -> Study:
+        return self._study(self._worse(recipe), recipe)
 
     def quantized(self, recipe: Recipe) -> Study:
-        return self._study(self.measuring(recipe), recipe)
+        return self._study(self.measuring(recipe), recipe, is_anew=True)
 
     def held_out(self, recipe: Recipe) -> Study:
-        if self.at_hand and recipe == self.recipe:
-            return self.calibration.held_out.study(self.at_hand)
         return self._study(self.calibration.held_out, recipe)
 
-    def _study(self, calibration: Calibration, recipe: Recipe) -> Study:
+    def _study(self, calibration: Calibration, recipe: Recipe, is_anew: bool = False) -> Study:
+        if self.at_hand and recipe == self.recipe and not recipe.tuning and not is_anew:
+            return calibration.study(self.at_hand)
         study = calibration.study(self.candidate(recipe).quantized)
         if recipe.tuning:
             graph = self._tuner(recipe).graph
@@ -99,7 +107,7 @@ class Requantizing:
 
     def lowered(self, recipe: Recipe, by_operator: bool = False) -> Lowered:
         if recipe not in self._lowered:
-            study = self.held_out(recipe)
+            study = self.held_out(recipe) if by_operator else self.judged(recipe)
             self.progress(f"lowering on the side: {self._described(recipe)}")
             trial = Trial(
                 study, self.quantizer, self.calibration.calls[-1], recipe.in_float, by_operator
@@ -217,7 +225,8 @@ class Requantizing:
             for_tools(quantizer)[0].widen(quantizer, sorted(spans.expanded(graph, recipe.wide)))
         prepared = torchao.prepare_pt2e(graph, quantizer)
         placed = observers.placement(prepared)
-        self._calibrate(prepared, 1 if "ranges" in recipe.tuning else None)
+        calls = self.calibration.tuning_calls if tuner else range(len(self.calibration.calls))
+        self._calibrate(prepared, calls[:1] if "ranges" in recipe.tuning else calls)
         if recipe.finer_minimum or tuner:
             torchao.allow_finer_scales(prepared)
         if recipe.unclipped or "ranges" in recipe.tuning:
@@ -236,8 +245,8 @@ class Requantizing:
         annotated = without_observers(prepared)
         return Candidate(mirror_of(self.convert(prepared), "export"), annotated, placed)
 
-    def _calibrate(self, prepared: fx.GraphModule, most: int | None) -> None:
-        for call in islice(self.calibration.calls, most):
+    def _calibrate(self, prepared: fx.GraphModule, calls: Sequence[int]) -> None:
+        for call in map(self.calibration.calls.__getitem__, calls):
             for target, value in (call.state or {}).items():
                 attribute(prepared, target).copy_(value)
             fx.Interpreter(prepared).run(*copy.deepcopy(call), enable_io_processing=False)

@@ -40,7 +40,7 @@ class Tuner:
 
     @cached_property
     def _survey(self) -> tuple[dict[str, Bounds], list[Episode]]:
-        """The bounds of each tensor over all calls, and the episodes to tune on."""
+        """The bounds of each tensor over the calls to tune on, and episodes from those."""
         runner, own = _Bounding(self.graph), self._calibration.tuning_calls
         length = _CALLS_IN_A_ROW if runner.state else 1
         sizes = (node.elements for node in self.graph.nodes if node.inputs)
@@ -48,7 +48,7 @@ class Tuner:
         most = min(max(_VALUES // max(values, 1), _FEWEST), _MOST)
         starts = {own[at] for at in spread(max(len(own) - length + 1, 1), most)}
         episodes: list[Episode] = []
-        for number, call in enumerate(self._calibration.all_tensor_calls()):
+        for number, call in zip(own, map(self._calibration.tensor_call, own)):
             runner.start_from(call.state or {})
             if number in starts:
                 row = range(number, min(number + length, own[-1] + 1))
