@@ -107,9 +107,11 @@ class _Search:
             return narrow
         in_int16 = self._lower(plain, by_operator=True)
         both = replace(wide, wide=narrow.wide, tuning=wide.tuning | (narrow.tuning & {"channels"}))
+        # What int16's tables cost in the file does not show in torch.
+        loss = self.model.held_out(plain).sqnr - in_int16.quality.sqnr if in_int16 else 0
         # Without gradients there are no regions, and int16 for all is still there.
         with suppress(Declined):
-            self._regions(both, wide, in_int8, in_int16)
+            self._regions(both, wide, in_int8, in_int16, min(max(loss, 0), 1))
         cycles = [self.lowered[r].cycles or 0 for r in self.reaching if r != plain]
         if not cycles or (in_int16 and in_int16.cycles and min(cycles) > in_int16.cycles):
             self._lower(wide)
@@ -145,7 +147,12 @@ class _Search:
         return self.goal.is_met_by(replace(quality, sqnr=sqnr, score=score))
 
     def _regions(
-        self, narrow: Recipe, wide: Recipe, in_int8: Lowered | None, in_int16: Lowered | None
+        self,
+        narrow: Recipe,
+        wide: Recipe,
+        in_int8: Lowered | None,
+        in_int16: Lowered | None,
+        loss: float,
     ) -> None:
         network = self.model.network(narrow)
         in_narrow, in_wide = (point.by_operator if point else {} for point in (in_int8, in_int16))
@@ -159,7 +166,6 @@ class _Search:
             widest = widths.within(0)
             del known[wide]
             known[wide := replace(narrow, wide=narrow.wide | widest.operators)] = widest.noise
-        loss = 0.0
         for _ in range(_LOWERINGS):
             recipe = self._narrowest(widths, known, narrow, wide, loss)
             if recipe.wide == EVERYTHING:

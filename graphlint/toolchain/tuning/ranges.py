@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...analysis.islands import fuses
 from ...compat import observers
 from ...ir.mirror import Mirror, Node
 from ...ir.operators import ELEMENTWISE
@@ -21,6 +22,8 @@ _BINS = 1024
 _SHARES = torch.logspace(0, -8, 65, base=2, dtype=torch.float64)
 #: With more levels than this, there is room for larger values than calibration saw.
 _MANY_LEVELS, _HEADROOM = 2**12, 2.0
+#: A table spreads its points over the whole range.
+_TABLE_HEADROOM = 1.1
 #: It is given up only where rounding alone would cost the outputs this share of their power.
 _SLIGHT = 1e-5
 
@@ -84,8 +87,9 @@ def choose_ranges(
         kept_low = min([0, *(n.low for n in needs if n.keeps_low)])
         kept_high = max([0, *(n.high for n in needs if n.keeps_high)])
         if observers.levels(observer) > _MANY_LEVELS:
+            is_table = any(_is_a_table(graph.by_name.get(reader)) for _, reader in own)
             low, high = (
-                end if end == kept else end * _HEADROOM
+                end if end == kept else end * (_TABLE_HEADROOM if is_table else _HEADROOM)
                 for end, kept in ((low, kept_low), (high, kept_high))
             )
         if seen := [histograms[edge] for edge in own if edge in histograms]:
@@ -120,6 +124,11 @@ def _is_activation(node: Node) -> bool:
     return node.op.removesuffix("_") in ELEMENTWISE and node.origin.all_input_nodes == [
         *node.origin.args[:1]
     ] and len(node.inputs) == 1  # fmt: skip
+
+
+def _is_a_table(node: Node | None) -> bool:
+    is_arithmetic = node and node.op.removesuffix("_") in ("add", "sub", "mul", "div", "neg", "abs")
+    return bool(node and _is_activation(node) and not fuses(node) and not is_arithmetic)
 
 
 def _least_error(

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from contextlib import suppress
 from functools import cached_property, partial, reduce
 from typing import Any
 
 import torch
 from torch import fx
 
+from ...analysis.islands import fuses
 from ...analysis.state import constants
 from ...compat import observers
 from ...compat.internals import attribute
@@ -34,7 +34,6 @@ _CALLS_IN_A_ROW = 8
 class Tuner:
     def __init__(self, graph: Mirror, calibration: Calibration) -> None:
         self.graph, self._calibration = graph, calibration
-        self._histograms: dict[Edge, Histogram] | None = None
         #: By layer and scales.
         self._weights: dict[tuple[str, bytes], torch.Tensor | None] = {}
 
@@ -66,24 +65,31 @@ class Tuner:
         return [edge for edge in placed.on_edge if not self._only_moves(placed, *edge)]
 
     def _only_moves(self, placed: observers.Placement, source: str, name: str) -> bool:
-        if not (reader := self.graph.by_name.get(name)):
-            return False
-        op = reader.op.removesuffix("_")
-        if is_in_place(reader) and op not in ELEMENTWISE:
-            return source == reader.inputs[0]
+        reader = self.graph.by_name.get(name)
         keeps_scale = placed.on_edge[source, name][-1] is placed.of_result.get(name)
-        return keeps_scale and op in (*DATA_MOVEMENT, *LOOKUPS, "dropout")
+        return bool(reader and (_overwrites(reader, source) or (keeps_scale and _moves(reader))))
 
     def set_ranges(self, placed: observers.Placement) -> None:
-        bounds, edges = self._survey[0], self.rounded_edges(placed)
-        edges = [edge for edge in edges if edge[0] not in self._parameters]
-        if self._histograms is None:
-            self._histograms = {}
+        edges = [edge for edge in self.rounded_edges(placed) if edge[0] not in self._parameters]
+        choose_ranges(self.graph, placed, edges, self._survey[0], self._histograms)
+
+    @cached_property
+    def _histograms(self) -> dict[Edge, Histogram]:
+        """They depend on no recipe, so that a recipe gives the same model whatever was tried before it."""
+        graph, output = self.graph, self.graph.origin.graph.output_node().name
+        edges = [
+            (source, reader.name)
+            for reader in graph.nodes
+            for source in reader.inputs
+            if not (_moves(reader) or fuses(reader) or _overwrites(reader, source))
+        ]
+        edges += [(node.name, output) for *_, node in graph.slots]
+        varying = [edge for edge in edges if edge[0] not in constants(graph)]
+        try:
+            return histograms_of(graph, self.episodes, varying, self._survey[0])
+        except Declined:
             # Without gradients, each range is all that calibration saw.
-            with suppress(Declined):
-                varying = [edge for edge in edges if edge[0] not in constants(self.graph)]
-                self._histograms = histograms_of(self.graph, self.episodes, varying, bounds)
-        choose_ranges(self.graph, placed, edges, bounds, self._histograms or {})
+            return {}
 
     @cached_property
     def _parameters(self) -> set[str]:
@@ -152,6 +158,16 @@ class Tuner:
         # The first is right on average, and the second, which takes errors as unrelated, scatters less.
         count = 2 * len(self.episodes)
         return {e: (float(together[e].square().sum()) + apart[e]) / count for e in edges}
+
+
+def _moves(node: Node) -> bool:
+    return node.op.removesuffix("_") in (*DATA_MOVEMENT, *LOOKUPS, "dropout")
+
+
+def _overwrites(node: Node, source: str) -> bool:
+    """As `copy_` does, which must get the tensor itself."""
+    is_write = is_in_place(node) and node.op.removesuffix("_") not in ELEMENTWISE
+    return is_write and source == node.inputs[0]
 
 
 class _Bounding(Runner):
