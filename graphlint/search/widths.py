@@ -7,6 +7,7 @@ wherever just one of them has. So the cut finds regions, and no scattered operat
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -16,13 +17,13 @@ from ..analysis.state import constants
 from ..ir.mirror import Node
 from ..ir.operators import LOOKUPS
 from ..ir.sizes import static
-from ..rules.accuracy import Network
+from ..rules.accuracy import Network, Reading
 from ..tosa.ops import convert
 from ..tosa.windows import scratch_graph
 
 #: An input or output stays int8 unless that costs this share of all cycles elsewhere.
 _END_PRICE = 0.01
-_HALVINGS = 24
+_HALVINGS, _LONGEST_STRETCH = 16, 128
 
 
 class Choice(NamedTuple):
@@ -59,19 +60,49 @@ class Widths:
         self.borders = _border_prices(network)
 
     def within(self, noise: float) -> Choice:
-        """The cheapest with at most this noise, or else the one with the least."""
-        total = max(sum(reading.noise for reading in self.network.readings), 1e-30)
+        """A cheap one with at most this noise, or else the one with the least."""
+        total = max(self._noise(set()), 1e-30)
         low, high = -math.log2(total), 50 - math.log2(total)
-        best = self._cut(2**high)
-        for _ in range(_HALVINGS if best.noise <= noise else 0):
+        wide = self._cut(2**high)
+        for _ in range(_HALVINGS if self._noise(wide) <= noise else 0):
             middle = (low + high) / 2
-            if (choice := self._cut(2**middle)).noise <= noise:
-                best, high = choice, middle
+            if self._noise(own := self._cut(2**middle)) <= noise:
+                wide, high = own, middle
             else:
                 low = middle
+        # Cuts come in jumps, so the first that is quiet enough can be far quieter than it need be.
+        while stretch := self._dearest_stretch(wide, noise - self._noise(wide)):
+            wide -= stretch
+        names = (name for unit in wide for name in self.network.units[unit])
+        return Choice(frozenset(names) & self.network.quantized, self._noise(wide))
+
+    def _noise(self, wide: set[int]) -> float:
+        left = (r for r in self.network.readings if not {r.source_unit, r.reader_unit} <= wide)
+        return sum(reading.noise for reading in left)
+
+    def _dearest_stretch(self, wide: set[int], spare: float) -> set[int]:
+        """The units in a row that save the most cycles in int8, and add at most the spare noise."""
+        touching = defaultdict[int, list[Reading]](list)
+        for reading in self.network.readings:
+            for unit in {reading.source_unit, reading.reader_unit}:
+                touching[unit].append(reading)
+        order, best, most = sorted(wide), set[int](), 0.0
+        for start in range(len(order)):
+            stretch, saved, noise = set[int](), 0.0, 0.0
+            for unit in order[start : start + _LONGEST_STRETCH]:
+                saved += self.prices[unit]
+                for reading in touching[unit]:
+                    other = reading.source_unit + reading.reader_unit - unit
+                    is_wide = other in wide and other not in stretch
+                    noise += reading.noise * is_wide
+                    saved += (other != unit) * self.borders[reading.source] * (-1 if is_wide else 1)
+                stretch.add(unit)
+                if noise > spare:
+                    break
+                best, most = (set(stretch), saved) if saved > most else (best, most)
         return best
 
-    def _cut(self, cycles_per_noise: float) -> Choice:
+    def _cut(self, cycles_per_noise: float) -> set[int]:
         graph: nx.DiGraph[Any] = nx.DiGraph()
         graph.add_nodes_from(("wide", "narrow"))
 
@@ -89,10 +120,7 @@ class Widths:
                 border = self.borders[reading.source]
                 charge(source, reader, cycles_per_noise * reading.noise + border)
                 charge(reader, source, border)
-        wide = nx.minimum_cut(graph, "wide", "narrow")[1][0]
-        left = (r for r in self.network.readings if not {r.source_unit, r.reader_unit} <= wide)
-        names = (name for unit in wide - {"wide"} for name in self.network.units[unit])
-        return Choice(frozenset(names) & self.network.quantized, sum(r.noise for r in left))
+        return set(nx.minimum_cut(graph, "wide", "narrow")[1][0]) - {"wide"}
 
 
 def _elements(node: Node) -> int:

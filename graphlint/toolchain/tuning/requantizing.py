@@ -107,7 +107,8 @@ class Requantizing:
 
     def lowered(self, recipe: Recipe, by_operator: bool = False) -> Lowered:
         if recipe not in self._lowered:
-            study = self.held_out(recipe) if by_operator else self.judged(recipe)
+            calibration = self.calibration.held_out if by_operator else self.measuring(recipe)
+            study = self._study(calibration, recipe)
             self.progress(f"lowering on the side: {self._described(recipe)}")
             trial = Trial(
                 study, self.quantizer, self.calibration.calls[-1], recipe.in_float, by_operator
