@@ -1,6 +1,7 @@
 """The search for the cheapest quantization that reaches a goal, judged on the file by plain loops."""
 
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import graphlint
 from graphlint.analysis.quantization import grid_of
+from graphlint.formats.pte import read_pte
 from graphlint.toolchain.fx.reader import mirror_of
 
 LOWER = "lower", "float.pt2", "--calibrate", "seen.npy", "--fix", "--target", U55
@@ -199,3 +201,15 @@ def test_a_budget_rules_out_what_breaks_it(cli, program):
     )
     report = lowered(cli, "--min-sqnr", "30", "--flash-budget", str(wide["flash"] - 1))
     assert report["memory"]["file"] < wide["flash"] and report["accuracy"]["sqnr"] >= 30
+
+
+def test_the_keyword_example_is_one_delegate_from_the_waveform_on(cli):
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "keywords.py"))
+    sounds = torch.stack([example["spoken"](word) for word in example["WORDS"] * 3])
+    model = example["trained"](sounds, torch.arange(24) % 8, steps=20)
+    saved(program := torch.export.export(model, (sounds[:1].clone(),)), "float.pt2")
+    np.save("seen.npy", sounds[:16])
+    lowered(cli, "--tune", "ranges", "--int16", "sound..unsqueeze")
+    (method,) = (m for m in read_pte(Path("float.pte").read_bytes()) if m.name == "forward")
+    assert len(method.plan.delegates) == 1 and all("quantize" in k for k in method.plan.kernels)
+    assert decibels(*on_file(program, sounds[16:].split(1))) > 20
