@@ -7,7 +7,6 @@ quantized module in torch steers the search. Only what was lowered, and measured
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,17 +15,15 @@ from ..analysis.state import constants
 from ..errors import Declined
 from ..findings import Quality
 from ..ir.choices import EVERYTHING, Recipe
-from ..ir.mirror import Mirror, Node
-from ..ir.sizes import static
-from ..rules.accuracy import Goal, Lowered, Network, Requantizer, with_soft_masks
+from ..ir.mirror import Mirror
+from ..rules.accuracy import Goal, Lowered, Requantizer, with_soft_masks
+from .float_modules import noisiest_modules
 from .widths import Widths
 
 #: Less than this is no gain, and evening out channels must gain more, since it leaves new data less room.
 _NOISE_DB, _CLEAR_DB = 0.2, 0.5
 #: How many regions are measured in torch, for each of the few that are lowered.
 _PROBES, _LOWERINGS = 4, 3
-#: A module is left in float only for this share of the noise, and some of the arithmetic must stay.
-_STANDS_OUT, _MOST_ON_CPU = 0.25, 0.8
 
 
 def cheapest(model: Requantizer, goal: Goal) -> tuple[Recipe, Quality]:
@@ -214,7 +211,7 @@ class _Search:
     def with_floats(self, best: Recipe) -> Recipe | None:
         """The noisiest modules are left in float, if few of them are enough."""
         with suppress(Declined):
-            modules = _noisiest(self.model.network(best, of_weights=True))
+            modules = noisiest_modules(self.model.network(best, of_weights=True))
             for count in range(1, len(modules) + 1):
                 start = Recipe(best.finer_minimum, in_float=frozenset(modules[:count]))
                 if best.maskings:
@@ -240,35 +237,3 @@ def _margin(quality: Quality) -> float:
 
 def _power(decibels: float) -> float:
     return float(10 ** (-decibels / 10))
-
-
-def _noisiest(network: Network) -> list[str]:
-    """Modules, the worst first, for as long as one stands out among the rest."""
-    graph, noise, work = network.graph, defaultdict[str, float](float), Counter[str]()
-    for node in (node for node in graph.nodes if node.inputs):
-        work[_module(node)] += _work(graph, node)
-    for reading in network.readings:
-        ends = [graph.by_name.get(name) for name in (reading.source, reading.reader)]
-        for node in (operators := [node for node in ends if node and node.inputs]):
-            noise[_module(node)] += reading.noise / len(operators)
-    found: list[str] = []
-    for module in sorted(noise, key=noise.__getitem__, reverse=True)[:_PROBES]:
-        inside = tuple(f"{name}." for name in (*found, module))
-        on_cpu = sum(count for name, count in work.items() if f"{name}.".startswith(inside))
-        rest = sum(own for name, own in noise.items() if name not in found)
-        if not module or noise[module] < _STANDS_OUT * rest or on_cpu > _MOST_ON_CPU * work.total():
-            break
-        found.append(module)
-    return found
-
-
-def _module(node: Node) -> str:
-    return node.source.module if node.source else ""
-
-
-def _work(graph: Mirror, node: Node) -> int:
-    """Its results, times the products that are summed for each."""
-    first, *others = (static(operand.shape) or (1,) for operand in graph.operands(node))
-    summed = first[-1] if node.op in ("linear", "matmul", "mm", "bmm") else 1
-    summed = math.prod(others[0][1:]) if node.op.startswith("conv") and others else summed
-    return math.prod(static(node.shape) or (1,)) * summed
