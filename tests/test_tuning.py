@@ -148,7 +148,7 @@ def test_evening_out_keeps_what_generated_models_compute():
 
 
 def test_the_calls_that_judge_are_not_tuned_on():
-    """Moving a held-out call within the ranges changes the figure, and no number of the model."""
+    """Making a held-out call louder changes the figure, and no number of the model."""
     program = export(lambda m, x: m.fc(x), (32, 64), fc=coarse_layer())
     calls = [(torch.rand(32, 64).index_fill(1, torch.tensor(0), 0),) for _ in range(4)]
     calls = [(x.index_fill(1, torch.tensor(1), 1),) for (x,) in calls]
@@ -159,9 +159,11 @@ def test_the_calls_that_judge_are_not_tuned_on():
         return report.accuracy, [t.tolist() for t in model.state_dict.values()]
 
     quality, numbers = tuned(calls)
-    others = [tuned([(x**2 if n == at else x,) for n, (x,) in enumerate(calls)]) for at in range(4)]
+    others = [
+        tuned([(x * 3 if n == at else x,) for n, (x,) in enumerate(calls)]) for at in range(4)
+    ]
     (unseen,) = [own for own, model in others if model == numbers]
-    assert quality.calls == 1 and unseen.sqnr != quality.sqnr
+    assert unseen.calls == 1 and unseen.sqnr < quality.sqnr - 10
 
 
 def test_a_model_with_state_is_tuned_and_keeps_its_first_state():

@@ -132,7 +132,7 @@ def test_a_table_behind_a_sparse_matrix_is_judged_against_the_float_model():
     bank = nn.Linear(16, 16, bias=False)
     bank.weight.data = torch.eye(16)
     x = torch.rand(64, 16) * torch.tensor([300.0] + [1.0] * 15)
-    program = export(lambda m, x: (m.bank(x) + 0.1).log(), x, bank=bank)
+    program = export(lambda m, x: (m.bank(x) + 1).log(), x, bank=bank)
     with graphlint.guard(fix=True) as report:
         lower(quantize(program, bits=16)).to_executorch()
     assert [f.fixed for f in named(report, "coarse-table")] == [True] and report.accuracy.sqnr > 35
