@@ -6,7 +6,6 @@ python benchmarks/cycles.py [MODEL ...] [--targets u85 u55] [--others] [--keep F
 from __future__ import annotations
 
 import argparse
-import copy
 import gc
 import json
 import logging
@@ -34,7 +33,7 @@ from graphlint.native.worker import shared_worker
 TARGETS = {"u85": lowering.U85, "u55": lowering.U55}
 COLUMNS = "Stock | Fixed | Times fewer | Operations | MACs | Bytes moved | Scratch, KiB | Same bits"
 #: What each timed lowering is, beside stock's.
-TIMES = {"cold": "fixing", "retrained": "fixing with new weights", "check": "checking alone"}
+TIMES = {"cold": "fixing", "check": "checking alone"}
 
 
 def cpu_seconds() -> float:
@@ -72,14 +71,6 @@ def warm_up(target: str) -> None:
     gc.freeze()
 
 
-def retrained(program: Any) -> Any:
-    """The same graph, with every integer weight moved by up to two steps."""
-    program = copy.deepcopy(program)
-    for weight in (w for w in program.state_dict.values() if w.dtype == torch.int8):
-        weight.copy_((weight + torch.randint(-2, 3, weight.shape)).clamp(-127, 127))
-    return program
-
-
 def measure(name: str, family: str, folder: Path, result: Path) -> None:
     """Stock comes last and results are saved as they come, since Vela may kill this process."""
     logging.disable(logging.CRITICAL)
@@ -115,7 +106,6 @@ def measure(name: str, family: str, folder: Path, result: Path) -> None:
     row["stock_exact"] = list(map(stock.on_executor, inputs)) == wanted
     result.write_text(json.dumps(row))
     if family == "u85" and name in corpus.CORPUS:
-        row["retrained"] = Lowering(retrained(program), target, graphlint.guard(fix=True)).seconds
         going_on = dict.fromkeys(
             ("miscompiled-delegate", "result-mismatch", "lost-activation"), "warning"
         )

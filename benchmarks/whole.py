@@ -1,6 +1,6 @@
 """Whole pretrained models, and a stack of 2 and of 20 blocks: time and peak memory beside stock's.
 
-python benchmarks/whole.py [MODEL ...] [--keep FOLDER] [--also retrained unpatched]
+python benchmarks/whole.py [MODEL ...] [--keep FOLDER] [--also unpatched]
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 import lowering
 import pretrained
 import torch
-from cycles import Lowering, retrained, warm_up
+from cycles import Lowering, warm_up
 
 import graphlint
 from graphlint.compat import speedups
@@ -47,8 +47,8 @@ MODELS = {
 COLUMNS = (
     "Verdict | Stock, s | Fixed, s | Wall | CPU | Peak, MiB | Times fewer cycles | Scratch, KiB"
 )
-#: Further lowerings with fixes: of other weights on the first one's cache, and with no speed-up of ExecuTorch.
-ALSO = {"retrained": "New weights, s", "unpatched": "No speed-ups, s"}
+#: A further lowering with fixes, and with no speed-up of ExecuTorch.
+ALSO = {"unpatched": "No speed-ups, s"}
 
 
 def quantize(name: str, stored: Path) -> None:
@@ -61,7 +61,6 @@ def quantize(name: str, stored: Path) -> None:
 
 def measure(stored: Path, side: str) -> dict[str, Any]:
     program = torch.export.load(stored)
-    program = retrained(program) if side == "retrained" else program
     warm_up(lowering.U85)
     with patch.object(speedups, "_KNOWN", {"torch": ""}) if side == "unpatched" else nullcontext():
         guard = nullcontext() if side == "stock" else graphlint.guard(fix=True)

@@ -23,6 +23,7 @@ from graphlint.tosa import interpreter, ops, probes, reference
 from graphlint.tosa.sections import sections
 from graphlint.tosa.windows import structure
 from graphlint.vela import by_sections, verdict
+from graphlint.vela.oracle import Oracle
 
 
 @pytest.fixture(autouse=True)
@@ -127,6 +128,17 @@ def test_a_price_by_sections_is_near_velas(stock, options):
     assert guess.estimate.sram == pytest.approx(exact.estimate.sram, rel=0.1)
     # Vela copies a reshaped input that has a second reader, and that one lies in another section.
     assert {graph[name].op for name in guess.by_node.keys() ^ exact.by_node.keys()} <= {"reshape"}
+
+
+def test_a_search_gets_the_same_guess_whatever_the_cache_holds(stock):
+    graph, known = stock[0], oracle_for(U85)
+    edited, guesses = replace(graph, edit=Edit(vela_options=(by_sections.SIZE,))), []
+    for _ in range(2):
+        oracle = Oracle(known.flags, known.worker, cached=True)
+        with oracle.guessing(graph):
+            guesses.append(oracle.price(edited))
+        assert oracle.price(edited).layout.commands
+    assert guesses[0] == guesses[1] and not guesses[1].layout.commands
 
 
 def attention(m, x, mask):

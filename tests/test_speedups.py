@@ -9,7 +9,6 @@ from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
-import pytest
 import torch
 from executorch.exir import pass_base
 from executorch.exir.dialects._ops import ops
@@ -103,26 +102,30 @@ def test_the_faster_observer_chooses_torchaos_own_range():
             assert quick(observer) == own(observer)
 
 
-def test_new_weights_replay_the_search_and_any_number_of_cores_agrees(monkeypatch):
-    compiled, estimate = [], Oracle._estimate
-    monkeypatch.setattr(Oracle, "_estimate", lambda *args: compiled.append(1) or estimate(*args))
+def test_neither_the_cache_nor_the_number_of_cores_steers_a_search(monkeypatch):
+    asked, prices = [], Oracle.prices
+
+    def noting(oracle, *args, **kwargs):
+        found = prices(oracle, *args, **kwargs)
+        asked.extend(getattr(price, "estimate", None) for price in found)
+        return found
+
+    monkeypatch.setattr(Oracle, "prices", noting)
 
     def fixed(program, **options):
-        compiled.clear()
+        asked.clear()
         with graphlint.guard(fix=True, **options) as report:
             pte = lower(program).to_executorch().buffer
         assert report.verdict == "agrees" and report.after.cycles < report.before.cycles
-        return pte, len(compiled), report.after.cycles
+        return pte, list(asked)
 
     def network():
         conv = nn.Conv2d(8, 8, 3, padding=1)
         return quantized(lambda m, x: m.c(x).permute(0, 3, 1, 2).softmax(1), (1, 8, 12, 12), c=conv)
 
     first, second = network(), network()
-    pte, cold, cycles = fixed(first)
-    assert fixed(first, jobs=1, no_cache=True)[0] == pte
-    _, replayed, again = fixed(second)
-    assert replayed <= cold / 2 and again == pytest.approx(cycles, rel=0.02)
+    fixed(first)
+    assert fixed(second) == fixed(second, jobs=1, no_cache=True)
 
 
 def test_every_input_of_a_lowering_is_in_the_key(tmp_path):

@@ -30,7 +30,6 @@ from ..tosa.windows import scratch_graph, structure
 from .by_sections import CACHE_SIZE, BySections
 from .cache import PriceCache
 from .price import Price, price_from
-from .replay import Replay
 
 PRICING_TIMEOUT_SECONDS = 120.0
 #: The table that Vela prints only because graphlint asks for each layer's cycles.
@@ -39,8 +38,7 @@ _LAYERS = re.compile(r"^#+\nPerformance for NPU Grap.*\n(.+\n)*", re.MULTILINE)
 
 @dataclass
 class Guesses:
-    replay: Replay | None
-    sections: BySections | None = None
+    sections: BySections
     #: The prices that Vela has not given for these very graphs.
     prices: dict[Any, Price] = field(default_factory=dict)
 
@@ -81,10 +79,12 @@ class Oracle:
         for key, mirror in zip(keys, mirrors):
             if key in self._answers or key in unknown or (guesses and key in guesses.prices):
                 continue
-            if answer := self._stored(mirror, by_layer):
-                self._learn(key, mirror, answer)
-            elif guesses and (guess := self._guessed(guesses, key, mirror)):
+            # A guess comes before the cache, so that what the cache holds cannot steer a search.
+            # What is not asked by layer is a small part, though it may have the whole graph's ends.
+            if guesses and by_layer and (guess := guesses.sections.price(mirror)):
                 guesses.prices[key] = guess
+            elif answer := self._stored(mirror, by_layer):
+                self._learn(key, mirror, answer)
             else:
                 unknown[key] = mirror
         detail("waiting for Vela" * bool(unknown))
@@ -121,24 +121,14 @@ class Oracle:
     def _learn(self, key: Any, mirror: Mirror, answer: tuple[Any, ...]) -> None:
         price = price_from(mirror, self.flags, *answer)
         self._answers[key] = replace(price, weights=self._shelf.put(price.weights))
-        if self._guesses and (replay := self._guesses.replay):
-            replay.write(key, mirror, self.flags_for(mirror), answer)
-
-    def _guessed(self, guesses: Guesses, key: Any, mirror: Mirror) -> Price | None:
-        # What is not asked by layer is a small part, though it may have the whole graph's ends.
-        if guesses.sections and key[1] and (price := guesses.sections.price(mirror)):
-            return price
-        answer = guesses.replay and guesses.replay.read(key, mirror, self.flags_for(mirror))
-        return price_from(mirror, self.flags, *answer) if answer else None
 
     @contextmanager
     def guessing(self, start: Mirror | None) -> Iterator[Guesses | None]:
         """For a search from this graph, in which a price need not be exact. With None, each one is."""
-        guesses = Guesses(Replay(self._disk) if self._disk else None) if start else None
+        guesses = None
         has_limit = any(map(self.user_gave, ("--optimise", CACHE_SIZE)))
-        if guesses and start and is_large(start) and not has_limit:
-            price = self.try_price(start)
-            guesses.sections = BySections(start, price, self.prices) if price else None
+        if start and is_large(start) and not has_limit and (price := self.try_price(start)):
+            guesses = Guesses(BySections(start, price, self.prices))
         outer, self._guesses = self._guesses, guesses
         try:
             yield guesses
@@ -147,7 +137,7 @@ class Oracle:
 
     @property
     def guesses_by_sections(self) -> bool:
-        return bool(self._guesses and self._guesses.sections)
+        return self._guesses is not None
 
     def exact_price(self, mirror: Mirror) -> Price | None:
         with self.guessing(None):
