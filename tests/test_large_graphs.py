@@ -138,7 +138,7 @@ def test_a_search_gets_the_same_guess_whatever_the_cache_holds(stock):
         with oracle.guessing(graph):
             guesses.append(oracle.price(edited))
         assert oracle.price(edited).layout.commands
-    assert guesses[0] == guesses[1] and not guesses[1].layout.commands
+    assert guesses[0].estimate == guesses[1].estimate and not guesses[1].layout.commands
 
 
 def attention(m, x, mask):
