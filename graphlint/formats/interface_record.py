@@ -54,7 +54,7 @@ def recorded(method: Mirror, is_raw: bool = False) -> Interface:
     return [Port.of(n, is_raw) for n in method.user_inputs], [Port.of(n, is_raw) for n in ends]
 
 
-def as_record(methods: Mapping[str, Interface]) -> bytes:
+def as_record(methods: Mapping[str, Interface], cycles: int | None = None) -> bytes:
     def entry(port: Port) -> dict[str, Any]:
         return {key: value for key, value in asdict(port).items() if value is not None}
 
@@ -62,14 +62,17 @@ def as_record(methods: Mapping[str, Interface]) -> bytes:
         name: {"inputs": list(map(entry, inputs)), "outputs": list(map(entry, outputs))}
         for name, (inputs, outputs) in sorted(methods.items())
     }
-    return json.dumps({"version": VERSION, "methods": described}, separators=(",", ":")).encode()
+    document = {"version": VERSION, "methods": described, **({"cycles": cycles} if cycles else {})}
+    return json.dumps(document, separators=(",", ":")).encode()
 
 
 def with_record(methods: Sequence[Mirror], record: bytes) -> list[Mirror]:
     document = json.loads(record)
     if document["version"] != VERSION:
         raise GraphlintError("a later graphlint wrote its record of inputs and outputs")
-    known = document["methods"]
+    known, cycles = document["methods"], document.get("cycles")
+    if isinstance(cycles, int):
+        methods = [replace(m, plan=m.plan and replace(m.plan, cycles=cycles)) for m in methods]
     return [_described(m, known[m.name]) if m.name in known else m for m in methods]
 
 

@@ -24,6 +24,9 @@ class Artifact:
 
     kind: str
     mirrors: list[Mirror]
+    #: For a compiled file: its bytes with those of its `.ptd` files, and the cycles that it records.
+    size: int = 0
+    cycles: int | None = None
 
 
 def read(path: str | os.PathLike[str]) -> Artifact:
@@ -85,8 +88,10 @@ def compiled(data: Any, folder: Path | None) -> Artifact:
     from .tflite import IDENTIFIER, read_tflite
 
     if bytes(data[4:8]) == IDENTIFIER:
-        return Artifact("tflite", [read_tflite(data)])
-    return Artifact("pte", read_pte(unbundled(data), folder))
+        return Artifact("tflite", [read_tflite(data)], len(data))
+    methods = read_pte(unbundled(data), folder)
+    plan = next((method.plan for method in methods), None)
+    return Artifact("pte", methods, plan.stored if plan else len(data), plan and plan.cycles)
 
 
 def _read(path: Path) -> Artifact:
@@ -96,7 +101,8 @@ def _read(path: Path) -> Artifact:
             models[name] = compiled(data, path.parent)
     if len(models) > 1:
         methods = [_named_after(name, m) for name, model in models.items() for m in model.mirrors]
-        return Artifact(next(iter(models.values())).kind, methods)
+        size = sum(model.size for model in models.values())
+        return Artifact(next(iter(models.values())).kind, methods, size)
     if models:
         return models.popitem()[1]
     head = _head(path)

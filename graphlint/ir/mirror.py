@@ -132,6 +132,8 @@ class MethodPlan:
     shares_state: bool = False
     #: The nodes of state that another method has too, and that loading this one writes.
     reset_by_loading: Sequence[str] = ()
+    #: Vela's estimate for all of the file's methods, where `lower` has recorded it.
+    cycles: int | None = None
 
     @property
     def stored(self) -> int:

@@ -76,7 +76,8 @@ class Emit(ModelStep):
         ports = (port for sides in interfaces.values() for side in sides for port in side)
         if not self.records_interface and not any(port.layout or port.grid for port in ports):
             return manager
-        record = interface_record.as_record(interfaces)
+        estimate = attempt.so_far().after if self.records_interface else None
+        record = interface_record.as_record(interfaces, estimate.cycles if estimate else None)
         return emitting.with_named_data(manager, interface_record.KEY, record)
 
 
