@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from .figures import Figures
 from .ir.source import Source
 
 SEVERITIES = ("error", "warning")
@@ -93,6 +94,11 @@ class Memory:
     @property
     def sram(self) -> int:
         return sum(getattr(self, part) for part in self.in_sram)
+
+    @property
+    def external_ram(self) -> int:
+        parts = "arena", "scratch", "state"
+        return sum(getattr(self, part) for part in parts if part not in self.in_sram)
 
 
 @dataclass(frozen=True)
@@ -243,6 +249,8 @@ class Results:
     proved: Proved | None = None
     #: What a search for accuracy has tried.
     quantizations: list[Point] = field(default_factory=list)
+    #: After a lowering, or for a compiled file with a baseline.
+    figures: Figures | None = None
 
     _drawings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     _links: dict[str, Link] = field(default_factory=dict, repr=False, compare=False)

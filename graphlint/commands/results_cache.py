@@ -16,6 +16,7 @@ import numpy as np
 
 from .. import extra
 from ..backend import entries
+from ..figures import Figures
 from ..findings import Estimate, Finding, Link, Memory, Point, Proved, Quality, Score, Scores
 from ..ir.source import Source
 from ..native.worker import Worker
@@ -132,5 +133,8 @@ def _restore(report: Report, stored: dict[str, Any]) -> None:
         report.accuracy = replace(quality, score=Score(**stored["accuracy"]["score"]))
     if scores := report.scores:
         report.scores = replace(scores, changed=list(map(tuple, stored["scores"]["changed"])))
+    if own := stored["figures"]:
+        sources = {module: Source(**source) for module, source in own["sources"].items()}
+        report.figures = Figures(**own | {"sources": sources})
     report.quantizations = [Point(**point) for point in stored["quantizations"]]
     report._links = {name: Link(**link) for name, link in stored["_links"].items()}

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import atomic, extra
+from ..analysis.verifier import is_sound
 from ..backend import for_target
 from ..engine.examine import examine
 from ..engine.find import active_rules, find
@@ -69,8 +70,10 @@ def note_unchecked(report: Report, reason: str) -> Report:
 
 
 def check_file(
-    path: Path, settings: Settings, lowers: bool = True, progress: Progress = silent
-) -> Report:
+    path: Path, settings: Settings, lowers: bool = True, progress: Progress = silent,
+    measures: bool = False,
+) -> Report:  # fmt: skip
+    """With `measures`, a compiled file gets its figures, for which its streams are decoded."""
     artifact = reading.read(path)
     report = Report(path=str(path))
     if settings.target and lowers and artifact.kind == "pt2":
@@ -83,9 +86,16 @@ def check_file(
         cached(("check", path), [path], settings, report, lower_it)
         return report
     if settings.target and lowers and artifact.kind == "tosa" and extra.has(extra.ETHOS_U):
+        from . import measuring
+
         tosa_files.examine(artifact.mirrors[0], replace(settings, fix=False), report, progress)
+        report.figures = measuring.of_lowering(None, report, ())
         return note_unchecked(report, "not in this file")
     examine_all(artifact.mirrors, without_goal(settings, report), report)
+    if measures and artifact.size and all(map(is_sound, artifact.mirrors)):
+        from . import measuring
+
+        report.figures = measuring.of_file(artifact)
     if artifact.kind != "pt2":
         for finding in report.findings:
             finding.fixable = False
@@ -142,10 +152,14 @@ def lower(
     extra.require("lowering", extra.ETHOS_U)
     from ..toolchain import lowering
     from ..toolchain.driver.session import Session
+    from ..toolchain.fx.reader import mirror_of
+    from . import measuring
 
     session = Session(settings, report, keep_going, progress, tolerated)
+    sources = [mirror_of(source, "export", name) for name, source in programs.items()]
     session.inputs.given, session.test = list(inputs), test
     program = lowering.lower(programs, session, calibration)
+    report.figures = measuring.of_lowering(program, report, sources)
     if program is None:
         note_unchecked(report, "the lowering stopped before them")
     elif for_target(settings.target).lowers_to_tosa:

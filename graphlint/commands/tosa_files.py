@@ -38,9 +38,11 @@ def lower(
         raise GraphlintError(f"{path}: Vela cannot compile it")
     from ..toolchain import from_tosa
     from ..toolchain.driver.session import Session
+    from . import measuring
 
     session = Session(settings, report, True, progress)
     progress("compiling with Vela")
     program = from_tosa.as_program(fixed.mirror, session)
     from_tosa.verify_shipped(program, fixed, session)
+    report.figures = measuring.of_lowering(program, report, ())
     return program

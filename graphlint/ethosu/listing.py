@@ -17,6 +17,15 @@ def listing(stream: Stream) -> Iterator[str]:
         yield f"{number:>4}  {operation.name:<17} {description}"
 
 
+def outline(operation: Kernel | Transfer) -> str:
+    """What an operation does, without its addresses."""
+    if isinstance(operation, Transfer):
+        return operation.name
+    taps = "{}x{} ".format(*operation.window.taps) * (operation.window.taps != (1, 1))
+    depth = f"of {operation.inputs[0].shape[2]} channels " if operation.kind == "conv" else ""
+    return f"{operation.name} {taps}{depth}to {list(operation.shape)}"
+
+
 def _at(span: Span) -> str:
     return f"{region_name(span.region)}+{span.base:#x}"
 

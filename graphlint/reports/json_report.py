@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from ..figures import Figures
 from ..findings import Results, as_json, worst
 
 VERSION = 1
@@ -29,6 +30,7 @@ def document(reports: Sequence[Results]) -> dict[str, Any]:
             "quantizations": list(map(asdict, report.quantizations)),
             "memory": report.memory and asdict(report.memory) | {"sram": report.memory.sram},
             "pools": report.pools and asdict(report.pools),
+            "figures": report.figures and figures_as_json(report.figures),
             "before": report.before and asdict(report.before),
             "after": report.after and asdict(report.after),
         }
@@ -37,6 +39,10 @@ def document(reports: Sequence[Results]) -> dict[str, Any]:
     findings = [as_json(finding) for report in reports for finding in report.findings]
     verdict = worst(report.verdict for report in reports)
     return {"version": VERSION, "verdict": verdict, "findings": findings, "files": files}
+
+
+def figures_as_json(figures: Figures) -> dict[str, Any]:
+    return {**figures.numbers, "kernels": figures.kernels, "interface": figures.interface}
 
 
 def render(reports: Sequence[Results]) -> str:
