@@ -64,6 +64,13 @@ class Settings:
     baseline: Path | None = None
     cycles_margin: float = 0.02
     sram_margin: float = 0.02
+    flash_margin: float = 0.02
+    sqnr_margin: float = 3.0
+    top1_margin: float = 0.01
+    metric_margin: float = 0.01
+    proved_margin: float = 0.02
+    cpu_margin: int = 0
+    interface_margin: str = "none"
 
     fix: bool = False
     unsafe_fixes: bool = False

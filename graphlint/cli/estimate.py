@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..commands import estimate as estimating
-from ..commands.methods import named
+from ..commands.recipes import named
 from ..findings import Memory
 from ..reports.plain import counted, in_bytes, printable
 from ..reports.text import memory_lines

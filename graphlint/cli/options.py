@@ -11,6 +11,7 @@ import click
 
 from ..backend import targets
 from ..commands.config import settings_for
+from ..commands.recipes import Recipe
 from ..errors import GraphlintError
 from ..findings import SEVERITIES
 from ..reports import FORMATS
@@ -21,7 +22,7 @@ Decorator = Callable[[Any], Any]
 FILE = click.Path(path_type=Path, readable=False)
 
 
-def _together(*decorators: Decorator) -> Decorator:
+def together(*decorators: Decorator) -> Decorator:
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -69,11 +70,21 @@ inputs = click.option(
     multiple=True,
     help="An .npz, .npy or .pt with the inputs of some calls, or a folder of them.",
 )
+calibrate = click.option(
+    "--calibrate",
+    type=FILE,
+    multiple=True,
+    metavar="[METHOD=]DATA",
+    help="Quantize a float model first, on the inputs in this .npz, .npy or .pt file, or folder.",
+)
+metric = click.option(
+    "--metric", metavar="FILE.py:FUNCTION", help="Scores one call of --inputs; higher is better."
+)
 min_sqnr = click.option(
     "--min-sqnr", metavar="DB", help="The least signal-to-noise ratio against the float model."
 )
 labels = click.option("--labels", type=FILE, help="Each sample's class, as text or an array.")
-quantizing = _together(
+quantizing = together(
     click.option(
         "--tune", metavar="WHAT,...", multiple=True, shell_complete=completing(lambda: TUNINGS),
         help=f"Fit these to the calibration data: {', '.join(TUNINGS)}.",
@@ -86,11 +97,11 @@ quantizing = _together(
         "--keep-float", metavar="MODULE", multiple=True, help="Leave this module in float, on the CPU."
     ),
 )  # fmt: skip
-fixing = _together(
+fixing = together(
     switch("--fix", "Make the fixes that keep the results and the calling convention."),
     switch("--unsafe-fixes", "Make the other fixes too. Implies --fix."),
 )
-selection = _together(
+selection = together(
     _rule_list("--select", "Run only these rules."),
     _rule_list("--ignore", "Do not run these rules."),
     click.option(
@@ -99,7 +110,7 @@ selection = _together(
     config,
 )
 npu = partial(click.option, "--target", metavar="NAME", shell_complete=completing(targets))
-system = _together(
+system = together(
     click.option(
         "--core", metavar="NAME", help="The Cortex-M core, such as cortex-m4. [default: cortex-m55]"
     ),
@@ -108,8 +119,8 @@ system = _together(
     click.option("--vela-config", metavar="INI", help="The file that defines those two."),
     click.option("--vela-flags", metavar="FLAGS", multiple=True, help="More flags for Vela."),
 )
-target = _together(npu(help="Such as ethos-u85-256, cortex-m or xnnpack."), system)
-budgets = _together(
+target = together(npu(help="Such as ethos-u85-256, cortex-m or xnnpack."), system)
+budgets = together(
     *(
         click.option(
             f"--{what}-budget", metavar="SIZE", help=f"The most {what} memory, such as 512KiB."
@@ -128,11 +139,18 @@ budgets = _together(
 )
 
 
-def settings_from(path: Path, options: dict[str, Any], needs_target: bool = False) -> Settings:
+def data_from(options: dict[str, Any]) -> dict[str, Any]:
+    """Takes out the options that belong to a recipe, and are no settings."""
+    return {key: options.pop(key) for key in ("calibrate", "inputs", "labels", "metric")}
+
+
+def settings_from(
+    path: Path, options: dict[str, Any], needs_target: bool = False, recipe: Recipe | None = None
+) -> Settings:
     """Flags that were not given leave the configuration's values alone."""
     given = {key: value for key, value in options.items() if value and key != "config"}
     given |= {"fix": True} if given.get("unsafe_fixes") else {}
-    settings = settings_for(path, given, options.get("config"))
+    settings = settings_for(path, given, options.get("config"), recipe)
     if needs_target and not settings.target:
         raise GraphlintError(
             "name the NPU or back end with --target, such as --target ethos-u85-256"

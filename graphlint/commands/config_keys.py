@@ -122,19 +122,19 @@ def _suppressions(value: Any) -> tuple[Suppression, ...]:
     )
 
 
-def _path(value: Any, root: Path) -> Path:
+def as_path(value: Any, root: Path) -> Path:
     return root / (value if isinstance(value, Path) else _text(value).replace("\\", "/"))
 
 
 def _vela_config(value: Any, root: Path) -> str:
     """Vela finds its own files, such as `Arm/vela.ini`, by that short name."""
-    return str(path.absolute()) if (path := _path(value, root)).is_file() else _text(value)
+    return str(path.absolute()) if (path := as_path(value, root)).is_file() else _text(value)
 
 
 def _kernels(value: Any, root: Path) -> tuple[str, ...]:
     if isinstance(value, str | Path) and "::" not in str(value):
         try:
-            lines = read_text(_path(value, root)).splitlines()
+            lines = read_text(as_path(value, root)).splitlines()
         except GraphlintError as error:
             raise GraphlintError(f"{value}: {error}") from error
         return tuple(
@@ -143,9 +143,9 @@ def _kernels(value: Any, root: Path) -> tuple[str, ...]:
     return _words(value)
 
 
-def _count(value: Any) -> int:
-    if isinstance(value, bool) or not str(value).strip().isdecimal() or int(value) < 1:
-        raise GraphlintError(f"expected a whole number from 1 on, not {value!r}")
+def _count(value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not str(value).strip().isdecimal() or int(value) < least:
+        raise GraphlintError(f"expected a whole number from {least} on, not {value!r}")
     return int(value)
 
 
@@ -158,11 +158,15 @@ KEYS: dict[str, Any] = {
     "vela-config": _vela_config, "vela-flags": _flags, "select": _rules, "ignore": _rules,
     "severity": _severities, "suppress": _suppressions, "fail-on": _one_of(SEVERITIES),
     "exclude": _strings, "arena-budget": size, "scratch-budget": size, "flash-budget": size,
-    "kernels": _kernels, "baseline": _path, "cycles-margin": _share, "sram-margin": _share,
+    "kernels": _kernels, "baseline": as_path, "cycles-margin": _share, "sram-margin": _share,
     "unsafe-fixes": _switch, "min-sqnr": _decibels, "sram-budget": size,
     "optimize": _one_of(("cycles", "sram")), "no-cache": _switch, "jobs": _count,
     "quantize": _one_of(QUANTIZATIONS), "core": _one_of(CORES), "max-drop": _drop,
     "tune": lambda value: tuple(map(_one_of(TUNINGS + ADJUSTMENTS), _words(value))),
-    "int16": _words, "keep-float": _words, "firmware": _switch,
+    "int16": _words, "keep-float": _words, "firmware": _switch, "flash-margin": _share,
+    "sqnr-margin": _decibels, "top1-margin": _share, "metric-margin": _share, "proved-margin": _share,
+    "cpu-margin": lambda value: _count(value, 0), "interface-margin": _one_of(("none", "new-methods", "any")),
 }  # fmt: skip
+#: What a `[[model]]` may say besides. Elsewhere, `fix` would have `check` change the files.
+BUILD_SWITCHES = dict.fromkeys(("fix", "verify-each"), _switch)
 SWITCHES = dict.fromkeys(("fix", "verify", "verify-each", "drawings"), _switch)

@@ -18,7 +18,7 @@ from ..reports.report import Report
 from ..settings import Settings
 from ..target import NPUS
 from . import methods, tasks, tosa_files
-from .methods import Named
+from .recipes import Named
 
 VERSION = 1
 _COSTLIEST = 5

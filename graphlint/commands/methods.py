@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from .. import extra
 from ..errors import GraphlintError
 from . import tasks
-
-Named = tuple[str | None, Path]
-
-
-def named(path: Path, names: Collection[str] | None = None) -> Named:
-    """A file that really has such a name is that file."""
-    name, equals, rest = str(path).partition("=")
-    is_named = equals and not path.exists() and (name in names if names else name.isidentifier())
-    return (name, Path(rest)) if is_named else (None, path)
+from .recipes import Named
 
 
 def load(files: Sequence[Named], progress: tasks.Progress) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from ..rules.failures import Failure, Mismatch, Unverified
 from ..runtime.host import Host
 from ..runtime.method import Method
 from ..settings import Settings
-from . import methods
+from . import recipes
 from .samples import Samples, seeded_calls
 from .simulate import torch_kernel
 from .tasks import Progress, examine_all
@@ -52,7 +52,7 @@ def add_link(
     extra.require("the firmware's NPU", extra.SIMULATE)
     artifact = reading.compiled(data, folder)
     graphs = {graph.name: graph for graph in artifact.mirrors if graph.nodes}
-    named = [methods.named(path, graphs) for path in inputs]
+    named = [recipes.named(path, graphs) for path in inputs]
     calls = {
         name: _calls(graph, [path for own, path in named if own in (name, None)])
         for name, graph in graphs.items()
