@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from .. import extra
-from ..backend import entries
+from ..backend import entries, for_target
 from ..figures import Figures
 from ..findings import Estimate, Finding, Link, Memory, Point, Proved, Quality, Score, Scores
 from ..ir.source import Source
@@ -23,6 +23,7 @@ from ..native.worker import Worker
 from ..reports.report import Report
 from ..rules import all_rules
 from ..settings import Settings
+from ..target import NPUS
 from ..vela.cache import PriceCache, installed_files
 from ..vela.config_file import usable_config
 from .samples import files_in
@@ -49,50 +50,73 @@ _PARTS = {
 }
 
 
-def cached(
-    command: Any, files: Sequence[Path], settings: Settings, report: Report,
-    lower: Callable[[], bytes | None],
-) -> bytes | None:  # fmt: skip
-    """What `lower` gives and writes into `report`, or what it did before for the same command."""
-    if not _may_keep(settings) or not extra.has(extra.ETHOS_U) or not all(map(Path.exists, files)):
-        return lower()
-    disk = PriceCache()
-    # Vela's own configuration files are part of a price's key.
-    flags = [f"--config={usable_config(settings.vela_config)}", *settings.vela_flags]
-    # Importing the toolchain sets some of these.
-    command = command, sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
-    entry = disk.entry(_key(command, files, settings), flags, False)
-    if answer := disk.read(entry):
-        _restore(report, answer[0])
-        return answer[1]["program"].tobytes() or None
-    program = lower()
-    # A file that was written meanwhile may have been read in either state.
-    is_settled = report.verdict != "unknown" and not Worker.timeouts
-    if is_settled and entry == disk.entry(_key(command, files, settings), flags, False):
-        disk.write(entry, (_stored(report), {"program": np.frombuffer(program or b"", np.uint8)}))
-    return program
+class ResultsCache:
+    """Made before a command lowers anything, since importing the toolchain sets variables of its own."""
+
+    def __init__(self) -> None:
+        self._variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))  # fmt: skip
+        self._toolchain = _toolchain() if _is_stock() and extra.has(extra.ETHOS_U) else None
+
+    def result(
+        self, command: Any, files: Sequence[Path], settings: Settings, report: Report,
+        lower: Callable[[], bytes | None],
+    ) -> bytes | None:  # fmt: skip
+        """What `lower` gives and writes into `report`, or what it did before for the same command."""
+        is_whole = not (settings.no_cache or settings.drawings or settings.firmware)
+        if not (is_whole and self._toolchain and all(map(Path.exists, files))):
+            return lower()
+        disk = PriceCache()
+        # Vela's own configuration files are part of a price's key.
+        flags = [f"--config={usable_config(settings.vela_config)}", *settings.vela_flags]
+
+        def entry(toolchain: bytes | None) -> Path:
+            key = _key((command, self._variables, toolchain), files, settings)
+            return disk.entry(key, flags, False)
+
+        if answer := disk.read(first := entry(self._toolchain)):
+            _restore(report, answer[0])
+            return answer[1]["program"].tobytes() or None
+        program = lower()
+        # A file that was written meanwhile may have been read in either state.
+        if _is_settled(report, settings) and first == entry(_toolchain()):
+            disk.write(first, (_stored(report), {"program": np.frombuffer(program or b"", np.uint8)}))  # fmt: skip
+        return program
 
 
-def _may_keep(settings: Settings) -> bool:
+def _is_stock() -> bool:
     """A toolchain that is loaded already, or customized at start-up, may have been changed in any way."""
     custom = (getattr(sys.modules.get(f"{who}customize"), "__file__", None) for who in ("site", "user"))  # fmt: skip
     is_custom = any(not file.startswith(("/usr/lib/", "/etc/")) for file in filter(None, custom))
-    is_whole = not (
-        settings.no_cache or settings.drawings or settings.baseline or settings.firmware
-    )
-    return is_whole and not is_custom and "executorch" not in sys.modules
+    return not is_custom and "executorch" not in sys.modules
+
+
+def _is_settled(report: Report, settings: Settings) -> bool:
+    """Another run may verify what this one could not, unless the back end's files are never run here."""
+    unknown = {name for name, link in report.links.items() if link.outcome == "unknown"}
+    is_run = settings.target in NPUS or for_target(settings.target).is_in_runtime
+    is_final = not unknown or (unknown == {"pte"} and not is_run) or report.verdict == "differs"
+    return is_final and not Worker.timeouts
+
+
+def _toolchain() -> bytes:
+    records = [d.read_text("RECORD") for name in _DISTRIBUTIONS for d in distributions(name=name)]
+    return hashlib.sha256(repr((sys.version, records, list(_sources()))).encode()).digest()
 
 
 def _key(command: Any, files: Sequence[Path], settings: Settings) -> bytes:
-    chosen = {key: value for key, value in vars(settings).items() if key != "jobs"}
-    records = [d.read_text("RECORD") for name in _DISTRIBUTIONS for d in distributions(name=name)]
-    key = hashlib.sha256(repr((command, chosen, sys.version, records, list(_sources()))).encode())
+    chosen = {key: value for key, value in vars(settings).items() if not _is_for_later(key)}
+    key = hashlib.sha256(repr((command, chosen)).encode())
     for path in files_in(files):
         with path.open("rb") as file:
             key.update(repr(os.fstat(file.fileno()).st_size).encode())
             while block := file.read(2**20):
                 key.update(block)
     return key.digest()
+
+
+def _is_for_later(setting: str) -> bool:
+    """These change nothing in a lowering."""
+    return setting in ("jobs", "baseline", "files") or setting.endswith("_margin")
 
 
 def _sources() -> Iterator[Any]:
@@ -106,7 +130,7 @@ def _sources() -> Iterator[Any]:
 
 
 def _stored(report: Report) -> dict[str, Any]:
-    left_out = {"_drawings", "_evidence", "path"}
+    left_out = {"_drawings", "_evidence", "path", "build"}
 
     def plain(value: Any) -> Any:
         return {f.name: getattr(value, f.name) for f in fields(value) if f.name not in left_out}

@@ -27,6 +27,7 @@ from . import tosa_files
 
 if TYPE_CHECKING:
     from ..analysis.scoring import TestSet
+    from .results_cache import ResultsCache
 
 Progress = Callable[[str], None]
 
@@ -71,19 +72,19 @@ def note_unchecked(report: Report, reason: str) -> Report:
 
 def check_file(
     path: Path, settings: Settings, lowers: bool = True, progress: Progress = silent,
-    measures: bool = False,
+    measures: bool = False, cache: ResultsCache | None = None,
 ) -> Report:  # fmt: skip
     """With `measures`, a compiled file gets its figures, for which its streams are decoded."""
     artifact = reading.read(path)
     report = Report(path=str(path))
     if settings.target and lowers and artifact.kind == "pt2":
         extra.require(f"{path}: lowering for the target (--no-lower skips that)", extra.ETHOS_U)
-        from .results_cache import cached
+        from .results_cache import ResultsCache
 
         def lower_it() -> None:
             check_lowering(load(path, progress, extra.ETHOS_U), settings, report, progress)
 
-        cached(("check", path), [path], settings, report, lower_it)
+        (cache or ResultsCache()).result(("check", path), [path], settings, report, lower_it)
         return report
     if settings.target and lowers and artifact.kind == "tosa" and extra.has(extra.ETHOS_U):
         from . import measuring
@@ -159,10 +160,11 @@ def lower(
     sources = [mirror_of(source, "export", name) for name, source in programs.items()]
     session.inputs.given, session.test = list(inputs), test
     program = lowering.lower(programs, session, calibration)
-    report.figures = measuring.of_lowering(program, report, sources)
     if program is None:
         note_unchecked(report, "the lowering stopped before them")
-    elif for_target(settings.target).lowers_to_tosa:
+        return None
+    report.figures = measuring.of_lowering(program, report, sources)
+    if for_target(settings.target).lowers_to_tosa:
         note_unchecked(report, "nothing was delegated")
     return program
 
