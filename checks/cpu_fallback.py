@@ -51,7 +51,7 @@ _GENERAL_ADVICE = "rewrite it with operators that the target supports, or move i
 
 @rule(
     "cpu-fallback", ("export", "edge", "partition", "runtime"), events=[Event.QUANTIZING],
-    revised_at=[Event.DELEGATED], about_floats=True,
+    revised_at=[Event.DELEGATED], yields_to=["baseline-regression"], about_floats=True,
 )  # fmt: skip
 def check(graph: Mirror, context: Context) -> Iterator[Fault[Plan]]:
     if graph.stage == "export":

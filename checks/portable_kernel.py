@@ -19,7 +19,13 @@ _HEAVY = (
 )  # fmt: skip
 
 
-@rule("portable-kernel", (), events=[Event.EMITTING], about_floats=True)
+@rule(
+    "portable-kernel",
+    (),
+    events=[Event.EMITTING],
+    yields_to=["baseline-regression"],
+    about_floats=True,
+)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     if not (backend := _backend_of(graph, context)):
         return

@@ -251,6 +251,11 @@ class Results:
     quantizations: list[Point] = field(default_factory=list)
     #: After a lowering, or for a compiled file with a baseline.
     figures: Figures | None = None
+    #: Where the model was built as `lower` builds it: the output, by which the baseline knows it.
+    build: str | None = None
+    #: The baseline's figures, and how many findings it has hidden.
+    accepted: Figures | None = None
+    known: int = 0
 
     _drawings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     _links: dict[str, Link] = field(default_factory=dict, repr=False, compare=False)

@@ -1,38 +1,27 @@
-"""The baseline file: findings and figures that a team has accepted, so that only new ones fail."""
+"""What a team has accepted, held against a report, so that only new findings and worse figures fail."""
 
 from __future__ import annotations
 
-import json
 import os
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from .. import atomic
 from ..engine.examine import examine
-from ..errors import GraphlintError
+from ..figures import Figures
 from ..findings import Finding
-from ..ir.mirror import STAGES, Mirror
+from ..ir.mirror import STAGES, Mirror, Node
+from ..reports.plain import counted
 from ..reports.report import Report
-from ..rules import Context, Event
-from ..rules.services import Figures
+from ..rules import Context, Event, all_rules
+from ..rules.services import Accepted
 from ..settings import Settings
-from ..text_files import read_text
+from . import baseline_file
+from .baseline_file import BUILDS, MODELS, Entry, Key, Name
 
-VERSION = 1
-
-_FIELDS = ("rule", "module", "operator", "severity", "stage")
-
-#: Rule, module path, operator and severity. Node names and line numbers change with every export.
-Key = tuple[str, str, str, str]
-
-
-@dataclass
-class _Model:
-    counts: Counter[Key] = field(default_factory=Counter)
-    stages: dict[Key, str] = field(default_factory=dict)
-    figures: dict[str, int] = field(default_factory=dict)
+#: A build that has no entry yet is held to these figures of its unfixed model.
+_OF_THE_UNFIXED = "cycles", "sram", "npu_sram"
 
 
 def _keys(finding: Finding) -> Counter[Key]:
@@ -44,52 +33,42 @@ def _all_keys(report: Report) -> Counter[Key]:
     return Counter(key for finding in _unfixed(report) for key in _keys(finding).elements())
 
 
-def _covers(counts: Counter[Key], finding: Finding) -> bool:
+def covers(counts: Counter[Key], finding: Finding) -> bool:
     return all(count <= counts[key] for key, count in _keys(finding).items())
 
 
 class Baseline:
+    """A file has one entry as it is, and one for each file that is built from it."""
+
     def __init__(self, path: Path, may_be_missing: bool = False) -> None:
-        self.path = path
-        self.models: dict[str, _Model] = {}
-        #: The models that this run has changed. Another run may be changing others.
-        self._changed: set[str] = set()
-        if may_be_missing and not path.exists():
-            return
-        try:
-            self._load(json.loads(read_text(path)))
-        except GraphlintError as error:
-            hint = "" if path.exists() else "; create it with --update-baseline"
-            raise GraphlintError(f"{path}: {error}{hint}") from error
-        except KeyError as error:
-            raise GraphlintError(f"{path}: not a graphlint baseline (no key {error})") from error
-        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-            raise GraphlintError(f"{path}: not a graphlint baseline ({error})") from error
+        self.path = Path(os.path.relpath(path))
+        self.entries = baseline_file.read(self.path, may_be_missing)
+        #: The entries that this run has changed. Another run may be changing others.
+        self._changed: set[Name] = set()
 
-    def _load(self, document: Any) -> None:
-        if document["version"] != VERSION:
-            raise GraphlintError(
-                f"version {document['version']!r} is not one that this graphlint reads ({VERSION})"
-            )
-        for name, stored in document["models"].items():
-            model = self.models[name] = _Model(
-                figures={k: int(stored[k]) for k in ("cycles", "sram") if k in stored}
-            )
-            for entry in stored["findings"]:
-                rule, module, operator, severity, stage = (str(entry[key]) for key in _FIELDS)
-                model.counts[rule, module, operator, severity] += int(entry["count"])
-                model.stages[rule, module, operator, severity] = stage
-
-    def _name(self, path: str | None) -> str:
+    def _relative(self, path: str | None) -> str:
         return Path(os.path.relpath(path or ".", self.path.parent)).as_posix()
 
-    def accepts(self, finding: Finding) -> bool:
-        return _covers(self.models.get(self._name(finding.path), _Model()).counts, finding)
+    def _name(self, report: Report) -> Name:
+        return (BUILDS, self._relative(report.build)) if report.build else (MODELS, self._relative(report.path))  # fmt: skip
+
+    def _entry(self, report: Report) -> Entry:
+        if own := self.entries.get(self._name(report)):
+            return own
+        source = self.entries.get((MODELS, self._relative(report.path)), Entry())
+        numbers = source.figures.numbers.items() if source.figures else ()
+        kept = {key: value for key, value in numbers if key in _OF_THE_UNFIXED}
+        return replace(source, figures=Figures(kept) if kept else None)
+
+    def accepted_errors(self, report: Report) -> Counter[Key]:
+        """Those that do not stop a lowering."""
+        counts = self._entry(report).counts
+        return Counter({key: count for key, count in sorted(counts.items()) if key[3] == "error"})
 
     def apply(self, report: Report, settings: Settings) -> None:
         """Drop the known findings from a report, and add what the baseline has to say."""
-        model = self.models.get(self._name(report.path), _Model())
-        if stale := self._stale(model, report, settings):
+        entry = self._entry(report)
+        if stale := self._stale(entry, report, settings):
             listed = ", ".join(
                 f"{rule} ({module or 'top level'}, {operator})"
                 for rule, module, operator, _ in stale
@@ -97,81 +76,115 @@ class Baseline:
             report.remarks.append(
                 f"stale in the baseline (--prune-baseline removes them): {listed}"
             )
-        allowance, new = Counter(model.counts), []
+        allowance, new = Counter(entry.counts), []
         for finding in report.findings:
-            if finding.fixed or not _covers(allowance, finding):
+            if finding.fixed or not covers(allowance, finding):
                 new.append(finding)
             else:
                 allowance.subtract(_keys(finding))
-        if hidden := len(report.findings) - len(new):
-            report.remarks.append(f"{hidden} more known from the baseline.")
-        report.findings[:] = new + _regressions(model, report, settings)
+        if _has_stopped(report) and not any(f.severity == "error" and not f.fixed for f in new):
+            # An error that leaves no file cannot be accepted.
+            new += report.errors
+        report.known, report.accepted = len(report.findings) - len(new), entry.figures
+        if report.figures:
+            new = _with_regressions(new, report, settings)
+            if not entry.figures or entry.figures.interface is None:
+                which = "only some" if entry.figures else "none"
+                is_partial = report.figures.interface is not None or not entry.figures
+                report.remarks += [f"The baseline has {which} of its figures; --update-baseline records them."] * is_partial  # fmt: skip
+        report.findings[:] = new
 
-    def _stale(self, model: _Model, report: Report, settings: Settings) -> Counter[Key]:
+    def _stale(self, entry: Entry, report: Report, settings: Settings) -> Counter[Key]:
         """An entry is stale only if this run would have seen it."""
-        stale = model.counts - _all_keys(report)
+        stale = entry.counts - _all_keys(report)
         return Counter(
-            {k: n for k, n in stale.items() if _was_looked_for(k, model, report, settings)}
+            {k: n for k, n in stale.items() if _was_looked_for(k, entry, report, settings)}
         )
 
     def update(self, report: Report, settings: Settings) -> None:
+        if _has_stopped(report):
+            return
         self.prune(report, settings)
-        model = self.models.setdefault(self._name(report.path), _Model())
-        model.counts |= _all_keys(report)
-        model.stages |= {
+        self._changed.add(name := self._name(report))
+        entry = self.entries.setdefault(name, Entry())
+        entry.source = self._relative(report.path) if report.build else None
+        entry.counts |= _all_keys(report)
+        entry.stages |= {
             key: finding.stage for finding in _unfixed(report) for key in _keys(finding)
         }
-        if report.after:
-            model.figures = {"cycles": report.after.cycles, "sram": report.after.sram}
+        if report.figures and report.figures.numbers:
+            entry.figures = report.figures
+
+    def forget_the_unbuilt(self, report: Report) -> None:
+        """A configured model is never lowered as it is, so only what reading it shows still counts."""
+        name = MODELS, self._relative(report.path)
+        if (entry := self.entries.get(name)) and not _has_stopped(report):
+            self._changed.add(name)
+            read = {key: n for key, n in entry.counts.items() if entry.stages[key] == STAGES[0]}
+            entry.counts, entry.figures = Counter(read), None
 
     def prune(self, report: Report, settings: Settings) -> None:
-        self._changed.add(self._name(report.path))
-        if model := self.models.get(self._name(report.path)):
-            model.counts -= self._stale(model, report, settings)
+        own, source = self._name(report), (MODELS, self._relative(report.path))
+        name = own if own in self.entries else source
+        if entry := self.entries.get(name):
+            self._changed.add(name)
+            entry.counts -= self._stale(entry, report, settings)
 
     def vanished(self) -> list[str]:
-        return [name for name in self.models if not (self.path.parent / name).exists()]
+        return list(dict.fromkeys(filter(self._is_gone, map(self._file_of, self.entries))))
+
+    def _file_of(self, name: Name) -> str:
+        return self.entries[name].source or name[1]
+
+    def _is_gone(self, file: str) -> bool:
+        return not (self.path.parent / file).exists()
 
     def save(self) -> str:
         """Write this run's changes into the file as it is by now. Gives a line for the user."""
-        own = {name: model for name, model in self.models.items() if name in self._changed}
+        own = {name: entry for name, entry in self.entries.items() if name in self._changed}
 
         def merged() -> bytes:
-            self.models = Baseline(self.path, may_be_missing=True).models | own
-            return (
-                json.dumps({"version": VERSION, "models": self._stored()}, indent=2) + "\n"
-            ).encode()
+            self.entries = baseline_file.read(self.path, may_be_missing=True) | own
+            self.entries = {n: e for n, e in self.entries.items() if not self._is_gone(self._file_of(n))}  # fmt: skip
+            return baseline_file.as_bytes(self.entries)
 
         atomic.update(self.path, merged)
-        count = sum(len(stored["findings"]) for stored in self._stored().values())
-        return f"Wrote {self.path}, with {count} {'entry' if count == 1 else 'entries'}."
-
-    def _stored(self) -> dict[str, Any]:
-        """Without the models that are gone."""
-        models: dict[str, Any] = {}
-        gone = set(self.vanished())
-        for name, model in sorted(self.models.items()):
-            entries = [
-                {**dict(zip(_FIELDS, (*key, model.stages[key]))), "count": count}
-                for key, count in sorted(model.counts.items())
-            ]
-            if (entries or model.figures) and name not in gone:
-                models[name] = {**model.figures, "findings": entries}
-        return models
+        findings = sum(len(entry.counts) for entry in self.entries.values())
+        measured = sum(entry.figures is not None for entry in self.entries.values())
+        figures = f" and the figures of {counted(measured, 'file')}" * bool(measured)
+        return f"Wrote {self.path}, with {counted(findings, 'finding')}{figures}."
 
 
 def _unfixed(report: Report) -> list[Finding]:
     return [finding for finding in report.findings if not finding.fixed]
 
 
-def _was_looked_for(key: Key, model: _Model, report: Report, settings: Settings) -> bool:
-    stage = model.stages[key]
+def _has_stopped(report: Report) -> bool:
+    return bool(report.build) and not report.figures
+
+
+def _was_looked_for(key: Key, entry: Entry, report: Report, settings: Settings) -> bool:
+    stage = entry.stages[key]
     return settings.runs(key[0]) and (stage in report.stages or stage not in STAGES)
 
 
-def _regressions(model: _Model, report: Report, settings: Settings) -> list[Finding]:
-    context = Context(settings, event=Event.MEASURED).having(
-        report.after and Figures(report.after, model.figures)
-    )
-    found = examine(Mirror("tosa", "tosa", [], (), (), ()), context).findings
-    return [replace(finding, path=report.path) for finding in found]
+def _with_regressions(new: list[Finding], report: Report, settings: Settings) -> list[Finding]:
+    """A regression takes the place of the new warnings that it names as its cause."""
+    assert report.figures
+    if not report.accepted:
+        return new
+    warnings = {f"finding {at}": f for at, f in enumerate(new) if f.severity == "warning" and not f.fixed}  # fmt: skip
+    places = {f"layer {module}": source for module, source in report.figures.sources.items()}
+    places |= {name: finding.source for name, finding in warnings.items() if finding.source}
+    names = dict.fromkeys([*places, *warnings])
+    graph = Mirror("runtime", "runtime", [Node(n, "input", "input", source=places.get(n)) for n in names], (), (), ())  # fmt: skip
+    accepted = Accepted(report.build or report.path or "the model", report.accepted, report.figures, warnings)  # fmt: skip
+    found = examine(graph, Context(settings, event=Event.MEASURED).having(accepted)).findings
+    told = [
+        warnings[name]
+        for finding in found
+        for name in finding.nodes
+        if name in warnings and finding.rule in all_rules()[warnings[name].rule].yields_to
+    ]
+    left = [finding for finding in new if not any(finding is own for own in told)]
+    return left + [replace(finding, path=report.path, nodes=[]) for finding in found]

@@ -90,8 +90,9 @@ def compiled(data: Any, folder: Path | None) -> Artifact:
     if bytes(data[4:8]) == IDENTIFIER:
         return Artifact("tflite", [read_tflite(data)], len(data))
     methods = read_pte(unbundled(data), folder)
-    plan = next((method.plan for method in methods), None)
-    return Artifact("pte", methods, plan.stored if plan else len(data), plan and plan.cycles)
+    if plan := next((method.plan for method in methods), None):
+        return Artifact("pte", methods, plan.stored, plan.cycles)
+    return Artifact("pte", methods, len(data))
 
 
 def _read(path: Path) -> Artifact:

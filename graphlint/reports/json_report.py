@@ -30,6 +30,8 @@ def document(reports: Sequence[Results]) -> dict[str, Any]:
             "quantizations": list(map(asdict, report.quantizations)),
             "memory": report.memory and asdict(report.memory) | {"sram": report.memory.sram},
             "pools": report.pools and asdict(report.pools),
+            "build": report.build,
+            "known": report.known,
             "figures": report.figures and figures_as_json(report.figures),
             "before": report.before and asdict(report.before),
             "after": report.after and asdict(report.after),

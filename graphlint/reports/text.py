@@ -20,6 +20,7 @@ from ..findings import (
     worst,
 )
 from ..ir.source import Source
+from . import comparison
 from .locations import in_repository
 from .plain import counted, in_bytes, printable
 
@@ -37,6 +38,9 @@ def render(reports: Sequence[Results], colour: bool = False) -> str:
     lines = [*summary(reports)]
     for report in reports:
         name = f"{printable(report.path)}: " if len(reports) > 1 else ""
+        if _is_only_judged(report):
+            lines += [f"{name}{printable(remark)}" for remark in report.remarks]
+            continue
         lines += quantization_table(report.quantizations)
         lines += [f"{name}{agreement(report.accuracy)}"] if report.accuracy else []
         lines += score_lines(report.scores) if report.scores else []
@@ -45,8 +49,15 @@ def render(reports: Sequence[Results], colour: bool = False) -> str:
         lines += pool_lines(report.pools) if report.pools else []
         if report.before and report.after:
             lines += estimates(name, report.before, report.after)
+    if (table := comparison.of_files(list(filter(_is_only_judged, reports))))[1:]:
+        lines += comparison.aligned(table) + [comparison.CAVEAT] * comparison.has_cycles(table)
     lines += verdicts(reports)
     return render_findings(findings, colour) + "\n".join(lines) + "\n"
+
+
+def _is_only_judged(report: Results) -> bool:
+    """A build that `check` has made takes one row of a table."""
+    return bool(report.build) and report.written is None
 
 
 def render_findings(findings: Iterable[Finding], colour: bool = False) -> str:
@@ -68,8 +79,7 @@ def place(finding: Finding) -> str:
 
 def module_of(source: Source | None) -> str:
     """A layer of a top-level `nn.Sequential` has only a number, and no line of the user's."""
-    first, dot, rest = (source.module if source else "").partition(".")
-    return f"model[{first}]{dot}{rest}" if first.isdecimal() else first + dot + rest
+    return comparison.layer_name(source.module) if source and source.module else ""
 
 
 def notes(finding: Finding) -> Iterator[tuple[str, str]]:
@@ -119,7 +129,9 @@ def summary(reports: Sequence[Results]) -> Iterator[str]:
         if counts
         else f"No findings{' left' * bool(fixed)}{files}."
     )
-    yield f"Fixed {fixed}. " * bool(fixed) + line + _on_offer(left)
+    known = sum(report.known for report in reports)
+    line += _on_offer(left) + f" {known:,} more known from the baseline." * bool(known)
+    yield f"Fixed {fixed}. " * bool(fixed) + line
     for reason in dict.fromkeys(why for report in reports for why in report.unchecked.values()):
         own = [report for report in reports if reason in report.unchecked.values()]
         stages = dict.fromkeys(s for r in own for s, why in r.unchecked.items() if why == reason)
@@ -142,7 +154,7 @@ def verdicts(reports: Sequence[Results]) -> Iterator[str]:
     if len(reports) == 1:
         yield _verdict(reports[0])
         return
-    for report in reports:
+    for report in (r for r in reports if not (_is_only_judged(r) and r.verdict == "agrees")):
         description = _verdict(report) if report.verdict else "No verdict."
         yield f"{printable(report.path)}: {description}"
     verdict, left = worst(r.verdict for r in reports), sum(len(r.errors) for r in reports)

@@ -54,7 +54,7 @@ class Event(str, Enum):
     STORING = "storing"
     #: The `.pte` has been measured against the float model.
     SHIPPED = "shipped"
-    #: With no graph: the figures of a finished lowering.
+    #: The figures of a finished lowering or a compiled file, beside earlier ones.
     MEASURED = "measured"
 
     @property

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..analysis.history import Steps
-from ..findings import Estimate, Quality
+from ..figures import Figures, Interface
+from ..findings import Finding, Quality
 from ..ir.mirror import Mirror
 from .support import Values
 
@@ -46,11 +47,25 @@ class IdleOverrides:
 
 
 @dataclass(frozen=True)
-class Figures:
-    """Vela's estimate for the whole program, and the figures that a baseline has accepted."""
+class Accepted:
+    """A file's figures in the baseline, and now.
 
-    estimate: Estimate
-    accepted: Mapping[str, int]
+    The graph has a node `layer MODULE` for each layer's line, and one under each key of `warnings`,
+    which are those that the baseline does not know.
+    """
+
+    name: str
+    old: Figures
+    new: Figures
+    warnings: Mapping[str, Finding]
+
+
+@dataclass(frozen=True)
+class Interfaces:
+    """Those of two files that are compared."""
+
+    old: Interface
+    new: Interface
 
 
 @dataclass(frozen=True)

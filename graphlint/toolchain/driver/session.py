@@ -85,7 +85,7 @@ class Session:
         # Commands add remarks of their own meanwhile.
         report.remarks += [remark for remark in total.remarks if remark not in report.remarks]
         report.scores = total.scores or report.scores
-        own = "findings", "remarks", "scores", "written"
+        own = "findings", "remarks", "scores", "written", "build"
         vars(report).update({key: value for key, value in vars(total).items() if key not in own})
 
     def total(self) -> Ledger:
