@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from . import extra
 from .commands import tasks
 from .commands.config import find_file, settings_for
+from .commands.discovery import recipes_for
 from .errors import GraphlintError
 from .progress import Status
 from .reports.plain import printable
@@ -42,10 +43,10 @@ def check(program: Any, **options: Any) -> Report:
     """Check a path, an ExportedProgram, a GraphModule, a PartitionResult or a program manager.
 
     Options are the configuration's keys, with underscores. With `target`, an exported program is
-    lowered, so that every later stage is checked too.
+    lowered, so that every later stage is checked too. The path of a `[[model]]` is built as it ships.
     """
     if isinstance(program, str | os.PathLike):
-        return tasks.check_file(Path(program), settings_for(Path(program), options))
+        return _check_path(Path(program), options)
     settings, report = caller_settings(options), Report()
     extra.require("checking a live program", extra.TORCH)
     from .toolchain.fx import programs
@@ -54,6 +55,17 @@ def check(program: Any, **options: Any) -> Report:
         return tasks.check_lowering({"forward": program}, settings, report)
     tasks.examine_all(programs.mirrors_of(program), settings, report)
     return tasks.note_unchecked(report, "`guard` checks them, and `target` for an ExportedProgram")
+
+
+def _check_path(path: Path, options: dict[str, Any]) -> Report:
+    for recipe in recipes_for([path], None) if path.is_file() else ():
+        from .commands.building import judged
+        from .commands.results_cache import ResultsCache
+
+        return judged(
+            recipe, settings_for(path, options, recipe=recipe), ResultsCache(), tasks.silent
+        )
+    return tasks.check_file(path, settings_for(path, options))
 
 
 def fix(program: Any, **options: Any) -> FixResult:

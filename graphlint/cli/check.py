@@ -5,26 +5,31 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..commands import tasks
-from ..commands.baseline import Baseline
+from ..commands import building, tasks
 from ..commands.config import matches
+from ..commands.discovery import files_under, recipes_for
 from ..commands.outputs import require_free, require_suffix
+from ..commands.recipes import Recipe, is_same
 from ..errors import GraphlintError
 from ..formats import c_array
 from ..formats.reading import is_model
 from ..reports.plain import counted, printable
 from ..reports.report import Report
 from ..settings import Settings
-from . import options
+from . import baselines, options
 from .console import complain, exit_status, show, working
 from .termination import end_with_parent
 
-_NEVER_SEARCHED = ("node_modules", "site-packages", "__pycache__")
+if TYPE_CHECKING:
+    from ..commands.results_cache import ResultsCache
+
+_NO_FIXES = {"fix": False, "unsafe_fixes": False}
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,12 @@ class _Job:
     lowers: bool
     only_show: bool
     verbose: bool
+    #: Whether a compiled file gets its figures.
+    measures: bool
+    #: For a `[[model]]`: how it is built, and the settings for that.
+    build: tuple[Recipe, Settings] | None = None
+    cache: ResultsCache | None = None
+    accepted: baselines.Baselines | None = None
 
 
 @click.command()
@@ -46,22 +57,25 @@ class _Job:
 @options.output_format
 @options.target
 @options.switch("--no-lower", "Read the files only, even if a target is set.")
+@options.switch(
+    "--all-models", "Check every [[model]] of the configuration, and only the files that are named."
+)
 @options.verify_each
 @options.budgets
-@click.option("--baseline", type=options.FILE, help="Accept the findings in this file.")
-@options.switch("--update-baseline", "Write today's findings and figures to the baseline.")
-@options.switch("--prune-baseline", "Remove the baseline's stale entries.")
+@baselines.option
 @click.option(
     "-j", "--jobs", type=click.IntRange(1), help="Use this many cores, for as many files at once."
 )
 @options.verbose
 def check(
     paths: tuple[Path, ...], diff: bool, output: Path | None, output_format: str, no_lower: bool,
-    update_baseline: bool, prune_baseline: bool, jobs: int | None, verbose: bool, **given: Any,
+    all_models: bool, update_baseline: bool, prune_baseline: bool, jobs: int | None, verbose: bool,
+    **given: Any,
 ) -> None:  # fmt: skip
     """Check models, or every model in a folder.
 
-    Without --target and --fix this reads the files and never loads them.
+    A [[model]] of the configuration is built as `lower` builds it, and nothing is written. Other
+    files are only read, unless there is a target or --fix.
     """
     given |= {"fix": given["fix"] or diff, "drawings": output_format == "html", "jobs": jobs}
     if output and not (given["fix"] or given["unsafe_fixes"]):
@@ -71,17 +85,31 @@ def check(
     if diff and output_format != "text":
         raise click.UsageError("--diff prints a diff, and has no other output format")
     unreadable: list[GraphlintError] = []
+    paths = paths if paths or all_models else (Path(),)
+    recipes = recipes_for([*paths, *[Path()] * all_models], given["config"])
+    wants_figures = output_format == "markdown"
+    new_job = partial(_Job, out=output, lowers=not no_lower, only_show=diff, verbose=verbose)
+    sources = [path for recipe in recipes for _, path in recipe.files]
     work = [
-        _Job(p, s, output, not no_lower, diff, verbose)
-        for p, s in _models(paths or (Path(),), given, unreadable)
+        new_job(path, own, measures=wants_figures or bool(own.baseline))
+        for path, own in _models([*sources * (no_lower or diff), *paths], given, unreadable)
+        if _is_a_file_of_its_own(path, recipes, path in paths, no_lower or diff)
     ]
-    if output and len(work) != 1:
+    for recipe in () if no_lower or diff else recipes:
+        # `--fix` is for the file, as ever. What ships has the fixes that its table asks for.
+        built = options.settings_from(recipe.model, given | _NO_FIXES, recipe=recipe)
+        plain = options.settings_from(recipe.model, given | {"config": recipe.config})
+        own = replace(built, fix=plain.fix, unsafe_fixes=plain.unsafe_fixes)
+        work.append(new_job(recipe.model, own, measures=True, build=(recipe, built)))
+    if output and (len(work) != 1 or (work[0].build and len(work[0].build[0].files) > 1)):
         raise click.UsageError("-o takes one model")
     if output:
         require_free(output, (), work[0].settings)
-        own = work[0].path.suffix.lower(), ".pt2", ".tosa"
-        require_suffix(output, own, "`check --fix` writes the model in the format that it has")
-    baselines = _baselines(work, update_baseline, prune_baseline)
+        suffixes = work[0].path.suffix.lower(), ".pt2", ".tosa"
+        require_suffix(output, suffixes, "`check --fix` writes the model in the format that it has")
+    accepted = baselines.Baselines((job.settings for job in work), update_baseline, prune_baseline)
+    cache = _results_cache(work)
+    work = [replace(job, cache=cache, accepted=accepted) for job in work]
 
     for problem in unreadable:
         complain(problem)
@@ -93,22 +121,12 @@ def check(
             continue
         report, change = result
         reports.append(report)
-        if baseline := baselines.get(job.settings.baseline):
-            if update_baseline or prune_baseline:
-                (baseline.update if update_baseline else baseline.prune)(report, job.settings)
-            baseline.apply(report, job.settings)
+        accepted.apply(report, job.settings, job.build[0] if job.build else None)
         if diff:
             click.echo(printable(change, keep_lines=True), nl=False)
         status = max(status, exit_status(report, job.settings), int(bool(diff and change)))
-    for baseline in baselines.values():
-        if update_baseline or prune_baseline:
-            click.echo(printable(baseline.save()), err=True)
-        elif gone := baseline.vanished():
-            click.echo(
-                printable(f"stale in the baseline, since the files are gone: {', '.join(gone)}"),
-                err=True,
-            )
-    if not work and paths and all(map(_is_source, paths)) and output_format == "text":
+    accepted.finish()
+    if not work and all(map(_is_source, paths)) and output_format == "text":
         raise click.exceptions.Exit(status)
     if not work:
         click.echo("warning: no model was found, so nothing was checked", err=True)
@@ -123,6 +141,15 @@ def check(
 
 def _is_source(path: Path) -> bool:
     return path.suffix.lower() in c_array.SUFFIXES and path.is_file()
+
+
+def _is_a_file_of_its_own(
+    path: Path, recipes: Sequence[Recipe], is_named: bool, only_reads: bool
+) -> bool:
+    """A build stands for its sources, and for the output that an earlier one has left."""
+    if any(recipe.has_source(path) for recipe in recipes):
+        return only_reads
+    return is_named or only_reads or not any(is_same(path, recipe.output) for recipe in recipes)
 
 
 def _models(
@@ -154,22 +181,16 @@ def _search(folder: Path, given: dict[str, Any], unreadable: list[GraphlintError
         if not matches(path, settings.exclude, settings.root):
             unreadable.append(GraphlintError(f"{path}: {(error.strerror or '').lower()}"))
 
-    found = []
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = [
-            name for name in folders if not name.startswith(".") and name not in _NEVER_SEARCHED
-        ]
-        found += [Path(parent, name) for name in files]
-    return sorted(found)
+    return files_under(folder, refuse)
 
 
-def _baselines(work: Sequence[_Job], update: bool, prune: bool) -> dict[Path | None, Baseline]:
-    files = {job.settings.baseline for job in work}
-    if (update or prune) and None in files:
-        raise GraphlintError(
-            "name the baseline with --baseline FILE, or with `baseline` in the configuration"
-        )
-    return {file: Baseline(file, may_be_missing=update) for file in files if file}
+def _results_cache(work: Sequence[_Job]) -> ResultsCache | None:
+    """It needs numpy, which a plain check does without."""
+    if not any(job.build or (job.lowers and job.settings.target) for job in work):
+        return None
+    from ..commands.results_cache import ResultsCache
+
+    return ResultsCache()
 
 
 def _results(work: Sequence[_Job], jobs: int) -> Iterator[tuple[Report, str] | GraphlintError]:
@@ -179,20 +200,43 @@ def _results(work: Sequence[_Job], jobs: int) -> Iterator[tuple[Report, str] | G
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
-    work = [replace(job, settings=replace(job.settings, jobs=1)) for job in work]
+    work = list(map(_on_one_core, work))
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(min(jobs, len(work)), context, end_with_parent) as pool:
         yield from pool.map(_do, work)
 
 
+def _on_one_core(job: _Job) -> _Job:
+    build = job.build and (job.build[0], replace(job.build[1], jobs=1))
+    return replace(job, settings=replace(job.settings, jobs=1), build=build)
+
+
+def _built(job: _Job, recipe: Recipe, settings: Settings, progress: tasks.Progress) -> Report:
+    assert job.cache and job.accepted
+    fixing = (path for _, path in recipe.files if job.settings.fix)
+    fixed = [
+        tasks.fix_file(path, job.settings, job.out, False, False, progress)[0] for path in fixing
+    ]
+    recipe = recipe.for_file(job.out) if job.out else recipe
+    baseline = job.accepted.of(settings)
+    report = building.judged(recipe, settings, job.cache, progress, baseline, job.accepted.updates)
+    report.findings[:0] = [finding for own in fixed for finding in own.findings if finding.fixed]
+    report.remarks[:0] = [remark for own in fixed for remark in own.remarks]
+    return report
+
+
 def _do(job: _Job) -> tuple[Report, str] | GraphlintError:
     try:
         with working(job.verbose) as progress:
+            if job.build:
+                return _built(job, *job.build, progress), ""
             if job.settings.fix:
                 return tasks.fix_file(
                     job.path, job.settings, job.out, job.lowers, job.only_show, progress
                 )
-            return tasks.check_file(job.path, job.settings, job.lowers, progress), ""
+            return tasks.check_file(
+                job.path, job.settings, job.lowers, progress, job.measures, job.cache
+            ), ""
     except GraphlintError as error:
         return error
     except MemoryError:

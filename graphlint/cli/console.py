@@ -12,6 +12,7 @@ import click
 
 from .. import reports
 from ..engine.find import explains
+from ..findings import Results
 from ..progress import Status
 from ..reports import text
 from ..reports.plain import printable
@@ -41,7 +42,7 @@ def finish(report: Report, settings: Settings, output_format: str, status: int =
     raise click.exceptions.Exit(status or exit_status(report, settings))
 
 
-def exit_status(report: Report, settings: Settings) -> int:
+def exit_status(report: Results, settings: Settings) -> int:
     if any(explains(finding.rule, BrokenRule) for finding in report.findings):
         return 2
     return int(bool(report.failing(settings.fail_on)))

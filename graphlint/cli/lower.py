@@ -2,46 +2,40 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from .. import atomic
-from ..commands import building, methods
-from ..commands.baseline import Baseline
+from ..commands import building
+from ..commands.discovery import recipes_for
 from ..commands.outputs import require_free, require_suffix
+from ..commands.recipes import Recipe, is_same, named
 from ..errors import GraphlintError
 from ..formats import c_array
 from ..reports.plain import in_bytes
 from ..reports.report import Report
-from . import firmware, options
-from .console import finish, working
+from ..settings import Settings
+from . import baselines, firmware, options
+from .console import complain, exit_status, show, working
 
 
 @click.command(cls=firmware.Command)
-@options.models
+@click.argument("models", metavar="[[METHOD=]MODEL]...", type=options.FILE, nargs=-1)
 @click.option(
     "-o",
     "--output",
     type=options.FILE,
     help="The .pte to write, a .bpte with test cases, or a .h or .c for firmware. [default: beside the model]",
 )
-@click.option(
-    "--calibrate",
-    type=options.FILE,
-    multiple=True,
-    metavar="[METHOD=]DATA",
-    help="Quantize a float model first, on the inputs in this .npz, .npy or .pt file, or folder.",
-)
+@options.calibrate
 @options.quantize
 @options.quantizing
 @options.inputs
 @options.labels
-@click.option(
-    "--metric", metavar="FILE.py:FUNCTION", help="Scores one call of --inputs; higher is better."
-)
+@options.metric
 @options.min_sqnr
 @click.option(
     "--max-drop", metavar="POINTS",
@@ -54,59 +48,91 @@ from .console import finish, working
 @options.verify_each
 @firmware.option
 @options.budgets
+@baselines.option
 @options.jobs
 @options.verbose
 def lower(
-    models: tuple[Path, ...], output: Path | None, calibrate: tuple[Path, ...],
-    inputs: tuple[Path, ...], labels: Path | None, metric: str | None, output_format: str,
-    verbose: bool, **given: Any,
+    models: tuple[Path, ...], output: Path | None, output_format: str, update_baseline: bool,
+    prune_baseline: bool, verbose: bool, **given: Any,
 ) -> None:  # fmt: skip
-    """Lower a .pt2 or a .tosa, and write the .pte if no error is left. Several files are methods."""
-    from ..commands.results_cache import cached
-    from ..firmware.pools import pools_of
+    """Lower a .pt2 or a .tosa, and write the .pte if no error is left. Several files are methods.
 
-    files, own_build = list(map(methods.named, models)), firmware.taken_from(given)
-    model, given["drawings"] = files[0][1], output_format == "html"
-    settings = options.settings_from(model, given, needs_target=True)
-    output = output or model.with_suffix(".pte")
-    given_files = [path for _, path in map(methods.named, (*models, *calibrate, *inputs))]
-    given_files += filter(None, [labels, own_build])
-    require_free(output, given_files, settings)
+    With no model, it lowers each [[model]] of the configuration.
+    """
+    from ..commands.results_cache import ResultsCache
+
+    own_build, given["drawings"] = firmware.taken_from(given), output_format == "html"
+    data = options.data_from(given)
+    recipes = [recipe.with_data(**data) for recipe in _recipes(models, given["config"])]
+    if len(recipes) > 1 and (output or own_build or any(data.values())):
+        raise click.UsageError("an output, data or a build of your own is for one model; name it")
+    work = [(own, options.settings_from(own.model, given, recipe=own)) for own in recipes]
+    for recipe, settings in work:
+        building.require_whole(recipe, settings, [key for key, value in given.items() if value])
+        _require_writable(output or recipe.output, recipe, settings, own_build, not output)
+    accepted = baselines.Baselines((own for _, own in work), update_baseline, prune_baseline)
+
+    reports, status, cache = [], 0, ResultsCache()
+    for recipe, settings in work:
+        try:
+            with working(verbose) as progress:
+                baseline = accepted.of(settings)
+                report, program = building.build(recipe, settings, cache, progress, baseline, update_baseline)  # fmt: skip
+            accepted.apply(report, settings, recipe)
+            _write(program, output or recipe.output, recipe, report)
+        except GraphlintError as error:
+            complain(error)
+            status = 2
+            continue
+        reports.append(report)
+        if own_build and program and report.written:
+            status = firmware.show_own_build(own_build, program, to_stderr=True)
+        status = max(status, exit_status(report, settings), int(not report.written))
+    if reports:
+        accepted.finish()
+        show(reports, output_format, work[0][1].fail_on)
+    raise click.exceptions.Exit(status)
+
+
+def _recipes(models: Sequence[Path], config: Path | None) -> list[Recipe]:
+    """Files that the configuration knows are built as it says. Others are the methods of one program."""
+    files = tuple(map(named, models))
+    paths = [path for _, path in files] or [Path()]
+    found = recipes_for(paths, config)
+    if all(path.is_dir() or any(own.has_source(path) for own in found) for path in paths):
+        if not found:
+            raise click.UsageError("name a model, or list those that ship as [[model]] in graphlint.toml")  # fmt: skip
+        # With names of its own for the methods, a command means another program.
+        known = [(name, path) for own in found for name, path in own.files]
+        if all(not name or any(name == n and is_same(path, p) for n, p in known) for name, path in files):  # fmt: skip
+            return found
+    return [Recipe(files, paths[0].parent / f"{paths[0].stem}.pte")]
+
+
+def _require_writable(
+    output: Path, recipe: Recipe, settings: Settings, own_build: Path | None, is_default: bool
+) -> None:
+    # A configured folder, such as `build`, is missing in a fresh checkout, and is made when it is needed.
+    if output.parent.exists() or not is_default:
+        require_free(output, [*recipe.reads, own_build], settings)
     own = ".pte", ".bpte", ".bin", *c_array.SUFFIXES
     require_suffix(output, own, "`lower` writes a .pte, a .bpte or C source")
-    for name in ("quantize", "tune", "int16", "keep_float", "labels", "metric"):
-        if (given | {"labels": labels, "metric": metric})[name] and not calibrate:
-            raise GraphlintError(
-                f"--{name.replace('_', '-')} needs inputs to calibrate on; give them with --calibrate"
-            )
-    if (labels or metric) and not inputs:
-        raise GraphlintError(
-            "--labels and --metric judge the model on test data; give it with --inputs"
-        )
-    baseline = Baseline(settings.baseline) if settings.baseline else None
-    report = Report(path=str(model))
-    with working(verbose) as progress:
-        accepted = baseline.accepts if baseline else None
-        build = partial(
-            building.lowered, files, calibrate, inputs, settings, report, progress, accepted, labels, metric
-        )  # fmt: skip
-        # A metric can read anything, so nothing shows that it is unchanged.
-        command = "lower", models, calibrate, inputs, labels
-        program = build() if metric else cached(command, given_files, settings, report, build)
-    if baseline:
-        baseline.apply(report, settings)
+
+
+def _write(program: bytes | None, output: Path, recipe: Recipe, report: Report) -> None:
+    from ..firmware.pools import pools_of
+
     report.written = program is not None and not report.errors
     if program is None or not report.written:
         report.remarks += [f"{output} is still the old file."] * output.exists()
-        finish(report, settings, output_format, status=1)
+        return
     report.pools, suffix = pools_of(program, None), output.suffix.lower()
+    data = recipe.inputs or recipe.calibrate
     if suffix == ".bpte":
-        program = building.with_test_cases(program, inputs or calibrate)
+        program = building.with_test_cases(program, data)
     is_source = suffix in c_array.SUFFIXES
+    output.parent.mkdir(parents=True, exist_ok=True)
     atomic.write(
-        output,
-        building.as_header(program, output, inputs or calibrate, report) if is_source else program,
+        output, building.as_header(program, output, data, report) if is_source else program
     )
     report.remarks.append(f"Wrote {output} ({in_bytes(len(program))}).")
-    status = firmware.show_own_build(own_build, program, to_stderr=True) if own_build else 0
-    finish(report, settings, output_format, status)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .. import extra
 from ..errors import GraphlintError
 from ..findings import Finding
 from ..formats import reading
@@ -15,9 +18,12 @@ from ..reports.report import Report
 from ..settings import Settings
 from . import methods, tasks, tosa_files
 from .accuracy import calls_in, require_float
+from .baseline import Baseline, covers
+from .recipes import Recipe, named
 
 if TYPE_CHECKING:
     from ..analysis.scoring import TestSet
+    from .results_cache import ResultsCache
 
 #: A bundled program lies in a board's flash, so it gets only this many cases from each source.
 _CASES = 4
@@ -25,14 +31,66 @@ _CASES = 4
 _COMPARED = 2
 
 
-def lowered(
-    files: Sequence[methods.Named], calibrate: Sequence[Path], inputs: Sequence[Path],
-    settings: Settings, report: Report, progress: tasks.Progress,
-    accepted: Callable[[Finding], bool] | None, labels: Path | None = None,
-    metric: str | None = None,
+def require_whole(recipe: Recipe, settings: Settings, flags: Iterable[str] = ()) -> None:
+    """Raises where one of the model's own settings, a flag or a file would go unused."""
+
+    def spelled(name: str) -> str:
+        return f"`{name}`" if recipe.config else f"--{name}"
+
+    lead = f"{recipe.model}: " * bool(recipe.config)
+    if not settings.target:
+        raise GraphlintError(
+            f"{lead}name the NPU or back end with {spelled('target')}, such as {'' if recipe.config else '--target '}ethos-u85-256"
+        )
+    own = {key for key, value in {**recipe.table, **vars(recipe)}.items() if value}
+    own |= {flag.replace("_", "-") for flag in flags}
+    for name in ("quantize", "tune", "int16", "keep-float", "labels", "metric"):
+        if name in own and not recipe.calibrate:
+            raise GraphlintError(
+                f"{lead}{spelled(name)} needs inputs to calibrate on; give them with {spelled('calibrate')}"
+            )
+    if (recipe.labels or recipe.metric) and not recipe.inputs:
+        raise GraphlintError(
+            f"{lead}{spelled('labels')} and {spelled('metric')} judge the model on test data; "
+            f"give it with {spelled('inputs')}"
+        )
+
+
+def build(
+    recipe: Recipe, settings: Settings, cache: ResultsCache, progress: tasks.Progress,
+    baseline: Baseline | None = None, accepts_all: bool = False,
+) -> tuple[Report, bytes | None]:  # fmt: skip
+    """The `.pte`, or None at an error that the baseline does not accept. With `accepts_all`, it is about to."""
+    require_whole(recipe, settings)
+    report = Report(path=str(recipe.model), build=str(recipe.output))
+    accepted = baseline.accepted_errors(report) if baseline else Counter()
+    lower = partial(_lowered, recipe, settings, report, progress, partial(covers, accepted))
+    command = "lower", recipe.files, recipe.calibrate, recipe.inputs, recipe.labels, accepted
+    # A metric can read anything, so nothing shows that it is unchanged.
+    program = lower() if recipe.metric else cache.result(command, recipe.reads, settings, report, lower)  # fmt: skip
+    if program is None and accepts_all:
+        report = Report(path=report.path, build=report.build)
+        program = _lowered(recipe, settings, report, progress, lambda _: True)
+    return report, program
+
+
+def judged(
+    recipe: Recipe, settings: Settings, cache: ResultsCache, progress: tasks.Progress,
+    baseline: Baseline | None = None, accepts_all: bool = False,
+) -> Report:  # fmt: skip
+    """The report on what would ship. The fixes that it would get are `lower`'s to tell."""
+    extra.require(f"{recipe.model}: building it (--no-lower skips that)", extra.ETHOS_U)
+    report, _ = build(recipe, settings, cache, progress, baseline, accepts_all)
+    report.findings[:] = [finding for finding in report.findings if not finding.fixed]
+    return report
+
+
+def _lowered(
+    recipe: Recipe, settings: Settings, report: Report, progress: tasks.Progress,
+    tolerated: Callable[[Finding], bool],
 ) -> bytes | None:  # fmt: skip
-    """None if an error stopped the lowering."""
-    tolerated, (_, first) = accepted or (lambda _: False), files[0]
+    files, calibrate, inputs, first = recipe.files, recipe.calibrate, recipe.inputs, recipe.model
+    labels, metric = recipe.labels, recipe.metric
     if not calibrate and len(files) == 1 and (artifact := reading.read(first)).kind == "tosa":
         program = tosa_files.lower(
             first, artifact.mirrors[0], settings, report, progress, tolerated
@@ -47,11 +105,11 @@ def lowered(
     from .calibration_data import calibration_calls
 
     programs = methods.load(files, progress)
-    sources = [methods.named(path, programs) for path in calibrate]
+    sources = [named(path, programs) for path in calibrate]
     calls = calibration_calls(sources, programs, progress, report.remarks) if calibrate else None
-    named = (methods.named(path, programs) for path in inputs)
-    given = [c for name, path in named for c in calls_in([path], programs[_only(name, programs)])]
-    is_judged = given and calibrate and settings.goals and len(programs) == 1
+    tests = (named(path, programs) for path in inputs)
+    given = [c for name, path in tests for c in calls_in([path], programs[_only(name, programs)])]
+    is_judged = given and calibrate and len(programs) == 1
     test = _test_set(given, programs, labels, metric) if labels or metric or is_judged else None
     given = given[:_COMPARED] if labels or metric else given
     return tasks.lower(programs, settings, report, progress, False, tolerated, given, calls, test)
@@ -113,8 +171,8 @@ def _test_cases(
 
     simulator, graphs = Simulator(program), reading.compiled(program, None).mirrors
     for graph in (graph for graph in graphs if graph.nodes):
-        named = (methods.named(path, simulator._names) for path in sources)
-        own = [path for name, path in named if name in (None, graph.name)]
+        pairs = (named(path, simulator._names) for path in sources)
+        own = [path for name, path in pairs if name in (None, graph.name)]
         for call in islice(_calls(graph, own), 1 if simulator.has_state(graph.name) else most):
             simulator.reset()
             call = list(with_constants(simulator, graph.name, call))
