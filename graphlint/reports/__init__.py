@@ -9,7 +9,7 @@ from ..findings import Results
 
 _MODULES = {
     "text": "text", "json": "json_report", "github": "github", "sarif": "sarif", "junit": "junit",
-    "html": "html_report",
+    "html": "html_report", "markdown": "markdown",
 }  # fmt: skip
 FORMATS = tuple(_MODULES)
 
