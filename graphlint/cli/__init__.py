@@ -15,11 +15,12 @@ from ..errors import GraphlintError, first_line
 from .accuracy import accuracy
 from .check import check
 from .console import complain
+from .diff import diff
 from .estimate import estimate
 from .lower import lower
 from .lowering import run, verify
 from .reduce import reduce
-from .show import diff, explain, inspect, rules
+from .show import explain, inspect, rules
 from .simulate import simulate
 from .termination import ending_with_children
 

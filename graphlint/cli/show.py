@@ -1,4 +1,4 @@
-"""`graphlint inspect`, `diff`, `explain` and `rules`."""
+"""`graphlint inspect`, `explain` and `rules`."""
 
 from __future__ import annotations
 
@@ -10,13 +10,11 @@ from typing import Any
 import click
 
 from ..analysis.verifier import is_sound
-from ..commands import comparison, inspection, tasks
+from ..commands import inspection
 from ..errors import GraphlintError
-from ..findings import as_json
 from ..formats import reading
 from ..reports import json_report, text
 from ..reports.plain import printable
-from ..reports.report import Report
 from ..rules import all_rules, find_rule
 from . import options
 
@@ -50,50 +48,6 @@ def inspect(file: Path, commands: bool, firmware: bool, output_format: str) -> N
         click.echo(printable(line))
     for name, own in pools.items():
         click.echo("\n".join([f"For {printable(name)}:"] * (len(pools) > 1) + text.pool_lines(own)))
-
-
-@click.command()
-@click.argument("first", metavar="A", type=options.FILE)
-@click.argument("second", metavar="B", type=options.FILE)
-@options.selection
-@options.text_or_json
-def diff(first: Path, second: Path, output_format: str, **given: Any) -> None:
-    """Show what changed from A to B: signature, operators, state and findings."""
-    settings = options.settings_from(second, given)
-    before, after = (reading.read(path).mirrors for path in (first, second))
-    old, new = Report(path=str(first)), Report(path=str(second))
-    tasks.examine_all(before, settings, old)
-    tasks.examine_all(after, settings, new)
-    across = comparison.findings_across(before, after, settings)
-    for finding in across:
-        finding.path = new.path
-    reported = {finding.rule for finding in across}
-    gone = [finding for finding in comparison.only_in(old, new) if finding.rule not in reported]
-    new.findings[:] = across + [f for f in comparison.only_in(new, old) if f.rule not in reported]
-    changes = list(comparison.changes(before, after))
-    if output_format == "json":
-        _echo_json(
-            findings=list(map(as_json, new.findings)),
-            resolved=list(map(as_json, gone)),
-            changes=changes,
-        )
-    else:
-        click.echo(text.render_findings(new.findings, colour=True), nl=False)
-        for change in changes:
-            method = "" if change["method"] == "forward" else f"{change['method']}: "
-            sides = (
-                "none" if change[side] is None else change[side] for side in ("before", "after")
-            )
-            click.echo(
-                printable(
-                    f"{change['kind']:<11}{method}{change['name']}: {' -> '.join(map(str, sides))}"
-                )
-            )
-        for finding in gone:
-            click.echo(printable(f"{'resolved':<11}{finding.rule}: {finding.message}"))
-        if not (changes or gone or new.findings):
-            click.echo("No change in signature, operators, state or findings.")
-    raise click.exceptions.Exit(int(bool(new.failing(settings.fail_on))))
 
 
 @click.command()

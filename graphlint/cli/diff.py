@@ -1,0 +1,58 @@
+"""`graphlint diff`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..commands.discovery import recipes_for
+from ..commands.recipes import Recipe
+from ..reports import difference
+from . import options
+from .console import exit_status, working
+
+
+@click.command()
+@click.argument("first", metavar="A", type=options.FILE)
+@click.argument("second", metavar="B", type=options.FILE)
+@options.switch("--same-interface", "Fail if the inputs, outputs or methods have changed.")
+@options.target
+@options.switch("--no-lower", "Read the files only, even if a target is set.")
+@options.calibrate
+@options.quantize
+@options.inputs
+@options.labels
+@options.metric
+@options.fixing
+@options.selection
+@click.option("--output-format", type=click.Choice(difference.FORMATS), default="text")
+@options.no_cache
+@options.jobs
+@options.verbose
+def diff(
+    first: Path, second: Path, same_interface: bool, no_lower: bool, output_format: str,
+    verbose: bool, **given: Any,
+) -> None:  # fmt: skip
+    """Show how B differs from A: its figures, the layers behind them, its interface and findings.
+
+    With a target, a .pt2 is lowered first. One that the configuration does not list is lowered
+    like the other.
+    """
+    from ..commands import comparison
+
+    data = options.data_from(given)
+    known = [recipes_for([path], given["config"]) for path in (first, second)]
+    sides = []
+    for path, own, other in zip((first, second), known, known[::-1]):
+        like = [recipe for recipe in other if len(recipe.files) == 1]
+        recipe = own[0] if own else like[0] if like else Recipe(((None, second),), second)
+        settings = options.settings_from(recipe.model, given, recipe=recipe)
+        sides.append(comparison.Side(path, (recipe if own else recipe.for_file(path)).with_data(**data), settings))  # fmt: skip
+    with working(verbose) as progress:
+        found = comparison.compare(sides[0], sides[1], not no_lower, same_interface, progress)
+    shown = difference.render(found, output_format, colour="NO_COLOR" not in os.environ)
+    click.echo(shown if output_format == "text" else shown.encode(errors="replace"), nl=False)
+    raise click.exceptions.Exit(exit_status(found.after, sides[1].settings))
