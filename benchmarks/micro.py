@@ -17,12 +17,12 @@ import tflite_models
 from tflite_micro import runtime
 
 import graphlint
-from graphlint.commands.tflite_files import compiled
 from graphlint.errors import NotSimulated, ToolFailed
 from graphlint.native.worker import shared_worker
 from graphlint.runtime.micro import Interpreter
 from graphlint.settings import Settings
 from graphlint.target import NPUS
+from graphlint.vela.tflite import compiled
 
 LEGACY = ("--debug-force-legacy-core",)
 COMPILERS = [

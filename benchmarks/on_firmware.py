@@ -22,7 +22,7 @@ from random_models import RandomModel, storing_state
 from seeded import Outcome, main
 
 import graphlint
-from graphlint.commands import tasks, tflite_files
+from graphlint.commands import tasks
 from graphlint.errors import RuntimeFailed, ToolFailed
 from graphlint.firmware import image, own_build
 from graphlint.firmware.board import Board
@@ -32,6 +32,7 @@ from graphlint.firmware.program import FirmwareProgram
 from graphlint.formats import reading
 from graphlint.formats.pte_file import PteFile
 from graphlint.settings import Settings
+from graphlint.vela import tflite as vela
 
 TARGETS = lowering.U85, lowering.U55, "ethos-u65-256"
 #: Where Arm's own runner prints what it has taken from each pool.
@@ -79,7 +80,7 @@ def judge_tflite(seed: int) -> Outcome:
 
     model, kinds, inputs = tflite_models.model(seed)
     try:
-        shipped = tflite_files.compiled(model, Settings(TARGETS[seed % len(TARGETS)]))
+        shipped = vela.compiled(model, Settings(TARGETS[seed % len(TARGETS)]))
     except ToolFailed:
         return Outcome(seed, "not compiled")
     stated = pools_of(shipped, None).sizes["tensor_arena"]

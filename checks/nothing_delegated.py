@@ -45,9 +45,9 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     if is_from_vela:
         is_float = all(node.is_float for node in graph.user_inputs)
         cause = "it is a float model" if is_float else "Vela took none of its operators"
-        notes = {
-            "help": _FOR_TFLITE if is_float else "`vela --show-cpu-operations` gives its reasons"
-        }
+        reason = next(filter(None, (node.marks.rejected for node in operators)), None)
+        advice = _FOR_TFLITE if is_float else "with --target, Vela is asked for its reason"
+        notes = {"reason": reason} if reason and not is_float else {"help": advice}
     elif any(node.shape and static(node.shape) is None for node in graph.user_inputs):
         cause, notes = "its inputs have dynamic shapes", {"help": "export it with static shapes"}
     elif not is_quantized(graph) and any(node.is_float for node in operators):

@@ -22,13 +22,13 @@ from tiny_firmware import built
 from torch import nn
 
 import graphlint
-from graphlint.commands import tflite_files
 from graphlint.firmware import board, image
 from graphlint.firmware.cmsis_calls import WRAPPERS
 from graphlint.firmware.micro import MicroMethod
 from graphlint.firmware.pools import pools_of
 from graphlint.runtime import kernels
 from graphlint.settings import Settings
+from graphlint.vela import tflite as vela
 
 pytestmark = pytest.mark.usefixtures("firmware")
 X = torch.randn(4, 1, 3, 6, 6, generator=torch.Generator().manual_seed(0))
@@ -191,7 +191,7 @@ input()"""
 def test_tflite_micro_gives_the_simulators_bits_in_the_arena_that_was_stated(target, cli):
     tflite_models = pytest.importorskip("tflite_models")
     model, _, inputs = tflite_models.model(1, ["conv", "add", "softmax"], "int8")
-    Path("m_vela.tflite").write_bytes(compiled := tflite_files.compiled(model, Settings(target)))
+    Path("m_vela.tflite").write_bytes(compiled := vela.compiled(model, Settings(target)))
     plain, real = both(compiled, inputs, inputs)
     assert plain == real
     assert 1 <= pools_of(compiled, None).sizes["tensor_arena"] / MicroMethod(compiled).smallest_arena() <= 1.1  # fmt: skip

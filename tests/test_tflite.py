@@ -1,5 +1,6 @@
 """TFLite's files, against published outputs and TFLite Micro's own interpreter."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import graphlint
 from graphlint.commands import tflite_files
 from graphlint.formats.c_source import CSource
 from graphlint.settings import Settings
+from graphlint.vela import tflite as vela
 
 runtime = pytest.importorskip("tflite_micro").runtime
 tflite_models = pytest.importorskip("tflite_models")
@@ -48,9 +50,7 @@ def test_arms_own_files_give_arms_outputs():
 def test_published_int16_operators(compiler):
     for path in public("goldens/seanet").glob("*.tflite"):
         inputs = map(np.load, sorted(path.parent.glob(f"{path.stem}_input*.npy")))
-        simulator = graphlint.Simulator(
-            tflite_files.compiled(path.read_bytes(), COMPILERS[compiler])
-        )
+        simulator = graphlint.Simulator(vela.compiled(path.read_bytes(), COMPILERS[compiler]))
         wanted = np.load(path.with_name(f"{path.stem}_expected.npy"))
         assert np.array_equal(simulator.run(*inputs)[0].ravel(), wanted.ravel()), path.name
 
@@ -61,14 +61,14 @@ def test_operators_give_the_interpreters_bits(compiler, dtype):
     chains = ["conv", "max_pool", "softmax"], ["leaky_relu", "tanh"], ["depthwise", "logistic"]
     for kinds in chains:
         model, _, inputs = tflite_models.model(1, kinds, dtype)
-        (got,) = graphlint.Simulator(tflite_files.compiled(model, COMPILERS[compiler])).run(*inputs)
+        (got,) = graphlint.Simulator(vela.compiled(model, COMPILERS[compiler])).run(*inputs)
         assert np.array_equal(got, interpreted(model, inputs)), kinds
 
 
 def test_a_c_array_is_read_without_torch_and_a_cpu_operator_runs(tmp_path, base):
     model, _, inputs = tflite_models.model(2, ["conv"], "int8")
     header = tmp_path / "model.h"
-    (source := CSource(header)).program(tflite_files.compiled(model, COMPILERS["u55"]))
+    (source := CSource(header)).program(vela.compiled(model, COMPILERS["u55"]))
     header.write_bytes(source.finished())
     np.save(tmp_path / "x.npy", inputs[0]), np.save(tmp_path / "y.npy", interpreted(model, inputs))
     for words in ("check", "inspect", "simulate --inputs x.npy --expect y.npy"):
@@ -81,7 +81,7 @@ def test_verify_names_the_first_wrong_operator_and_lets_rounding_pass(cli, monke
     rounded = cli("verify", "m.tflite", "--target", "ethos-u55-128")
     assert rounded.exit_code == 0 and "by one step: MUL" in rounded.stdout
 
-    compiled = tflite_files.compiled
+    compiled = vela.compiled
 
     def with_another_slope(model, settings):
         for slope in (0.01, 0.2, 0.3):
@@ -106,7 +106,7 @@ def test_a_cut_off_file_is_named(cli):
 def through_vela(graph, output, path):
     graph.graph.outputs, builder = [output], tflite_models.flatbuffers.Builder(0)
     builder.Finish(graph.model.Pack(builder), file_identifier=b"TFL3")
-    path.write_bytes(tflite_files.compiled(bytes(builder.Output()), COMPILERS["u55"]))
+    path.write_bytes(vela.compiled(bytes(builder.Output()), COMPILERS["u55"]))
     return [finding.rule for finding in graphlint.check(path).findings]
 
 
@@ -158,3 +158,29 @@ def test_inputs_are_bound_by_their_tensors_names(cli, pattern):
     np.save("gold.npy", np.ones((1, 4)))
     given = "--inputs", "in.npz", "--expect", "gold.npy", "--tolerance", 0.1
     assert cli("simulate", "m_vela.tflite", *given).exit_code == 0
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_an_operator_on_the_cpu_has_velas_own_reason(compiler, cli):
+    graph = tflite_models.Graph(0, "int8")
+    x = graph.layer("logistic", graph.input([1, 4, 300, 3]))
+    window = {"filterWidth": 300, "filterHeight": 1, "strideW": 1, "strideH": 1}
+    x = graph.operator("AVERAGE_POOL_2D", [x], graph.like(x, [1, 4, 300, 3]), "Pool2D", **window)
+    x = graph.operator("SIN", [x], graph.like(x, [1, 4, 300, 3]))
+    x = graph.operator("DEQUANTIZE", [x], graph.tensor([1, 4, 300, 3], "float32"))
+    x = graph.operator("ABS", [x], graph.tensor([1, 4, 300, 3], "float32"))
+    graph.graph.outputs, builder = [x], tflite_models.flatbuffers.Builder(0)
+    builder.Finish(graph.model.Pack(builder), file_identifier=b"TFL3")
+    settings = COMPILERS[compiler]
+    Path("m_vela.tflite").write_bytes(vela.compiled(bytes(builder.Output()), settings))
+
+    def reasons(*options):
+        found = json.loads(cli("check", "--output-format", "json", *options).stdout)["findings"]
+        return {f["operator"]: f["notes"].get("reason") for f in found}
+
+    flags = (f"--vela-flags={flag}" for flag in settings.vela_flags)
+    found = reasons("--target", settings.target, *flags)
+    assert "kernel" in found["average_pool_2d"].lower()
+    assert found["sin"] == f"Vela has no SIN for an {settings.target}"
+    assert reasons()["sin"] == found["sin"]
+    assert reasons("--no-lower") == dict.fromkeys(found) | {"abs": "it computes in floats"}

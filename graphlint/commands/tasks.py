@@ -92,7 +92,8 @@ def check_file(
         tosa_files.examine(artifact.mirrors[0], replace(settings, fix=False), report, progress)
         report.figures = measuring.of_lowering(None, report, ())
         return note_unchecked(report, "not in this file")
-    examine_all(artifact.mirrors, without_goal(settings, report), report)
+    mirrors = _with_velas_reasons(path, artifact, settings) if lowers else artifact.mirrors
+    examine_all(mirrors, without_goal(settings, report), report)
     if measures and artifact.size and all(map(is_sound, artifact.mirrors)):
         from . import measuring
 
@@ -106,6 +107,16 @@ def check_file(
         if artifact.kind == "pt2"
         else "not in this file",
     )
+
+
+def _with_velas_reasons(path: Path, artifact: reading.Artifact, settings: Settings) -> list[Mirror]:
+    plans = [mirror.plan for mirror in artifact.mirrors if artifact.kind == "tflite"]
+    if not any(plan and plan.for_npu and plan.kernels for plan in plans) or not extra.has(extra.SIMULATE):  # fmt: skip
+        return artifact.mirrors
+    from ..vela.tflite import with_reasons
+
+    pairs = zip(reading.compiled_programs(path).values(), artifact.mirrors)
+    return [with_reasons(bytes(data), mirror, settings) for data, mirror in pairs]
 
 
 def load(path: Path, progress: Progress, needs: tuple[str, ...] = extra.TORCH) -> dict[str, Any]:

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from bisect import bisect_left
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 
 from .. import extra
@@ -24,7 +20,6 @@ from ..ir.call import Call
 from ..ir.counterexample import Operand, fewest, in_words
 from ..ir.difference import Difference, Element, difference
 from ..ir.mirror import Mirror
-from ..native.worker import Worker, shared_worker
 from ..reports.report import Report
 from ..rules import Context
 from ..rules.failures import Failure, Mismatch, Unverified
@@ -32,31 +27,12 @@ from ..runtime.micro import Interpreter, ends_of, part_of
 from ..runtime.tflite import TfliteMethod
 from ..settings import Settings
 from ..target import NPUS
-from ..vela.config_file import usable_config
+from ..vela.tflite import compiled, with_reasons
 from .on_firmware import add_link
 from .samples import Samples, seeded_calls
 from .tasks import Progress, examine_all
 
 _SEEDED_CALLS = 4
-
-
-def compiled(model: bytes, settings: Settings) -> bytes:
-    """Raises ToolFailed."""
-    is_named = settings.system_config or settings.memory_mode
-    options = {
-        "accelerator-config": settings.target,
-        "config": usable_config(settings.vela_config) or (is_named and "Arm/vela.ini"),
-        "system-config": settings.system_config,
-        "memory-mode": settings.memory_mode,
-    }
-    flags = [*(f"--{key}={value}" for key, value in options.items() if value), *settings.vela_flags]
-    # The legacy compiler keeps tensors and weights from one run to the next.
-    is_legacy = "legacy" in " ".join(flags) or version("ethos-u-vela").startswith("4.")
-    worker = Worker() if is_legacy else shared_worker()
-    with tempfile.TemporaryDirectory() as folder, closing(worker) if is_legacy else nullcontext():
-        (source := Path(folder, "model.tflite")).write_bytes(model)
-        worker.call("vela", [*flags, f"--output-dir={folder}", str(source)], os.getcwd())
-        return Path(folder, "model_vela.tflite").read_bytes()
 
 
 def verify(path: Path, inputs: Sequence[Path], settings: Settings, progress: Progress) -> Report:
@@ -81,7 +57,7 @@ def verify(path: Path, inputs: Sequence[Path], settings: Settings, progress: Pro
     except ToolFailed as failure:
         said = next(reversed(failure.output.strip().splitlines()), "")
         raise GraphlintError(f"{path}: Vela {failure}: {said}".rstrip(": ")) from failure
-    examine_all([result := read_tflite(shipped)], settings, report)
+    examine_all([result := with_reasons(shipped, read_tflite(shipped), settings)], settings, report)
     if result.plan and result.plan.kernels:
         report.remarks.append(f"Vela left on the CPU: {', '.join(result.plan.kernels)}.")
     progress("comparing it with TFLite Micro")
