@@ -1,8 +1,9 @@
-"""An operator runs on the CPU although the model is lowered for the NPU.
+"""An operator runs on the CPU although the model is lowered for the NPU, or for another accelerator.
 
 Each one cuts the delegate, moves its tensors across, and needs a kernel in the firmware. Vela
 never sees it, and still prints "CPU operators = 0". There is one finding for each operator that you
-wrote, with the partitioner's own reason and a rewrite that stays on the NPU.
+wrote, with the partitioner's own reason and a rewrite that stays on the NPU. For a `_vela.tflite`, Vela is
+asked for its reason if it is installed.
 
 The fix asks Arm's backend which operators it would refuse, and gives those another form: smaller
 strides, 2-D pools, slices for fixed indices, matrices for resizes, a stored tensor for what depends on
@@ -16,36 +17,32 @@ small delegates that only move the inputs or outputs are removed.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
 from graphlint.analysis.advice import advice_for, has_a_rewrite, written_as
+from graphlint.analysis.cpu_work import XNNPACK, backends_in, calls_on_cpu
 from graphlint.analysis.quantization import is_quantized
 from graphlint.analysis.state import constants
+from graphlint.backend import for_target
+from graphlint.formats.tflite_schema import OPERATORS as TFLITE_OPERATORS
 from graphlint.ir.operators import LOOKUPS
 from graphlint.plugin import Context, Editor, Fault, Mirror, Node, rule
 from graphlint.rules import Event
 from graphlint.rules.support import Support
+from graphlint.target import NPUS
 
 Plan = Callable[[], Editor]
-_PLUMBING = (
-    "input",
-    "stored",
-    "delegate",
-    "getitem",
-    "quantize",
-    "dequantize",
-    "move",
-    "copy_",
-    "index_put_",
-    "sym_size",
-)
 _BY_REASON = {
     "int64": "use int32 for indices and masks",
     "quantized": "have the quantizer annotate it, or rewrite it with operators that it knows",
     "dynamic": "export with static shapes",
     "symbolic": "export with static shapes",
 }
+_ARM = "VgfBackend", "TOSABackend"
+#: How ExecuTorch prints an operator.
+_SCHEMA = re.compile(r"<EdgeOpOverload: ([\w.]+)>: schema = .*?\) -> (?:\(.*?\)|\w+)")
 _GENERAL_ADVICE = "rewrite it with operators that the target supports, or move it out of the model"
 
 
@@ -59,38 +56,56 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault[Plan]]:
             yield from _foreseen(graph, context, support)
     elif graph.stage == "partition":
         yield from _side_delegates(graph) if context.for_npu and context.settings.fix else ()
-    elif any(node.blob for node in graph.nodes) and (
-        not context.lowering or context.event is Event.DELEGATED
-    ):
+    elif _is_for_an_accelerator(graph, context):
         yield from _left_behind(graph, context)
 
 
+def _is_for_an_accelerator(graph: Mirror, context: Context) -> bool:
+    """XNNPACK is `portable-kernel`'s business, and an Ethos-U that gets nothing `nothing-delegated`'s."""
+    if not context.lowering:
+        return any(node.blob for node in graph.nodes) or not backends_in(graph).isdisjoint(_ARM)
+    target = context.settings.target
+    wanted = {for_target(target).delegate} if target and target not in NPUS else set()
+    return context.event is Event.DELEGATED and bool(
+        (backends_in(graph) | wanted) - {XNNPACK, None}
+    )
+
+
+def _reason(graph: Mirror, nodes: list[Node], context: Context) -> str | None:
+    if given := next(filter(None, (node.marks.rejected for node in nodes)), None):
+        is_unknown = given.startswith("Not included in BaseTOSASupportList")
+        return "Arm's back end has no such operator" if is_unknown else _SCHEMA.sub(r"\1", given)
+    if graph.dialect == "tflite":
+        is_float = any(own.is_float for own in (*graph.operands(nodes[0]), *nodes))
+        is_custom = nodes[0].marks.kernel not in TFLITE_OPERATORS.values()
+        return (
+            "it is a custom operator"
+            if is_custom
+            else "it computes in floats"
+            if is_float
+            else None
+        )
+    return "the partitioner did not take it, and gave no reason" if context.lowering else None
+
+
 def _left_behind(graph: Mirror, context: Context) -> Iterator[Fault[Plan]]:
-    updates = {node for _, spec, node in graph.slots if spec.is_mutation and node.op == "identity"}
-    calls: dict[object, list[Node]] = {}
-    for node in graph.nodes:
-        is_work = not (
-            node.op in _PLUMBING
-            or "assert" in node.op
-            or node.op.startswith(("executorch_prim", "memory."))
-        )
-        is_folded = (
-            graph.stage == "edge" and node.name in constants(graph) and not node.marks.rejected
-        )
-        if is_work and not is_folded and node not in updates:
-            calls.setdefault((node.marks.call or node.name, node.source), []).append(node)
-    for nodes in calls.values():
+    for nodes in calls_on_cpu(graph):
         is_lookup = nodes[-1].op in LOOKUPS and nodes[-1].inputs[0] in constants(graph)
         name = "embedding" if is_lookup else written_as(nodes[0])
-        reason = next(filter(None, (node.marks.rejected for node in nodes)), None)
-        is_tflite = graph.dialect == "tflite"
+        reason = _reason(graph, nodes, context)
         by_reason = (
             advice for word, advice in _BY_REASON.items() if word in (reason or "").lower()
         )
         notes = {"reason": reason} if reason else {}
         notes["traffic"] = _traffic(graph, nodes)
         advice = advice_for(name) or advice_for(nodes[0].op) or next(by_reason, _GENERAL_ADVICE)
-        notes["help"] = "`vela --show-cpu-operations` gives the reason" if is_tflite else advice
+        if graph.dialect == "tflite":
+            advice = (
+                _GENERAL_ADVICE
+                if reason
+                else "`graphlint check` gives the reason where Vela is installed"
+            )
+        notes["help"] = advice
         if has_a_rewrite(name) and context.lowering and not context.settings.unsafe_fixes:
             notes["rewrite"] = (
                 "--unsafe-fixes tries this rewrite; if it adds tensors, the model must be quantized under graphlint too"

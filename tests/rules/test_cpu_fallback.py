@@ -179,3 +179,10 @@ def test_a_rewrite_before_calibration_keeps_the_float_results(function):
     assert [finding.fixed for finding in report.findings] == [True]
     assert delegates(edge) == 1
     assert (simulated(edge, inputs)[0] - wanted).norm() < 0.05 * wanted.norm()
+
+
+@pytest.mark.parametrize("around", [torch.sigmoid, lambda x: x], ids=["between", "alone"])
+def test_a_back_end_other_than_ethos_u_gives_its_reason_too(around):
+    program = export(lambda m, x: around(torch.atan2(around(x), x)), (4, 6))
+    (finding,) = named(graphlint.check(program, target="tosa"), "cpu-fallback")
+    assert finding.operator == "atan2" and "no such operator" in finding.notes["reason"]
