@@ -46,7 +46,7 @@ _BLOCKS = {
 }
 
 
-@rule("float-island", ("export",), yields_to=["cpu-fallback"], about_floats=True)
+@rule("float-island", ("export",), yields_to=["cpu-fallback", "portable-kernel"], about_floats=True)
 def check(graph: Mirror, context: Context) -> Iterator[Fault[Grid | None]]:
     # Other backends leave operators in float on purpose.
     if not context.for_npu and not any(node.marks.arm is not None for node in graph.nodes):

@@ -54,6 +54,8 @@ GRAPH_PASSES = Hooked("torch.fx.passes.infra.pass_manager:PassManager.__call__",
 PROGRAM_PASSES = Hooked(f"{_EXIR}.pass_manager:ExportedProgramPassManager.__call__")
 PARTITION = Hooked(f"{_EXIR}.backend.partitioner:Partitioner.__call__", "partition")
 REJECT = Hooked(f"{_EXIR}.backend.utils:WhyNoPartitionReporter.report_reject")
+#: XNNPACK's partitioner only logs its reasons.
+LOG_REJECTION = Hooked(f"{_EXIR}.backend.utils:WhyNoPartition.__call__")
 SIGNATURE = Hooked(f"{_LOWERED}:_get_new_signature", "delegate")
 CUT_OUT = Hooked(f"{_LOWERED}:create_exported_program_from_submodule", "delegate")
 #: From ExecuTorch 1.3 on, this puts a partition's mutations before its other outputs.

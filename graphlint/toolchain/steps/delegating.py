@@ -119,8 +119,7 @@ class AfterDelegating(ModelStep):
         self.check(model.for_executorch())
         attempt.ledger.revise(Event.DELEGATED)
         for name, graph in model.graphs().items():
-            method, reasons = model.methods[name], model.rejections
-            graph = graph.with_nodes(lambda n: n.marked(rejected=reasons.get((name, n.name))))  # noqa: B023
+            method, graph = model.methods[name], model.with_reasons(graph)
             context = attempt.context(event=Event.DELEGATED, for_npu=method.for_npu)
             model = model.with_methods({name: method.examined(attempt, graph, context)})
         return model

@@ -83,7 +83,9 @@ class Emit(ModelStep):
 
 def _with_state_checked(model: Model, attempt: Attempt, config: Any) -> Model:
     def methods_of(model: Model) -> Methods:
-        graphs = [_with_initialized(graph, config) for graph in model.graphs().values()]
+        graphs = [
+            _with_initialized(model.with_reasons(own), config) for own in model.graphs().values()
+        ]
         shares, can_share = emitting.shares_state(config), emitting.can_share_state(config)
         return Methods(graphs, shares, model.shared, can_share)
 

@@ -85,6 +85,12 @@ class Model:
             return replace(self.with_programs(programs), manager=result)
         return self.with_programs({"forward": result})
 
+    def with_reasons(self, graph: Mirror) -> Mirror:
+        """A method's graph, in which each node knows why a partitioner has left it."""
+        return graph.with_nodes(
+            lambda n: n.marked(rejected=self.rejections.get((graph.name, n.name)))
+        )
+
     def with_programs(self, programs: Mapping[str, Any]) -> Model:
         return self.with_methods({n: replace(self.methods[n], program=p) for n, p in programs.items()})  # fmt: skip
 

@@ -47,6 +47,7 @@ class Partitioning:
     def hooks(self) -> dict[hooks.Hooked, Hook]:
         own: dict[hooks.Hooked, Hook] = {
             hooks.PARTITION: self._partition, hooks.REJECT: self._reject, hooks.CUT_OUT: self._cut_out,
+            hooks.LOG_REJECTION: self._reject,
         }  # fmt: skip
         return own if hooks.ARRANGE_OUTPUTS.function else own | {hooks.SIGNATURE: self._signature}
 
