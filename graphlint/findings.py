@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .figures import Figures
@@ -302,12 +302,3 @@ class Results:
     def failing(self, fail_on: str) -> list[Finding]:
         levels = SEVERITIES[: SEVERITIES.index(fail_on) + 1]
         return [f for f in self.findings if not f.fixed and f.severity in levels]
-
-
-def as_json(finding: Finding) -> dict[str, Any]:
-    source = finding.source and _public(asdict(finding.source))
-    return _public(vars(finding)) | {"source": source}
-
-
-def _public(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if not key.startswith("_")}

@@ -9,8 +9,9 @@ from typing import Any
 
 from .. import figures
 from ..figures import Figures
-from ..findings import Finding, Results, as_json
+from ..findings import Finding, Results
 from . import comparison, json_report, markdown, text
+from .json_report import as_json
 from .plain import printable
 
 FORMATS = "text", "markdown", "json"

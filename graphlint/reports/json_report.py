@@ -8,7 +8,8 @@ from dataclasses import asdict
 from typing import Any
 
 from ..figures import Figures
-from ..findings import Results, as_json, worst
+from ..findings import Finding, Results, worst
+from .locations import in_repository, public_file, repository_root
 
 VERSION = 1
 
@@ -41,6 +42,18 @@ def document(reports: Sequence[Results]) -> dict[str, Any]:
     findings = [as_json(finding) for report in reports for finding in report.findings]
     verdict = worst(report.verdict for report in reports)
     return {"version": VERSION, "verdict": verdict, "findings": findings, "files": files}
+
+
+def as_json(finding: Finding) -> dict[str, Any]:
+    if not (source := finding.source):
+        return _public(vars(finding))
+    here = in_repository(source, repository_root())
+    file = here.path if here else source.file and public_file(source)
+    return _public(vars(finding)) | {"source": _public(asdict(source)) | {"file": file}}
+
+
+def _public(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if not key.startswith("_")}
 
 
 def figures_as_json(figures: Figures) -> dict[str, Any]:

@@ -34,6 +34,13 @@ def locate(finding: Finding) -> Location:
     return found or Location(Path(os.path.relpath(finding.path or ".", root)).as_posix(), None)
 
 
+def public_file(source: Source) -> str:
+    """For a file that is not found here: its name, and no folder of the exporting machine."""
+    file = (source.file or "").replace("\\", "/")
+    _, in_package, rest = file.rpartition("-packages/")
+    return rest if in_package else file.rpartition("/")[2]
+
+
 @lru_cache(maxsize=4096)
 def in_repository(source: Source, root: Path) -> Location | None:
     """The longest end of the path that names a file here with that line of code in it."""

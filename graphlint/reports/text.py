@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import starmap
 from pathlib import Path
@@ -21,7 +22,7 @@ from ..findings import (
 )
 from ..ir.source import Source
 from . import comparison
-from .locations import in_repository
+from .locations import in_repository, public_file, repository_root
 from .plain import counted, in_bytes, printable
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "fixed": "1;32", "frame": "34", "bold": "1"}
@@ -68,12 +69,11 @@ def place(finding: Finding) -> str:
     source = finding.source
     if source is None or source.file is None:
         return module_of(source)
-    here = in_repository(source, Path.cwd())
-    file = (
-        f"{here.path}:{here.line}"
-        if here
-        else f"{source.file.rpartition('-packages/')[2]}:{source.line}"
-    )
+    file = f"{public_file(source)}:{source.line}"
+    for root in (Path.cwd(), repository_root()):
+        if here := in_repository(source, root):
+            file = f"{Path(os.path.relpath(root / here.path)).as_posix()}:{here.line}"
+            break
     return f"{file}  {module_of(source)}".rstrip()
 
 
