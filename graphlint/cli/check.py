@@ -113,10 +113,11 @@ def check(
 
     for problem in unreadable:
         complain(problem)
-    reports, status = [], 2 * bool(unreadable)
+    reports, status, problems = [], 2 * bool(unreadable), list(unreadable)
     for job, result in zip(work, _results(work, jobs or 1)):
         if isinstance(result, GraphlintError):
             complain(result)
+            problems.append(result)
             status = 2
             continue
         report, change = result
@@ -135,7 +136,7 @@ def check(
         left = sum(not finding.fixed for report in reports for finding in report.findings)
         click.echo(f"Would fix {counted(fixes, 'finding')}, and leave {left}.", err=True)
     elif (reports and not diff) or not status or output_format != "text":
-        show(reports, output_format, work[0].settings.fail_on if work else "error")
+        show(reports, output_format, work[0].settings.fail_on if work else "error", problems)
     raise click.exceptions.Exit(status)
 
 

@@ -12,9 +12,10 @@ import click
 
 from .. import reports
 from ..engine.find import explains
+from ..errors import GraphlintError
 from ..findings import Results
 from ..progress import Status
-from ..reports import text
+from ..reports import markdown, text
 from ..reports.plain import printable
 from ..reports.report import Report
 from ..rules.failures import BrokenRule
@@ -30,7 +31,13 @@ def complain(problem: object) -> None:
     click.echo(f"{click.style('error', fg='red', bold=True)}: {printable(problem)}", err=True)
 
 
-def show(found: Sequence[Report], output_format: str, fail_on: str = "error") -> None:
+def show(
+    found: Sequence[Report], output_format: str, fail_on: str = "error",
+    problems: Sequence[GraphlintError] = (),
+) -> None:  # fmt: skip
+    """`problems` are on standard error already, which the reader of a pull request does not see."""
+    if output_format == "markdown" and problems:
+        click.echo(markdown.problems(problems).encode(errors="replace"))
     if output_format == "text":
         click.echo(text.render(found, colour="NO_COLOR" not in os.environ), nl=False)
     else:

@@ -72,7 +72,7 @@ def lower(
         _require_writable(output or recipe.output, recipe, settings, own_build, not output)
     accepted = baselines.Baselines((own for _, own in work), update_baseline, prune_baseline)
 
-    reports, status, cache = [], 0, ResultsCache()
+    reports, problems, status, cache = [], [], 0, ResultsCache()
     for recipe, settings in work:
         try:
             with working(verbose) as progress:
@@ -82,6 +82,7 @@ def lower(
             _write(program, output or recipe.output, recipe, report)
         except GraphlintError as error:
             complain(error)
+            problems.append(error)
             status = 2
             continue
         reports.append(report)
@@ -90,7 +91,8 @@ def lower(
         status = max(status, exit_status(report, settings), int(not report.written))
     if reports:
         accepted.finish()
-        show(reports, output_format, work[0][1].fail_on)
+    if reports or output_format == "markdown":
+        show(reports, output_format, work[0][1].fail_on, problems)
     raise click.exceptions.Exit(status)
 
 

@@ -31,6 +31,10 @@ def render(reports: Sequence[Results]) -> str:
     return page([f"### graphlint: {headline}", *shown, ending], findings)
 
 
+def problems(errors: Sequence[Exception]) -> str:
+    return f"### graphlint could not do all of its job\n\n{block(list(map(printable, errors)), 2000)}\n"
+
+
 def page(parts: Sequence[str], findings: Iterable[Finding]) -> str:
     """The errors follow the first part, and the other findings are folded away at the end."""
     left = [finding for finding in findings if not finding.fixed]
