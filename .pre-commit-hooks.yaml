@@ -7,8 +7,9 @@
   require_serial: true
 - id: graphlint-lower
   name: graphlint (lowering)
-  description: Check models in the project's own environment, for --target and --fix.
-  entry: graphlint check
+  description: Build and judge the models that ship, in the project's own environment.
+  entry: graphlint check --all-models
+  always_run: true
   language: system
   files: \.pt2$
   require_serial: true
