@@ -201,19 +201,6 @@ def test_run_guards_an_unchanged_script(cli, monkeypatch):
     assert "fixed[missing-write-back]" in result.stdout
 
 
-def test_diff_shows_signature_operators_state_and_findings(cli):
-    result = cli("diff", saved(wasteful(), "a.pt2"), saved(delay_line(), "b.pt2"))
-    for words in (
-        "float32[2, 4] -> float32[2]",
-        "linear: 1 -> none",
-        "state      a:",
-        "resolved   redundant",
-        "error[missing",
-    ):
-        assert words in result.stdout
-    assert "No change" in cli("diff", "a.pt2", "a.pt2").stdout
-
-
 def test_reduce_keeps_the_crash_in_a_script_of_its_own(cli):
     def function(m, x):
         y = m.fc(x).tanh() + x

@@ -81,7 +81,7 @@ def test_tools_that_are_edited_in_place_are_other_tools(package, file, tmp_path,
         path.write_text(text)
         os.utime(path, (1, 1))
         cache._judges.cache_clear()
-        entry = cache.PriceCache().entry(results_cache._key("lower", [], Settings()), [], False)
+        entry = cache.PriceCache().entry(results_cache._toolchain(), [], False)
         keys.add(entry.name)
     cache._judges.cache_clear()
     assert len(keys) == 2

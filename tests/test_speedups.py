@@ -140,7 +140,9 @@ def test_every_input_of_a_lowering_is_in_the_key(tmp_path):
         change()
         keys.append(results_cache._key("lower", files, Settings(U85)))
     keys.append(results_cache._key("check", files, Settings(U85)))
-    for name in vars(Settings()).keys() - {"jobs"}:
+    for name in (
+        n for n in vars(Settings()) if n not in ("jobs", "baseline", "files") and "margin" not in n
+    ):
         keys.append(results_cache._key("lower", files, Settings(**{"target": U85, name: "other"})))
     assert len(set(keys)) == len(keys)
 

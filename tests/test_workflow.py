@@ -18,6 +18,7 @@ from programs import (
 from torch import nn
 
 import graphlint
+from graphlint import reports
 from graphlint.commands.config import settings_for
 
 CONFIG = """version = 1
@@ -209,3 +210,41 @@ def test_the_html_report_in_a_browser(cli):
         assert page.locator(".cycles tr").count() > 3
         page.locator("details:not([open]) summary").first.click()
         assert page.locator("details[open]").count() == 4
+
+
+def test_markdown_shows_a_models_text_as_code_and_nothing_else(cli):
+    from markdown_it import MarkdownIt
+
+    words = "`` | @team [a](b) <b> **c**\n```\n# d"
+
+    def named_so(graph_module):
+        for node in graph_module["graph"]["nodes"]:
+            node["metadata"]["nn_module_stack"] = f"key,{words},Block"
+
+    first = saved(export(lambda m, x: m.fc(x), (2, 4), fc=nn.Linear(4, 8)), "a`|.pt2")
+    second = rewritten(saved(wasteful()), named_so)
+    for command in (["diff", first, second], ["check", second, "gone [e](f).pt2"]):
+        text = cli(*command, "--output-format", "markdown").stdout
+        tokens = MarkdownIt("commonmark").enable("table").parse(text)
+        parts = [part for token in tokens for part in token.children or [token]]
+        assert {part.type for part in parts if "@team" in part.content} <= {"code_inline", "fence"}
+        assert "@team" in text and not {"link_open", "strong_open", "html_inline"} & {p.type for p in parts}  # fmt: skip
+    assert "could not do all of its job" in text
+
+
+def test_markdown_fits_in_a_comment():
+    findings = [graphlint.Finding("dim-order", level, "edge", "x" * 500) for level in ("error", "warning") * 200]  # fmt: skip
+    text = reports.render([graphlint.Report(findings, "m.pt2")], "markdown")
+    assert len(text) < 65_536 and "200 errors and 200 warnings" in text and text.count("more;") == 2
+
+
+@pytest.mark.parametrize("folder", ["/home/someone/private", r"C:\\Users\\someone\\private"])
+def test_no_report_has_a_folder_of_the_exporting_machine(folder, cli):
+    path = traced_to(f"{folder}/delay.py", "self.b.copy_(self.a)")
+    commands = [["diff", saved(wasteful(), "a.pt2"), path, "--output-format", form] for form in ("text", "json", "markdown")]  # fmt: skip
+    commands += [["check", path, "--output-format", form] for form in reports.FORMATS]
+    commands += [["lower", path, "--target", "xnnpack", "--fix", "--output-format", form] for form in ("json", "html")]  # fmt: skip
+    for command in commands:
+        shown = cli(*command).output
+        assert "missing-write-back" in shown and "private" not in shown and "someone" not in shown
+    assert "delay.py:1" in cli("check", path).stdout
