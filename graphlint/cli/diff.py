@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +39,8 @@ def diff(
 ) -> None:  # fmt: skip
     """Show how B differs from A: its figures, the layers behind them, its interface and findings.
 
-    With a target, a .pt2 is lowered first. One that the configuration does not list is lowered
-    like the other.
+    With --target, a .pt2 is lowered first. So is a [[model]] of the configuration, and the other
+    file is then lowered like it.
     """
     from ..commands import comparison
 
@@ -51,6 +52,9 @@ def diff(
         recipe = own[0] if own else like[0] if like else Recipe(((None, second),), second)
         settings = options.settings_from(recipe.model, given, recipe=recipe)
         sides.append(comparison.Side(path, (recipe if own else recipe.for_file(path)).with_data(**data), settings))  # fmt: skip
+    # A configured target alone does not make `diff` load a file.
+    if not (given["target"] or data["calibrate"] or any(known)):
+        sides = [replace(side, settings=replace(side.settings, target=None)) for side in sides]
     with working(verbose) as progress:
         found = comparison.compare(sides[0], sides[1], not no_lower, same_interface, progress)
     shown = difference.render(found, output_format, colour="NO_COLOR" not in os.environ)

@@ -59,8 +59,7 @@ def compare(
     are_alike = bool(before.size) == bool(after.size)
     gone = [f for f in _only_in(old, new, are_alike) if f.rule not in reported]
     new.findings[:] = across + [f for f in _only_in(new, old, are_alike) if f.rule not in reported]
-    is_asked = lowers and (settings.target or before.size or after.size)
-    new.remarks[:] = [f"Nothing was lowered, since {why}." for why in obstacles[:1] if is_asked]
+    new.remarks[:] = [f"Nothing was lowered, since {why}." for why in obstacles[:1] if lowers]
     new.remarks += [f"{own.path} does not lower." for own in (old, new) if own.build and not own.figures]  # fmt: skip
     return Difference(
         old, new, gone, list(_changes(*map(_methods, artifacts))) if are_alike else []
