@@ -147,6 +147,17 @@ def test_every_input_of_a_lowering_is_in_the_key(tmp_path):
     assert len(set(keys)) == len(keys)
 
 
+def test_a_file_that_moves_from_calibration_to_the_test_changes_the_key(tmp_path):
+    folders = tmp_path / "calibration", tmp_path / "test"
+    for folder, names in zip(folders, ("ab", "c")):
+        folder.mkdir()
+        for name in names:
+            np.save(folder / name, [ord(name)])
+    before = results_cache._key("lower", folders, Settings(U85))
+    (folders[0] / "b.npy").rename(folders[1] / "b.npy")
+    assert results_cache._key("lower", folders, Settings(U85)) != before
+
+
 def test_an_unchanged_model_is_lowered_without_torch(tmp_path):
     model = saved(quantized(lambda m, x: x.tanh().sort()[0].sigmoid(), (2, 4)), tmp_path / "m.pt2")
     script = "import sys, graphlint.cli as c; c.main(standalone_mode=False); print('torch' in sys.modules)"

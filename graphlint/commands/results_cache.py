@@ -106,9 +106,9 @@ def _toolchain() -> bytes:
 def _key(command: Any, files: Sequence[Path], settings: Settings) -> bytes:
     chosen = {key: value for key, value in vars(settings).items() if not _is_for_later(key)}
     key = hashlib.sha256(repr((command, chosen)).encode())
-    for path in files_in(files):
+    for named, path in ((named, path) for named in files for path in files_in([named])):
         with path.open("rb") as file:
-            key.update(repr(os.fstat(file.fileno()).st_size).encode())
+            key.update(repr((named, path.name, os.fstat(file.fileno()).st_size)).encode())
             while block := file.read(2**20):
                 key.update(block)
     return key.digest()
