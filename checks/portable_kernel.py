@@ -96,7 +96,8 @@ def _cause(graph: Mirror, node: Node, backend: str) -> Cause | None:
         )
     if len({own.shape for own in operands}) > 1 and node.op in ("add", "sub", "mul", "div"):
         return "CMSIS-NN does not broadcast these shapes", None
-    if node.op == "softmax" and node.args.get("dim", -1) not in (-1, len(node.shape or ()) - 1):
+    axis = node.args.get("dim", node.args.get("arg1"))
+    if node.op == "softmax" and axis not in (-1, len(node.shape or ()) - 1):
         return "CMSIS-NN has a softmax only over the last axis", None
     if not all("dequantize" in own.op for own in operands):
         return "the quantizer has left it in float, and CMSIS-NN takes only integers", None

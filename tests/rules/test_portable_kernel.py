@@ -82,3 +82,11 @@ def test_no_operator_of_xnnpacks_is_called_missing():
     taken = {canonical(f"aten.{config.target_name}") for config in ALL_PARTITIONER_CONFIGS}
     computing = {op for op in taken - DATA_MOVEMENT if "quant" not in op and "qparams" not in op}
     assert computing <= set(_OPERATORS["XNNPACK"])
+
+
+def test_a_file_gives_the_lowerings_reason_for_a_softmax(tmp_path):
+    program = export(lambda m, x: m.conv(x).softmax(2), (1, 3, 6, 6), conv=nn.Conv2d(3, 4, 3))
+    calls, report = [("forward", program.example_inputs[0])], graphlint.Report()
+    (tmp_path / "m.pte").write_bytes(tasks.lower({"forward": program}, Settings("cortex-m"), report, calibration=calls))  # fmt: skip
+    for own in (report, graphlint.check(tmp_path / "m.pte")):
+        assert "last axis" in named(own, "portable-kernel")[0].message
