@@ -32,6 +32,7 @@ MEASURES = {
     "npu_operations": Measure("NPU operations", "count", "cycles_margin", "does more work"),
     "macs": Measure("MACs", "count", "cycles_margin", "does more work"),
     "bytes_moved": Measure("bytes moved", "count", "cycles_margin", "does more work"),
+    "source_macs": Measure("the source's MACs", "count", "cycles_margin", "does more work"),
     "sram": Measure("SRAM", "bytes", "sram_margin", "is larger"),
     "npu_sram": Measure("the NPU's SRAM", "bytes", "sram_margin", "is larger"),
     "external_ram": Measure("external RAM", "bytes", "sram_margin", "is larger"),
@@ -42,7 +43,12 @@ MEASURES = {
 #: What is counted in the command streams. It stands in for cycles where those are not known.
 STREAM_COUNTS = "npu_operations", "macs", "bytes_moved"
 #: What a layer is measured in, from the most telling on.
-LAYER_UNITS = {"cycles": "cycles", "weights": "bytes of weights", "traffic": "bytes moved"}
+LAYER_UNITS = {
+    "cycles": "cycles",
+    "macs": "MACs",
+    "weights": "bytes of weights",
+    "traffic": "bytes moved",
+}
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,7 @@ def changes(old: Figures, new: Figures) -> list[Change]:
     """Each figure that either side has, but none that another one says better."""
     known = old.numbers.keys() | new.numbers.keys()
     both = old.numbers.keys() & new.numbers.keys()
-    said = {*STREAM_COUNTS} if "cycles" in both else set()
+    said = {*STREAM_COUNTS, "source_macs"} if "cycles" in both else set()
     said |= {"npu_sram"} if "sram" in both or "npu_sram" not in both else set()
     said |= {"weights"} if "flash" in both else set()
     rows = (Change(key, old.numbers.get(key), new.numbers.get(key)) for key in MEASURES if key in known - said)  # fmt: skip
@@ -82,9 +88,10 @@ def changes(old: Figures, new: Figures) -> list[Change]:
 
 
 def layer_changes(old: Figures, new: Figures) -> tuple[str, list[Change]]:
-    """The most telling unit that both sides have, and the layers that differ in it, the largest change first."""
-    unit = next((unit for unit in LAYER_UNITS if unit in old.layers and unit in new.layers), "")
-    return unit, differing(old.layers.get(unit, {}), new.layers.get(unit, {}))
+    """The most telling unit in which layers differ, and those layers, the largest change first."""
+    shared = (unit for unit in LAYER_UNITS if unit in old.layers and unit in new.layers)
+    found = ((unit, differing(old.layers[unit], new.layers[unit])) for unit in shared)
+    return next((own for own in found if own[1]), ("", []))
 
 
 def differing(old: Mapping[str, int], new: Mapping[str, int]) -> list[Change]:

@@ -5,9 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from lowering import U55, export, saved
 from programs import delay_line, wasteful
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 
 def network(name, width):
@@ -46,9 +49,25 @@ def test_models_and_their_files_give_the_same_figures(cli):
     assert text.exit_code == 0 and text.stdout.count("flash") == 1 and len(text.stdout.splitlines()) < 20  # fmt: skip
 
 
+def test_the_sources_macs_are_those_that_torch_counts(cli):
+    def function(m, x):
+        y = m.fc(m.up(m.conv(x)))
+        scores = y[0] @ y[0].transpose(1, 2)
+        return torch.addmm(y[0, 0], scores[0], y[0, 1]), F.scaled_dot_product_attention(
+            y, y, y[..., :2]
+        )
+
+    layers = {"conv": nn.Conv2d(4, 6, 3, 2, groups=2), "up": nn.ConvTranspose2d(6, 3, 2, 2), "fc": nn.Linear(8, 5)}  # fmt: skip
+    program = export(function, (1, 4, 9, 9), **layers)
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        program.module()(*program.example_inputs[0])
+    found = json.loads(cli("diff", saved(program), "model.pt2", "--output-format", "json").stdout)
+    assert found["after"]["source_macs"] == counter.get_total_flops() // 2
+
+
 def test_an_earlier_version_is_built_like_the_configured_one(cli):
     network("old.pt2", 8), network("model.pt2", 32)
     assert "there is no --calibrate" in cli("diff", "old.pt2", "model.pt2", "--target", U55).stdout
     Path("graphlint.toml").write_text(f'[[model]]\npath = "model.pt2"\ntarget = "{U55}"\ncalibrate = "calls.npy"')  # fmt: skip
     assert "cycles by layer" in cli("diff", "old.pt2", "model.pt2").stdout
-    assert "weights by layer" in cli("diff", "old.pt2", "model.pt2", "--no-lower").stdout
+    assert "MACs by layer" in cli("diff", "old.pt2", "model.pt2", "--no-lower").stdout

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from ..analysis.arithmetic import macs_of
 from ..analysis.state import constants
 from ..ethosu.counts import count
 from ..ethosu.decoder import decode
@@ -30,8 +31,7 @@ def of_file(artifact: Artifact) -> Figures:
     methods = [m for m in artifact.mirrors if not stored_number(m, artifact.mirrors)]
     plans = [method.plan for method in methods if method.plan]
     if not plans:
-        weights, sources = _weights(methods)
-        return Figures({"weights": weights.total()}, _interface(methods), {}, {"weights": weights}, sources)  # fmt: skip
+        return replace(_of_sources(methods), interface=_interface(methods))
     memory = list(map(footprint, plans))
     called = (node.marks.kernel for method in methods for node in method.nodes)
     kernels = Counter(name for name in called if name and not name.startswith(_NOT_KERNELS))
@@ -49,8 +49,11 @@ def of_file(artifact: Artifact) -> Figures:
 def of_lowering(program: bytes | None, report: Results, sources: Sequence[Mirror]) -> Figures:
     """`sources` are the programs that were lowered."""
     own = of_file(reading.compiled(program, None)) if program else Figures()
-    weights, lines = _weights(sources)
-    numbers, layers = dict(own.numbers), {**own.layers, **({"weights": weights} if weights else {})}
+    source = _of_sources(sources)
+    numbers, layers = dict(own.numbers), {**own.layers, **source.layers}
+    # Where Vela prices nothing, only the source tells how much work there is.
+    if not report.after and "source_macs" in source.numbers:
+        numbers["source_macs"] = source.numbers["source_macs"]
     if report.after:
         numbers |= {"cycles": report.after.cycles, "npu_sram": report.after.sram}
         by_module = report._drawings.get("cycles", {}).items()
@@ -61,7 +64,18 @@ def of_lowering(program: bytes | None, report: Results, sources: Sequence[Mirror
         numbers["top1" if quality.score.is_top1 else "metric"] = round(quality.score.value, 6)
     if report.proved and report.proved.of and report.after:
         numbers["proved"] = round(report.proved.operators / report.proved.of, 4)
-    return replace(own, numbers=numbers, layers=layers, sources=lines)
+    return replace(own, numbers=numbers, layers=layers, sources=source.sources)
+
+
+def _of_sources(methods: Sequence[Mirror]) -> Figures:
+    (weights, sources), macs = _weights(methods), Counter[str]()
+    for graph in (own for method in methods if method.stage == "export" for own in method.walk()):
+        for node in graph.nodes:
+            if own := macs_of(graph, node):
+                macs[node.source.module if node.source else ""] += own
+    numbers = {"weights": weights.total()} | ({"source_macs": macs.total()} if macs else {})
+    layers = {unit: own for unit, own in (("macs", macs), ("weights", weights)) if own}
+    return Figures(numbers, layers=layers, sources=sources)
 
 
 def _interface(methods: Iterable[Mirror]) -> Interface:

@@ -15,7 +15,7 @@ CAVEAT = "Cycles are Vela's estimates, not a board's."
 _LAYERS_SHOWN = 8
 #: Layers are listed until they have this share of all change.
 _ACCOUNTED = 0.95
-_COLUMNS = "cycles", *STREAM_COUNTS, "sram", "external_ram", "flash", "weights", "sqnr", "top1", "metric", "proved", "cpu_operators"  # fmt: skip
+_COLUMNS = "cycles", *STREAM_COUNTS, "source_macs", "sram", "external_ram", "flash", "weights", "sqnr", "top1", "metric", "proved", "cpu_operators"  # fmt: skip
 _FORMATS = {"count": "{:,.0f}", "dB": "{:.1f} dB", "share": "{:.1%}", "number": "{:.6g}"}
 
 

@@ -131,3 +131,15 @@ def test_an_error_that_leaves_no_file_is_never_accepted(cli):
     Path("graphlint.toml").write_text(f'target = "{U85}"\n[[model]]\npath = "model.pt2"')
     assert cli("check", *KNOWN, "--update-baseline").exit_code == 1
     assert cli("check", *KNOWN).exit_code == 1
+
+
+def test_more_work_fails_on_a_back_end_that_nothing_prices(cli):
+    def result(stride, *options):
+        program = export(lambda m, x: m.c(x).mean((2, 3), keepdim=True), (1, 3, 16, 16), c=nn.Conv2d(3, 4, 3, stride))  # fmt: skip
+        return findings(
+            cli("check", saved(program), "--target", "xnnpack", *KNOWN, *JSON, *options)
+        )
+
+    assert result(4, "--update-baseline") == []
+    (finding,) = result(1)
+    assert "does more work" in finding["message"] and finding["source"]["module"] == "c"
