@@ -17,7 +17,7 @@ from graphlint.rules import Event
 from graphlint.rules.services import Interfaces
 
 
-@rule("interface-differs", (), events=[Event.MEASURED])
+@rule("interface-differs", (), events=[Event.PAIRED])
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     sides = context.ask(Interfaces)
     if sides and (changes := list(interface_changes(sides.old, sides.new))):

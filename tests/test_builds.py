@@ -91,6 +91,9 @@ def test_a_models_settings_add_up_and_hold_for_other_commands_without_its_fixes(
         ('[[model]]\ncalibrate = "calls.npy"', "either its `path`, or its `methods`"),
         (f'{MODEL}calibrat = "x"', "did you mean 'calibrate'"),
         (f"{MODEL}inputs = 3", "number 1: inputs: expected a path"),
+        (f'{MODEL}output = "m.pt2"', "not a .pt2"),
+        ('[[model]]\npath = "a\\u0000b"', "expected a path"),
+        ('[[model]]\npath = "m.pt2"\ncalibrate = { forwards = "calls.npy" }', "no method forwards"),
         (f"{MODEL}{MODEL}", "number 2: an earlier one writes m.pte"),
         (f'{MODEL}labels = "l.txt"', "give it with `inputs`"),
         ('[[model]]\npath = "m.pt2"\nquantize = "w4"', "needs inputs to calibrate on"),
@@ -101,7 +104,7 @@ def test_a_models_settings_add_up_and_hold_for_other_commands_without_its_fixes(
 @pytest.mark.parametrize("command", ["check", "lower"])
 def test_a_mistake_is_named_and_fails(command, text, words, cli):
     float_model(), configure(text)
-    result = cli(command, *["--select", "dim-order"])
+    result = cli(command, "--select", "dim-order")
     assert result.exit_code == 2 and words in result.stderr
 
 
@@ -150,3 +153,42 @@ def test_unchanged_models_need_no_torch_and_give_the_same_bytes_anywhere(tmp_pat
     assert (second / "b.pte").read_bytes() == (first / "b.pte").read_bytes()
     np.save(first / "calls.npy", torch.randn(4, 3, 8, 8))
     assert run(first, cache, "lower", "a.pt2")[-1] == "True"
+
+
+def test_the_gate_holds_through_new_names_and_from_any_folder(cli, monkeypatch):
+    float_model(), configure(f'baseline = "b.json"\n{MODEL}')
+    cli("check", "--update-baseline")
+    Path("m.pt2").rename("n.pt2")
+    renamed = f'baseline = "b.json"\n{MODEL.replace("m.pt2", "n.pt2")}'
+    configure(f'{renamed}output = "m.pte"')
+    assert "gone" not in cli("check", "--prune-baseline").stderr
+    float_model("n.pt2", 32), configure(f'{renamed}output = "other.h"')
+    assert cli("check").exit_code == cli("lower", "-o", "try.pte").exit_code == 1
+    assert cli("lower", "-o", "try.pte", "--target", U85).exit_code == 0
+    assert "leaves out baseline-regression" in cli("check", "n.pt2", "--select", "dim-order").stdout
+    Path("below").mkdir(), monkeypatch.chdir("below")
+    assert cli("check").exit_code == 1 and cli("check", "--update-baseline").exit_code == 0
+    assert list(json.loads(Path("../b.json").read_text())["builds"]) == ["other.h"]
+
+
+def test_a_target_picks_among_a_models_tables(cli):
+    float_model(), configure(f'{MODEL}{MODEL}target = "xnnpack"\noutput = "phone.pte"')
+    assert cli("lower", "m.pt2", "--target", "xnnpack").exit_code == 0
+    assert [path.name for path in Path().glob("*.pte")] == ["phone.pte"]
+    assert "none of them" in cli("lower", "--target", U85).stderr
+
+
+def test_an_output_that_is_only_read_is_held_to_its_builds_entry(cli):
+    float_model(), configure(f'baseline = "b.json"\nfail-on = "warning"\n{MODEL}')
+    assert cli("lower", "--update-baseline").exit_code == 0
+    result = cli("check", "m.pte", "--no-lower")
+    assert result.exit_code == 0 and "known from the baseline" in result.stdout
+    float_model(width=32), cli("lower", "--ignore", "baseline-regression")
+    assert "error[baseline-regression]" in cli("check", "m.pte", "--no-lower").stdout
+
+
+def test_diff_builds_one_methods_earlier_file_with_the_others(cli):
+    float_model(), float_model("n.pt2", 16), float_model("old.pt2", 4)
+    configure('[[model]]\nmethods = { a = "m.pt2", b = "n.pt2" }\ncalibrate = ["a=calls.npy", "b=calls.npy"]')  # fmt: skip
+    shown = cli("diff", "old.pt2", "n.pt2").stdout
+    assert "cycles by layer" in shown and "output 0 of b was" in shown

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import click
 
 from ..commands.baseline import Baseline
+from ..commands.config import recipes_in
 from ..commands.recipes import Recipe
 from ..errors import GraphlintError
 from ..reports.plain import printable
@@ -40,11 +41,17 @@ class Baselines:
         if self.updates:
             baseline.update(report, settings)
             if recipe and recipe.config:
-                baseline.forget_the_unbuilt(report)
+                baseline.forget_the_unbuilt(
+                    report, (own.output for own in recipes_in(recipe.config))
+                )
             if recipe and recipe.calibrate and (not recipe.inputs or len(recipe.files) > 1):
                 report.remarks.append(
                     "Its accuracy is measured on the calibration data, so worse data may not show"
-                    + ("." if recipe.inputs else "; give it test `inputs`.")
+                    + (
+                        "; `graphlint accuracy --method` takes other data."
+                        if recipe.inputs
+                        else "; give it test `inputs`."
+                    )
                 )
         elif self.prunes:
             baseline.prune(report, settings)

@@ -13,7 +13,7 @@ import click
 
 from ..commands import building, tasks
 from ..commands.config import matches
-from ..commands.discovery import files_under, recipes_for
+from ..commands.discovery import files_under, recipes_for, with_target
 from ..commands.outputs import require_free, require_suffix
 from ..commands.recipes import Recipe, is_same
 from ..errors import GraphlintError
@@ -85,15 +85,18 @@ def check(
     if diff and output_format != "text":
         raise click.UsageError("--diff prints a diff, and has no other output format")
     unreadable: list[GraphlintError] = []
-    paths = paths if paths or all_models else (Path(),)
-    recipes = recipes_for([*paths, *[Path()] * all_models], given["config"])
+    configured = recipes_for(paths, given["config"], is_for_all=all_models or not paths)
+    recipes, paths = (
+        with_target(configured, given["target"]),
+        paths if paths or all_models else (Path(),),
+    )
     wants_figures = output_format == "markdown"
     new_job = partial(_Job, out=output, lowers=not no_lower, only_show=diff, verbose=verbose)
     sources = [path for recipe in recipes for _, path in recipe.files]
     work = [
         new_job(path, own, measures=wants_figures or bool(own.baseline))
         for path, own in _models([*sources * (no_lower or diff), *paths], given, unreadable)
-        if _is_a_file_of_its_own(path, recipes, path in paths, no_lower or diff)
+        if _is_a_file_of_its_own(path, configured, path in paths, no_lower or diff)
     ]
     for recipe in () if no_lower or diff else recipes:
         # `--fix` is for the file, as ever. What ships has the fixes that its table asks for.
@@ -218,7 +221,7 @@ def _built(job: _Job, recipe: Recipe, settings: Settings, progress: tasks.Progre
     fixed = [
         tasks.fix_file(path, job.settings, job.out, False, False, progress)[0] for path in fixing
     ]
-    recipe = recipe.for_file(job.out) if job.out else recipe
+    recipe = recipe.with_file(job.out, recipe.model) if job.out else recipe
     baseline = job.accepted.of(settings)
     report = building.judged(recipe, settings, job.cache, progress, baseline, job.accepted.updates)
     report.findings[:0] = [finding for own in fixed for finding in own.findings if finding.fixed]

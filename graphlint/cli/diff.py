@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ..commands.discovery import recipes_for
+from ..commands.discovery import recipes_for, with_target
 from ..commands.recipes import Recipe
 from ..reports import difference
 from . import options
@@ -45,13 +45,15 @@ def diff(
     from ..commands import comparison
 
     data = options.data_from(given)
-    known = [recipes_for([path], given["config"]) for path in (first, second)]
+    known = [with_target(recipes_for([path], given["config"]), given["target"]) for path in (first, second)]  # fmt: skip
     sides = []
-    for path, own, other in zip((first, second), known, known[::-1]):
-        like = [recipe for recipe in other if len(recipe.files) == 1]
-        recipe = own[0] if own else like[0] if like else Recipe(((None, second),), second)
-        settings = options.settings_from(recipe.model, given, recipe=recipe)
-        sides.append(comparison.Side(path, (recipe if own else recipe.for_file(path)).with_data(**data), settings))  # fmt: skip
+    for (path, other), own, others in zip(((first, second), (second, first)), known, known[::-1]):
+        recipe = next(iter([*own, *others]), Recipe(((None, other),), other))
+        settings = options.settings_from(
+            recipe.model if own or others else second, given, recipe=recipe
+        )
+        recipe = recipe if own else recipe.with_file(path, other)
+        sides.append(comparison.Side(path, recipe.with_data(**data), settings))
     # A configured target alone does not make `diff` load a file.
     if not (given["target"] or data["calibrate"] or any(known)):
         sides = [replace(side, settings=replace(side.settings, target=None)) for side in sides]

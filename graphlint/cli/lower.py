@@ -10,9 +10,9 @@ import click
 
 from .. import atomic
 from ..commands import building
-from ..commands.discovery import recipes_for
-from ..commands.outputs import require_free, require_suffix
-from ..commands.recipes import Recipe, is_same, named
+from ..commands.discovery import recipes_for, with_target
+from ..commands.outputs import require_free
+from ..commands.recipes import Recipe, is_same, named, require_output_format
 from ..errors import GraphlintError
 from ..formats import c_array
 from ..reports.plain import in_bytes
@@ -63,13 +63,15 @@ def lower(
 
     own_build, given["drawings"] = firmware.taken_from(given), output_format == "html"
     data = options.data_from(given)
-    recipes = [recipe.with_data(**data) for recipe in _recipes(models, given["config"])]
+    recipes = [own.with_data(output=output, **data) for own in _recipes(models, output, given)]
     if len(recipes) > 1 and (output or own_build or any(data.values())):
-        raise click.UsageError("an output, data or a build of your own is for one model; name it")
+        raise click.UsageError(
+            "an output, data or a build of your own is for one [[model]]; name its file, and its --target if it has several"
+        )
     work = [(own, options.settings_from(own.model, given, recipe=own)) for own in recipes]
     for recipe, settings in work:
         building.require_whole(recipe, settings, [key for key, value in given.items() if value])
-        _require_writable(output or recipe.output, recipe, settings, own_build, not output)
+        _require_writable(recipe, settings, own_build, not output)
     accepted = baselines.Baselines((own for _, own in work), update_baseline, prune_baseline)
 
     reports, problems, status, cache = [], [], 0, ResultsCache()
@@ -79,7 +81,7 @@ def lower(
                 baseline = accepted.of(settings)
                 report, program = building.build(recipe, settings, cache, progress, baseline, update_baseline)  # fmt: skip
             accepted.apply(report, settings, recipe)
-            _write(program, output or recipe.output, recipe, report)
+            _write(program, recipe, report)
         except GraphlintError as error:
             complain(error)
             problems.append(error)
@@ -96,34 +98,41 @@ def lower(
     raise click.exceptions.Exit(status)
 
 
-def _recipes(models: Sequence[Path], config: Path | None) -> list[Recipe]:
+def _recipes(models: Sequence[Path], output: Path | None, given: dict[str, Any]) -> list[Recipe]:
     """Files that the configuration knows are built as it says. Others are the methods of one program."""
     files = tuple(map(named, models))
-    paths = [path for _, path in files] or [Path()]
-    found = recipes_for(paths, config)
-    if all(path.is_dir() or any(own.has_source(path) for own in found) for path in paths):
-        if not found:
-            raise click.UsageError("name a model, or list those that ship as [[model]] in graphlint.toml")  # fmt: skip
-        # With names of its own for the methods, a command means another program.
-        known = [(name, path) for own in found for name, path in own.files]
-        if all(not name or any(name == n and is_same(path, p) for n, p in known) for name, path in files):  # fmt: skip
-            return found
-    return [Recipe(files, paths[0].parent / f"{paths[0].stem}.pte")]
+    paths = [path for _, path in files]
+    found = recipes_for(paths, given["config"], is_for_all=not paths)
+    if not found and all(map(Path.is_dir, paths)):
+        raise click.UsageError(
+            "name a model, or list those that ship as [[model]] in graphlint.toml"
+        )
+    is_known = all(path.is_dir() or any(own.has_source(path) for own in found) for path in paths)
+    # Other names for the methods, or an output for only some of them, mean another program.
+    known = [(name, path) for own in found for name, path in own.files]
+    is_renamed = any(name and not any(name == n and is_same(path, p) for n, p in known) for name, path in files)  # fmt: skip
+    if output and any(map(Path.is_file, paths)):
+        found = [own for own in found if len(own.files) == len(paths)]
+    if not (found and is_known) or is_renamed:
+        return [Recipe(files, paths[0].parent / f"{paths[0].stem}.pte")]
+    writing = [own for own in found if output and is_same(own.output, output)]
+    return writing or with_target(found, given["target"])
 
 
 def _require_writable(
-    output: Path, recipe: Recipe, settings: Settings, own_build: Path | None, is_default: bool
+    recipe: Recipe, settings: Settings, own_build: Path | None, is_default: bool
 ) -> None:
+    output = recipe.output
     # A configured folder, such as `build`, is missing in a fresh checkout, and is made when it is needed.
     if output.parent.exists() or not is_default:
         require_free(output, [*recipe.reads, own_build], settings)
-    own = ".pte", ".bpte", ".bin", *c_array.SUFFIXES
-    require_suffix(output, own, "`lower` writes a .pte, a .bpte or C source")
+    require_output_format(output)
 
 
-def _write(program: bytes | None, output: Path, recipe: Recipe, report: Report) -> None:
+def _write(program: bytes | None, recipe: Recipe, report: Report) -> None:
     from ..firmware.pools import pools_of
 
+    output = recipe.output
     report.written = program is not None and not report.errors
     if program is None or not report.written:
         report.remarks += [f"{output} is still the old file."] * output.exists()

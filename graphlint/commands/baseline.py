@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from .. import atomic
 from ..engine.examine import examine
-from ..figures import Figures
+from ..figures import MEASURES, Figures
 from ..findings import Finding
 from ..ir.mirror import STAGES, Mirror, Node
 from ..reports.plain import counted
@@ -22,6 +23,7 @@ from .baseline_file import BUILDS, MODELS, Entry, Key, Name
 
 #: A build that has no entry yet is held to these figures of its unfixed model.
 _OF_THE_UNFIXED = "cycles", "sram", "npu_sram"
+_NOT_IN_BYTES = {"sqnr", "top1", "metric", "proved", "source_macs"}
 
 
 def _keys(finding: Finding) -> Counter[Key]:
@@ -52,22 +54,34 @@ class Baseline:
     def _name(self, report: Report) -> Name:
         return (BUILDS, self._relative(report.build)) if report.build else (MODELS, self._relative(report.path))  # fmt: skip
 
-    def _entry(self, report: Report) -> Entry:
-        if own := self.entries.get(self._name(report)):
-            return own
-        source = self.entries.get((MODELS, self._relative(report.path)), Entry())
-        numbers = source.figures.numbers.items() if source.figures else ()
-        kept = {key: value for key, value in numbers if key in _OF_THE_UNFIXED}
-        return replace(source, figures=Figures(kept) if kept else None)
+    def _stand_in(self, report: Report, settings: Settings) -> Name | None:
+        """For a build with no entry, that of the same source and target under another output."""
+        wanted = self._relative(report.path), settings.target
+        alike = (name for name, own in self.entries.items() if (own.source, own.target) == wanted)
+        return (
+            next(alike, None) if report.build and self._name(report) not in self.entries else None
+        )
 
-    def accepted_errors(self, report: Report) -> Counter[Key]:
+    def _entry(self, report: Report, settings: Settings) -> Entry:
+        if own := self.entries.get(self._stand_in(report, settings) or self._name(report)):
+            return own
+        path = self._relative(report.path)
+        if not report.build:
+            return _of_the_output(self.entries.get((BUILDS, path), Entry()), report)
+        source = self.entries.get((MODELS, path), Entry())
+        return replace(source, figures=_only(source.figures, _OF_THE_UNFIXED, False))
+
+    def accepted_errors(self, report: Report, settings: Settings) -> Counter[Key]:
         """Those that do not stop a lowering."""
-        counts = self._entry(report).counts
+        counts = self._entry(report, settings).counts
         return Counter({key: count for key, count in sorted(counts.items()) if key[3] == "error"})
 
     def apply(self, report: Report, settings: Settings) -> None:
         """Drop the known findings from a report, and add what the baseline has to say."""
-        entry = self._entry(report)
+        entry = self._entry(report, settings)
+        if report.build and (own := self.entries.get(self._name(report))):
+            # The source may have a new name, and the entry must not go with the old one.
+            own.source = self._relative(report.path)
         if stale := self._stale(entry, report, settings):
             listed = ", ".join(
                 f"{rule} ({module or 'top level'}, {operator})"
@@ -107,7 +121,8 @@ class Baseline:
         self.prune(report, settings)
         self._changed.add(name := self._name(report))
         entry = self.entries.setdefault(name, Entry())
-        entry.source = self._relative(report.path) if report.build else None
+        if report.build:
+            entry.source, entry.target = self._relative(report.path), settings.target
         entry.counts |= _all_keys(report)
         entry.stages |= {
             key: finding.stage for finding in _unfixed(report) for key in _keys(finding)
@@ -115,16 +130,23 @@ class Baseline:
         if report.figures and report.figures.numbers:
             entry.figures = report.figures
 
-    def forget_the_unbuilt(self, report: Report) -> None:
-        """A configured model is never lowered as it is, so only what reading it shows still counts."""
+    def forget_the_unbuilt(self, report: Report, outputs: Iterable[Path]) -> None:
+        """A configured model is built only into these outputs, and is otherwise only read."""
+        if _has_stopped(report):
+            return
         name = MODELS, self._relative(report.path)
-        if (entry := self.entries.get(name)) and not _has_stopped(report):
+        built = {*(self._relative(str(output)) for output in outputs), self._name(report)[1]}
+        for old in [n for n, own in self.entries.items() if own.source == name[1] and n[1] not in built]:  # fmt: skip
+            self._changed.add(old)
+            self.entries[old] = Entry()
+        if entry := self.entries.get(name):
             self._changed.add(name)
             read = {key: n for key, n in entry.counts.items() if entry.stages[key] == STAGES[0]}
             entry.counts, entry.figures = Counter(read), None
 
     def prune(self, report: Report, settings: Settings) -> None:
-        own, source = self._name(report), (MODELS, self._relative(report.path))
+        own = self._stand_in(report, settings) or self._name(report)
+        source = MODELS, self._relative(report.path)
         name = own if own in self.entries else source
         if entry := self.entries.get(name):
             self._changed.add(name)
@@ -155,6 +177,24 @@ class Baseline:
         return f"Wrote {self.path}, with {counted(findings, 'finding')}{figures}."
 
 
+def _only(figures: Figures | None, keys: Collection[str], has_interface: bool) -> Figures | None:
+    numbers = (
+        {key: value for key, value in figures.numbers.items() if key in keys} if figures else {}
+    )
+    if not (figures and numbers):
+        return None
+    return replace(figures, numbers=numbers) if has_interface else Figures(numbers)
+
+
+def _of_the_output(build: Entry, report: Report) -> Entry:
+    """A build's entry, for the file that it wrote. That has no modules, so findings go by their rules."""
+    accepted = {(rule, severity) for rule, _, _, severity in build.counts}
+    counts = Counter(
+        {key: n for key, n in _all_keys(report).items() if (key[0], key[3]) in accepted}
+    )
+    return Entry(counts, figures=_only(build.figures, MEASURES.keys() - _NOT_IN_BYTES, True))
+
+
 def _unfixed(report: Report) -> list[Finding]:
     return [finding for finding in report.findings if not finding.fixed]
 
@@ -173,6 +213,11 @@ def _with_regressions(new: list[Finding], report: Report, settings: Settings) ->
     assert report.figures
     if not report.accepted:
         return new
+    for rule in (own for own in all_rules().values() if Event.MEASURED in own.events):
+        if not settings.runs(rule.name):
+            report.unchecked["the baseline's figures"] = (
+                f"`select` or `ignore` leaves out {rule.name}"
+            )
     warnings = {f"finding {at}": f for at, f in enumerate(new) if f.severity == "warning" and not f.fixed}  # fmt: skip
     places = {f"layer {module}": source for module, source in report.figures.sources.items()}
     places |= {name: finding.source for name, finding in warnings.items() if finding.source}

@@ -30,8 +30,9 @@ class Entry:
     counts: Counter[Key] = field(default_factory=Counter)
     stages: dict[Key, str] = field(default_factory=dict)
     figures: Figures | None = None
-    #: For a build, the model that it is made from.
+    #: For a build: the model that it is made from, and what for.
     source: str | None = None
+    target: str | None = None
 
 
 def read(path: Path, may_be_missing: bool) -> dict[Name, Entry]:
@@ -71,7 +72,10 @@ def _from_version_1(stored: Any) -> dict[str, Any]:
 
 
 def _entry(stored: Any) -> Entry:
-    entry = Entry(source=str(stored["source"]) if "source" in stored else None)
+    entry = Entry()
+    entry.source, entry.target = (
+        str(stored[k]) if k in stored else None for k in ("source", "target")
+    )
     for finding in stored["findings"]:
         rule, module, operator, severity, stage = (str(finding[key]) for key in _FIELDS)
         entry.counts[rule, module, operator, severity] += int(finding["count"])
@@ -106,7 +110,7 @@ def as_bytes(entries: Mapping[Name, Entry]) -> bytes:
             for key, count in sorted(entry.counts.items())
         ]
         if findings or entry.figures:
-            source = {"source": entry.source} if entry.source else {}
+            source = {"source": entry.source, "target": entry.target} if entry.source else {}
             figures = _stored_figures(entry.figures) if entry.figures else {}
             document[section][name] = {**source, **figures, "findings": findings}
     return (json.dumps(document, indent=2) + "\n").encode()

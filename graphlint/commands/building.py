@@ -63,7 +63,7 @@ def build(
     """The `.pte`, or None at an error that the baseline does not accept. With `accepts_all`, it is about to."""
     require_whole(recipe, settings)
     report = Report(path=str(recipe.model), build=str(recipe.output))
-    accepted = baseline.accepted_errors(report) if baseline else Counter()
+    accepted = baseline.accepted_errors(report, settings) if baseline else Counter()
     lower = partial(_lowered, recipe, settings, report, progress, partial(covers, accepted))
     command = "lower", recipe.files, recipe.calibrate, recipe.inputs, recipe.labels, accepted
     # A metric can read anything, so nothing shows that it is unchanged.

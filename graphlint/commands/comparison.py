@@ -98,7 +98,7 @@ def _examined(
 
 def _interface_findings(sides: Interfaces, settings: Settings, fails: bool) -> list[Finding]:
     """With `fails`, neither `ignore` nor a severity can let a change pass."""
-    context = Context(Settings() if fails else settings, event=Event.MEASURED)
+    context = Context(Settings() if fails else settings, event=Event.PAIRED)
     graph = Mirror("runtime", "runtime", [], (), (), ())
     found = examine(graph, context.having(sides)).findings
     return [replace(finding, severity="error") for finding in found] if fails else found

@@ -96,6 +96,12 @@ def _decibels(value: Any) -> float:
     return float(found[1])
 
 
+def _lost_decibels(value: Any) -> float:
+    if (decibels := _decibels(value)) < 0:
+        raise GraphlintError(f"expected decibels from 0 on, not {value!r}")
+    return decibels
+
+
 def _drop(value: Any) -> float:
     found = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?) *(%?)", str(value).strip().lower())
     if not found:
@@ -123,6 +129,8 @@ def _suppressions(value: Any) -> tuple[Suppression, ...]:
 
 
 def as_path(value: Any, root: Path) -> Path:
+    if "\0" in str(value):
+        raise GraphlintError(f"expected a path, not {value!r}")
     return root / (value if isinstance(value, Path) else _text(value).replace("\\", "/"))
 
 
@@ -164,7 +172,7 @@ KEYS: dict[str, Any] = {
     "quantize": _one_of(QUANTIZATIONS), "core": _one_of(CORES), "max-drop": _drop,
     "tune": lambda value: tuple(map(_one_of(TUNINGS + ADJUSTMENTS), _words(value))),
     "int16": _words, "keep-float": _words, "firmware": _switch, "flash-margin": _share,
-    "sqnr-margin": _decibels, "top1-margin": _share, "metric-margin": _share, "proved-margin": _share,
+    "sqnr-margin": _lost_decibels, "top1-margin": _share, "metric-margin": _share, "proved-margin": _share,
     "cpu-margin": lambda value: _count(value, 0), "interface-margin": _one_of(("none", "new-methods", "any")),
 }  # fmt: skip
 #: What a `[[model]]` may say besides. Elsewhere, `fix` would have `check` change the files.

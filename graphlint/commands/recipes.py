@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import GraphlintError
+from ..errors import GraphlintError, nearest
+from ..formats import c_array
 from .config_keys import as_path, expect
+from .outputs import require_suffix
 
 #: The keys of a `[[model]]` that are no settings.
 KEYS = "path", "methods", "calibrate", "inputs", "labels", "metric", "output"
@@ -43,8 +45,9 @@ class Recipe:
         """What was not given stays as it is."""
         return replace(self, **{key: value for key, value in data.items() if value})
 
-    def for_file(self, model: Path) -> Recipe:
-        return replace(self, files=((self.files[0][0], model),))
+    def with_file(self, new: Path, instead_of: Path) -> Recipe:
+        files = ((name, new if is_same(own, instead_of) else own) for name, own in self.files)
+        return replace(self, files=tuple(files))
 
     def has_source(self, path: Path) -> bool:
         return any(is_same(path, own) for _, own in self.files)
@@ -54,11 +57,18 @@ def named(path: Path, names: Collection[str] | None = None) -> Named:
     """A file that really has such a name is that file."""
     name, equals, rest = str(path).partition("=")
     is_named = equals and not path.exists() and (name in names if names else name.isidentifier())
+    if names and equals and name.isidentifier() and not (is_named or path.exists()):
+        raise GraphlintError(f"{path}: the model has no method {name}{nearest(name, names)}")
     return (name, Path(rest)) if is_named else (None, path)
 
 
 def is_same(first: Path, second: Path) -> bool:
     return os.path.realpath(first) == os.path.realpath(second)
+
+
+def require_output_format(output: Path) -> None:
+    own = ".pte", ".bpte", ".bin", *c_array.SUFFIXES
+    require_suffix(output, own, "`lower` writes a .pte, a .bpte or C source")
 
 
 def from_tables(tables: Any, config: Path) -> list[Recipe]:
@@ -102,6 +112,7 @@ def _from_table(table: Mapping[str, Any], config: Path) -> Recipe:
         raise GraphlintError("give either its `path`, or its `methods` with a file for each")
     sources = own.pop("methods", None) or ((None, own.pop("path")),)
     own.setdefault("output", sources[0][1].parent / f"{sources[0][1].stem}.pte")
+    require_output_format(own["output"])
     settings = {key: value for key, value in table.items() if key not in KEYS}
     return Recipe(sources, **own, config=config, table=settings)
 

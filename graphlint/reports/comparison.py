@@ -51,6 +51,11 @@ def layer_name(module: str) -> str:
     return f"model[{first}]{dot}{rest}" if first.isdecimal() else module or "(forward itself)"
 
 
+def title(report: Results) -> str:
+    """One model can be built into several files."""
+    return printable(report.build or report.path)
+
+
 def of_files(reports: Sequence[Results]) -> Table:
     """With each figure's change against the baseline, where it shows."""
     measured = [(report, report.figures) for report in reports if report.figures]
@@ -65,7 +70,7 @@ def of_files(reports: Sequence[Results]) -> Table:
     return [
         ["", *(MEASURES[key].label for key in columns)],
         *(
-            [printable(report.build or report.path), *(cell(row.get(key)) for key in columns)]
+            [title(report), *(cell(row.get(key)) for key in columns)]
             for (report, _), row in zip(measured, rows)
             if row
         ),

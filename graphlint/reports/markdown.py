@@ -24,7 +24,7 @@ def render(reports: Sequence[Results]) -> str:
     shown += [comparison.CAVEAT] * comparison.has_cycles(figures)
     name = len(reports) > 1
     remarks = [
-        f"{printable(r.path)}: " * name + printable(own) for r in reports for own in r.remarks
+        f"{comparison.title(r)}: " * name + printable(own) for r in reports for own in r.remarks
     ]
     findings = [finding for report in reports for finding in report.findings]
     ending = block([*unchecked, *remarks, *text.verdicts(reports)])

@@ -22,6 +22,7 @@ from ..findings import (
 )
 from ..ir.source import Source
 from . import comparison
+from .comparison import title
 from .locations import in_repository, public_file, repository_root
 from .plain import counted, in_bytes, printable
 
@@ -38,16 +39,16 @@ def render(reports: Sequence[Results], colour: bool = False) -> str:
     findings = [finding for report in reports for finding in report.findings]
     lines = [*summary(reports)]
     for report in reports:
-        name = f"{printable(report.path)}: " if len(reports) > 1 else ""
+        name = f"{title(report)}: " if len(reports) > 1 else ""
         if _is_only_judged(report):
             lines += [f"{name}{printable(remark)}" for remark in report.remarks]
             continue
         lines += quantization_table(report.quantizations)
         lines += [f"{name}{agreement(report.accuracy)}"] if report.accuracy else []
-        lines += score_lines(report.scores) if report.scores else []
+        lines += [name + line for line in score_lines(report.scores)] if report.scores else []
         lines += [f"{name}{printable(remark)}" for remark in report.remarks]
         lines += [f"{name}{line}" for line in memory_lines(report.memory)] if report.memory else []
-        lines += pool_lines(report.pools) if report.pools else []
+        lines += [name + line for line in pool_lines(report.pools)] if report.pools else []
         if report.before and report.after:
             lines += estimates(name, report.before, report.after)
     if (table := comparison.of_files(list(filter(_is_only_judged, reports))))[1:]:
@@ -135,7 +136,7 @@ def summary(reports: Sequence[Results]) -> Iterator[str]:
     for reason in dict.fromkeys(why for report in reports for why in report.unchecked.values()):
         own = [report for report in reports if reason in report.unchecked.values()]
         stages = dict.fromkeys(s for r in own for s, why in r.unchecked.items() if why == reason)
-        which = printable(own[0].path) if len(own) == 1 else counted(len(own), "file")
+        which = title(own[0]) if len(own) == 1 else counted(len(own), "file")
         where = f" in {which}" * (len(own) < len(reports))
         yield f"Not checked{where}: {', '.join(stages)} ({printable(reason)})."
 
@@ -156,7 +157,7 @@ def verdicts(reports: Sequence[Results]) -> Iterator[str]:
         return
     for report in (r for r in reports if not (_is_only_judged(r) and r.verdict == "agrees")):
         description = _verdict(report) if report.verdict else "No verdict."
-        yield f"{printable(report.path)}: {description}"
+        yield f"{title(report)}: {description}"
     verdict, left = worst(r.verdict for r in reports), sum(len(r.errors) for r in reports)
     yield f"Verdict: {verdict}" + f", but with {counted(left, 'error')}" * bool(
         left and verdict == "agrees"

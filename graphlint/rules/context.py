@@ -54,8 +54,10 @@ class Event(str, Enum):
     STORING = "storing"
     #: The `.pte` has been measured against the float model.
     SHIPPED = "shipped"
-    #: The figures of a finished lowering or a compiled file, beside earlier ones.
+    #: The figures of a finished lowering or a compiled file, beside a baseline's.
     MEASURED = "measured"
+    #: With no graph: the interfaces of two files.
+    PAIRED = "paired"
 
     @property
     def is_for_all(self) -> bool:
