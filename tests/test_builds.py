@@ -180,6 +180,10 @@ def test_a_target_picks_among_a_models_tables(cli):
 
 def test_an_output_that_is_only_read_is_held_to_its_builds_entry(cli):
     float_model(), configure(f'baseline = "b.json"\nfail-on = "warning"\n{MODEL}')
+    saved(
+        export(lambda m, x: m.c(x).atan2(x[:, :1, :6, :6]), (1, 3, 8, 8), c=nn.Conv2d(3, 8, 3)),
+        "m.pt2",
+    )
     assert cli("lower", "--update-baseline").exit_code == 0
     result = cli("check", "m.pte", "--no-lower")
     assert result.exit_code == 0 and "known from the baseline" in result.stdout

@@ -106,7 +106,7 @@ def _toolchain() -> bytes:
 def _key(command: Any, files: Sequence[Path], settings: Settings) -> bytes:
     chosen = {key: value for key, value in vars(settings).items() if not _is_for_later(key)}
     key = hashlib.sha256(repr((command, chosen)).encode())
-    for named, path in ((named, path) for named in files for path in files_in([named])):
+    for named, path in ((own, path) for own in files for path in files_in([own])):
         with path.open("rb") as file:
             key.update(repr((named, path.name, os.fstat(file.fileno()).st_size)).encode())
             while block := file.read(2**20):
