@@ -45,7 +45,12 @@ _ADVICE = """try --quantize 16x8, or calibration data that is more like the real
 to ship it as it is, set --min-sqnr to a figure that it reaches"""
 
 
-@rule("accuracy-loss", ("export",), events=[Event.QUANTIZED, Event.COMPARED, Event.SHIPPED])
+@rule(
+    "accuracy-loss",
+    ("export",),
+    events=[Event.QUANTIZED, Event.COMPARED, Event.SHIPPED],
+    yields_to=["baseline-regression"],
+)
 def check(graph: Mirror, context: Context) -> Iterator[Fault[Goal]]:
     study, shipped = measured(graph, context), context.ask(ShippedQuality)
     quality = shipped.quality if shipped else study and study.quality

@@ -15,17 +15,19 @@ from graphlint import figures
 from graphlint.figures import MEASURES, Change
 from graphlint.plugin import Context, Fault, Mirror, rule
 from graphlint.reports.comparison import change_in_words, layer_name
-from graphlint.rules import Event, all_rules
+from graphlint.rules import Event
 from graphlint.rules.services import Accepted
 from graphlint.settings import Settings
 
-_NAME = "baseline-regression"
-_HIGHER_IS_BETTER = "sqnr", "top1", "metric", "proved"
+_ACCURACIES = "sqnr", "top1", "metric"
+_HIGHER_IS_BETTER = *_ACCURACIES, "proved"
+_ON_THE_CPU = "cpu-fallback", "portable-kernel"
+_LOSING_ACCURACY = "accuracy-loss", "quantized-range-collapse", "scale-at-minimum"
 _ABSOLUTE = "sqnr", "top1", "proved", "cpu_operators"
 _LAYERS_SHOWN = 3
 
 
-@rule(_NAME, (), events=[Event.MEASURED], reads_malformed=True)
+@rule("baseline-regression", (), events=[Event.MEASURED], reads_malformed=True)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     if not (accepted := context.ask(Accepted)):
         return
@@ -36,7 +38,11 @@ def check(graph: Mirror, context: Context) -> Iterator[Fault]:
         return
     kinds = [MEASURES[change.name].worse for change in worse]
     notes = {"interface": "\n".join(interface)} if interface else {}
-    causes = _causes(accepted, notes) if any(own.name == "cpu_operators" for own in worse) else []
+    causes = (
+        _cpu_causes(accepted, notes) if any(own.name == "cpu_operators" for own in worse) else []
+    )
+    if any(own.name in _ACCURACIES for own in worse) and not causes:
+        causes = _accuracy_causes(accepted, notes)
     notes |= {MEASURES[change.name].label: change_in_words(change) for change in worse}
     is_a_cost = any(change.name not in _HIGHER_IS_BETTER for change in worse)
     layers = _grown_layers(accepted, notes) if is_a_cost and not (causes or interface) else []
@@ -64,15 +70,15 @@ def _is_worse(change: Change, settings: Settings) -> bool:
     name, before, after = change
     if before is None or after is None:
         # An accuracy that is no longer measured is not known to hold.
-        return after is None and name in ("sqnr", "top1", "metric")
+        return after is None and name in _ACCURACIES
     margin = getattr(settings, MEASURES[name].margin) * (1 if name in _ABSOLUTE else abs(before))
     loss = before - after if name in _HIGHER_IS_BETTER else after - before
     return bool(round(loss - margin, 9) > 0)
 
 
-def _causes(accepted: Accepted, notes: dict[str, str]) -> list[str]:
+def _cpu_causes(accepted: Accepted, notes: dict[str, str]) -> list[str]:
     """The new warnings about the CPU, if one line of the model has them all."""
-    causes = {n: f for n, f in accepted.warnings.items() if _NAME in all_rules()[f.rule].yields_to}
+    causes = {n: f for n, f in accepted.warnings.items() if f.rule in _ON_THE_CPU}
     if len({finding.source for finding in causes.values()}) != 1:
         kernels = figures.differing(accepted.old.kernels, accepted.new.kernels)
         notes["new calls"] = ", ".join(f"{own.rise:g} of {own.name}" for own in kernels if own.rise > 0)  # fmt: skip
@@ -80,6 +86,14 @@ def _causes(accepted: Accepted, notes: dict[str, str]) -> list[str]:
     first = next(iter(causes.values()))
     notes["cause"] = "\n".join(finding.message for finding in causes.values())
     notes |= {new: first.notes[old] for old, new in (("reason", "reason"), ("help", "instead")) if old in first.notes}  # fmt: skip
+    return list(causes)
+
+
+def _accuracy_causes(accepted: Accepted, notes: dict[str, str]) -> list[str]:
+    causes = {n: f for n, f in accepted.warnings.items() if f.rule in _LOSING_ACCURACY}
+    for finding in causes.values():
+        told = [finding.message, *(f"{label}: {text}" for label, text in finding.notes.items() if "fix" not in label)]  # fmt: skip
+        notes["cause"] = "\n".join([*filter(None, [notes.get("cause")]), *told])
     return list(causes)
 
 

@@ -29,7 +29,13 @@ _SUSPICIOUS_STEP = 0.25
 _MOVES = DATA_MOVEMENT - {"cat", "stack"}
 
 
-@rule("quantized-range-collapse", ("export", "edge"), nested=True, events=[Event.QUANTIZED])
+@rule(
+    "quantized-range-collapse",
+    ("export", "edge"),
+    nested=True,
+    events=[Event.QUANTIZED],
+    yields_to=["baseline-regression"],
+)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     settings = context.settings
     # Without a fix on offer, the exported program is soon enough to tell.

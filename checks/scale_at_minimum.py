@@ -31,7 +31,12 @@ _HELP = {
 }
 
 
-@rule("scale-at-minimum", ("export",), events=[Event.QUANTIZED, Event.COMPARED])
+@rule(
+    "scale-at-minimum",
+    ("export",),
+    events=[Event.QUANTIZED, Event.COMPARED],
+    yields_to=["baseline-regression"],
+)
 def check(graph: Mirror, context: Context) -> Iterator[Fault]:
     fix = "quantize again with a smaller minimum" if context.ask(Requantizer) else None
     notes = {} if fix else _HELP

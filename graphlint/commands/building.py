@@ -106,8 +106,10 @@ def _lowered(
 
     programs = methods.load(files, progress)
     sources = [named(path, programs) for path in calibrate]
-    calls = calibration_calls(sources, programs, progress, report.remarks) if calibrate else None
-    tests = (named(path, programs) for path in inputs)
+    tests = [named(path, programs) for path in inputs]
+    calls = (
+        calibration_calls(sources, programs, progress, report.remarks, tests) if calibrate else None
+    )
     given = [c for name, path in tests for c in calls_in([path], programs[_only(name, programs)])]
     is_judged = given and calibrate and len(programs) == 1
     test = _test_set(given, programs, labels, metric) if labels or metric or is_judged else None

@@ -13,11 +13,14 @@ from .samples import Samples, files_in
 
 #: Values this many times larger or smaller than the saved example's were prepared in another way.
 _FAR_INTEGERS, _FAR_FLOATS = 8, 32
+#: Test inputs that reach this many times as far as calibration's are clipped, and those that reach this share get few levels.
+_CLIPPED, _COARSE = 2, 1 / 8
 
 
 def calibration_calls(
     sources: Sequence[tuple[str | None, Path]], programs: Mapping[str, Any],
     progress: Callable[[str], None], remarks: list[str],
+    tests: Sequence[tuple[str | None, Path]] = (),
 ) -> Iterator[tuple[str, list[Any]]]:  # fmt: skip
     """Each source is for one method, and they are taken in the order in which they were named."""
     from ..toolchain.samples import as_tensors, with_constants
@@ -34,6 +37,7 @@ def calibration_calls(
         yield name, with_constants(next(as_tensors([call], programs[name])), programs[name])
     for name, reader in readers.items():
         remarks += reader.doubts(next(path for method, path in named if method == name))
+        remarks += reader.unlike([path for method, path in tests if method in (None, name)])
 
 
 class _Reader:
@@ -90,6 +94,18 @@ class _Reader:
                     f"The calibration data for {name} reaches {peak:.3g}, and the model's saved "
                     f"example {usual:.3g}. Is it preprocessed as the model expects?"
                 )
+
+    def unlike(self, tests: Sequence[Path]) -> Iterator[str]:
+        """The usual cause of a loss of accuracy on the test inputs."""
+        peaks = dict.fromkeys(self.peaks, 0.0)
+        for call in Samples(tests, self.nodes):
+            own = (
+                (node.name, value) for node, value in zip(self.nodes, call) if node.name in peaks
+            )
+            peaks |= {name: max(peaks[name], _peak(value)) for name, value in own}
+        for name, peak in peaks.items():
+            if peak and self.peaks[name] and not _COARSE < peak / self.peaks[name] < _CLIPPED:
+                yield f"The calibration data for {name} reaches {self.peaks[name]:.3g}, and the test inputs {peak:.3g}."
 
     def _has_only_zeros(self) -> bool:
         return len(self.peaks) == len(self.nodes) and not any(self.peaks.values())

@@ -143,3 +143,15 @@ def test_more_work_fails_on_a_back_end_that_nothing_prices(cli):
     assert result(4, "--update-baseline") == []
     (finding,) = result(1)
     assert "does more work" in finding["message"] and finding["source"]["module"] == "c"
+
+
+def test_far_worse_calibration_is_one_finding_with_its_causes(cli):
+    saved(export(lambda m, x: m.b(m.a(x).relu()), (1, 16), a=nn.Linear(16, 16), b=nn.Linear(16, 4)))
+    np.save("test.npy", calls := torch.randn(16, 16)), np.save("calls.npy", calls)
+    options = "lower", "model.pt2", "--target", U55, "--calibrate", "calls.npy", "--inputs", "test.npy", *KNOWN  # fmt: skip
+    assert "test inputs" not in cli(*options, "--update-baseline").stdout
+    np.save("calls.npy", calls * 0.06)
+    result = json.loads(cli(*options, *JSON).stdout)
+    (finding,) = result["findings"]
+    assert "less accurate" in finding["message"] and "dB" in finding["notes"]["cause"]
+    assert "and the test inputs" in " ".join(result["files"][0]["remarks"])
