@@ -102,10 +102,7 @@ class Baseline:
         report.known, report.accepted = len(report.findings) - len(new), entry.figures
         if report.figures:
             new = _with_regressions(new, report, settings)
-            if not entry.figures or entry.figures.interface is None:
-                which = "only some" if entry.figures else "none"
-                is_partial = report.figures.interface is not None or not entry.figures
-                report.remarks += [f"The baseline has {which} of its figures; --update-baseline records them."] * is_partial  # fmt: skip
+            report.remarks += _lacking(entry.figures, report.figures)
         report.findings[:] = new
 
     def _stale(self, entry: Entry, report: Report, settings: Settings) -> Counter[Key]:
@@ -118,12 +115,11 @@ class Baseline:
     def update(self, report: Report, settings: Settings) -> None:
         if _has_stopped(report):
             return
-        self.prune(report, settings)
         self._changed.add(name := self._name(report))
         entry = self.entries.setdefault(name, Entry())
         if report.build:
             entry.source, entry.target = self._relative(report.path), settings.target
-        entry.counts |= _all_keys(report)
+        entry.counts = (entry.counts - self._stale(entry, report, settings)) | _all_keys(report)
         entry.stages |= {
             key: finding.stage for finding in _unfixed(report) for key in _keys(finding)
         }
@@ -193,6 +189,13 @@ def _of_the_output(build: Entry, report: Report) -> Entry:
         {key: n for key, n in _all_keys(report).items() if (key[0], key[3]) in accepted}
     )
     return Entry(counts, figures=_only(build.figures, MEASURES.keys() - _NOT_IN_BYTES, True))
+
+
+def _lacking(accepted: Figures | None, now: Figures) -> list[str]:
+    if accepted and (accepted.interface is not None or now.interface is None):
+        return []
+    which = "only some" if accepted else "none"
+    return [f"The baseline has {which} of its figures; --update-baseline records them."]
 
 
 def _unfixed(report: Report) -> list[Finding]:

@@ -113,13 +113,13 @@ def test_a_file_from_lower_has_its_cycles(cli):
 
 
 def test_an_unfixed_model_and_its_build_have_their_own_figures(cli):
-    options = saved(convolution()), "--target", U85, *KNOWN
+    options = saved(convolution(pixels=32)), "--target", U85, *KNOWN
     cli("check", *options, "--update-baseline")
     assert cli("lower", *options, "--unsafe-fixes").exit_code == 0
     assert cli("lower", *options, "--unsafe-fixes", "--update-baseline").exit_code == 0
-    assert cli("check", *options).exit_code == 0
+    assert cli("check", *options, "--fail-on", "warning").exit_code == 0
     # Other weights give other scales.
-    saved(convolution())
+    saved(convolution(pixels=32))
     assert cli("lower", *options, "--unsafe-fixes").exit_code == 0
     shipped, result = Path("model.pte").read_bytes(), cli("lower", *options)
     assert result.exit_code == 1 and "is now float32" in result.stdout
