@@ -76,7 +76,9 @@ def test_a_hook_that_cannot_attach_is_named(monkeypatch):
 def test_several_methods_merge_and_still_run_on_xnnpack(in_one_call):
     parts = {"fc": nn.Linear(4, 4), "other": nn.Linear(4, 4)}
     twice = export(
-        lambda m, x: m.fc(x).tanh() * m.fc(x).tanh() + m.other(x) + m.fc(x * 2), (2, 3, 4), **parts
+        lambda m, x: m.fc(x).tanh() * m.fc(x).tanh() + m.other(x) + m.fc(x * 2.0),
+        (2, 3, 4),
+        **parts,
     )
     programs = {"forward": twice, "second": export(lambda m, x: x.t().t() + x, (2, 4))}
     with graphlint.guard(fix=True) as report:
