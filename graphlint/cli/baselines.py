@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import click
 
 from ..commands.baseline import Baseline
+from ..commands.building import Tolerance
 from ..commands.config import recipes_in
 from ..commands.recipes import Recipe
 from ..errors import GraphlintError
@@ -34,6 +35,10 @@ class Baselines:
 
     def of(self, settings: Settings) -> Baseline | None:
         return self._by_file.get(settings.baseline) if settings.baseline else None
+
+    def tolerance(self, settings: Settings) -> Tolerance | None:
+        """An update accepts no wrong or failed build, only what `severity` has made an error."""
+        return (lambda finding: finding.rule in settings.severity) if self.updates else None
 
     def apply(self, report: Report, settings: Settings, recipe: Recipe | None) -> None:
         if not (baseline := self.of(settings)):

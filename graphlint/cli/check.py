@@ -223,7 +223,9 @@ def _built(job: _Job, recipe: Recipe, settings: Settings, progress: tasks.Progre
     ]
     recipe = recipe.with_file(job.out, recipe.model) if job.out else recipe
     baseline = job.accepted.of(settings)
-    report = building.judged(recipe, settings, job.cache, progress, baseline, job.accepted.updates)
+    report = building.judged(
+        recipe, settings, job.cache, progress, baseline, job.accepted.tolerance(settings)
+    )
     report.findings[:0] = [finding for own in fixed for finding in own.findings if finding.fixed]
     report.remarks[:0] = [remark for own in fixed for remark in own.remarks]
     return report

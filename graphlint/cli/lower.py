@@ -79,7 +79,7 @@ def lower(
         try:
             with working(verbose) as progress:
                 baseline = accepted.of(settings)
-                report, program = building.build(recipe, settings, cache, progress, baseline, update_baseline)  # fmt: skip
+                report, program = building.build(recipe, settings, cache, progress, baseline, accepted.tolerance(settings))  # fmt: skip
             accepted.apply(report, settings, recipe)
             _write(program, recipe, report)
         except GraphlintError as error:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ..analysis.scoring import TestSet
     from .results_cache import ResultsCache
 
+Tolerance = Callable[[Finding], bool]
 #: A bundled program lies in a board's flash, so it gets only this many cases from each source.
 _CASES = 4
 #: Of a test set, the programs of the chain are compared on this many calls.
@@ -58,9 +59,9 @@ def require_whole(recipe: Recipe, settings: Settings, flags: Iterable[str] = ())
 
 def build(
     recipe: Recipe, settings: Settings, cache: ResultsCache, progress: tasks.Progress,
-    baseline: Baseline | None = None, accepts_all: bool = False,
+    baseline: Baseline | None = None, tolerates: Tolerance | None = None,
 ) -> tuple[Report, bytes | None]:  # fmt: skip
-    """The `.pte`, or None at an error that the baseline does not accept. With `accepts_all`, it is about to."""
+    """The `.pte`, or None at an error that neither the baseline accepts nor the caller `tolerates`."""
     require_whole(recipe, settings)
     report = Report(path=str(recipe.model), build=str(recipe.output))
     accepted = baseline.accepted_errors(report, settings) if baseline else Counter()
@@ -68,26 +69,28 @@ def build(
     command = "lower", recipe.files, recipe.calibrate, recipe.inputs, recipe.labels, accepted
     # A metric can read anything, so nothing shows that it is unchanged.
     program = lower() if recipe.metric else cache.result(command, recipe.reads, settings, report, lower)  # fmt: skip
-    if program is None and accepts_all:
+    if program is None and tolerates and any(map(tolerates, report.errors)):
         report = Report(path=report.path, build=report.build)
-        program = _lowered(recipe, settings, report, progress, lambda _: True)
+        program = _lowered(
+            recipe, settings, report, progress, lambda own: tolerates(own) or covers(accepted, own)
+        )
     return report, program
 
 
 def judged(
     recipe: Recipe, settings: Settings, cache: ResultsCache, progress: tasks.Progress,
-    baseline: Baseline | None = None, accepts_all: bool = False,
+    baseline: Baseline | None = None, tolerates: Tolerance | None = None,
 ) -> Report:  # fmt: skip
     """The report on what would ship. The fixes that it would get are `lower`'s to tell."""
     extra.require(f"{recipe.model}: building it (--no-lower skips that)", extra.ETHOS_U)
-    report, _ = build(recipe, settings, cache, progress, baseline, accepts_all)
+    report, _ = build(recipe, settings, cache, progress, baseline, tolerates)
     report.findings[:] = [finding for finding in report.findings if not finding.fixed]
     return report
 
 
 def _lowered(
     recipe: Recipe, settings: Settings, report: Report, progress: tasks.Progress,
-    tolerated: Callable[[Finding], bool],
+    tolerated: Tolerance,
 ) -> bytes | None:  # fmt: skip
     files, calibrate, inputs, first = recipe.files, recipe.calibrate, recipe.inputs, recipe.model
     labels, metric = recipe.labels, recipe.metric

@@ -88,7 +88,7 @@ def _examined(
         recipe = side.recipe
         if artifact.kind != "pt2" or any(map(is_quantized, artifact.mirrors)):
             recipe = replace(recipe, calibrate=(), labels=None, metric=None)
-        return building.judged(recipe, side.settings, cache, progress, accepts_all=True)
+        return building.judged(recipe, side.settings, cache, progress, tolerates=lambda _: True)
     report = Report(path=str(side.path))
     tasks.examine_all(artifact.mirrors, side.settings, report)
     if all(map(is_sound, artifact.mirrors)):

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from lowering import U55, U85, export, lower, quantized, saved
 from programs import BASELINE_VERSION_1
@@ -126,11 +127,21 @@ def test_an_unfixed_model_and_its_build_have_their_own_figures(cli):
     assert Path("model.pte").read_bytes() == shipped
 
 
-def test_an_error_that_leaves_no_file_is_never_accepted(cli):
-    saved(quantized(lambda m, x: torch.where(x > 0.2, x.sigmoid(), x) * x, (1, 4)))
-    Path("graphlint.toml").write_text(f'target = "{U85}"\n[[model]]\npath = "model.pt2"')
-    assert cli("check", *KNOWN, "--update-baseline").exit_code == 1
-    assert cli("check", *KNOWN).exit_code == 1
+@pytest.mark.parametrize(
+    ("program", "severity", "status"),
+    [
+        (lambda: export(lambda m, x: x.sigmoid(), (8, 64)), "", 1),
+        (lambda: quantized(lambda m, x: x.tanh().atan2(x), (8, 64)), "cpu-fallback", 0),
+        (lambda: quantized(lambda m, x: torch.where(x > 0.2, x.sigmoid(), x) * x, (1, 4)), "select-of-table", 1),
+    ],
+    ids=["a float model", "a warning that was raised", "no file"],
+)  # fmt: skip
+def test_an_update_accepts_no_failed_build(program, severity, status, cli):
+    saved(program())
+    raised = f'severity.{severity} = "error"' * bool(severity)
+    Path("graphlint.toml").write_text(f'target = "{U85}"\n{raised}\n[[model]]\npath = "model.pt2"')
+    assert cli("check", *KNOWN, "--update-baseline").exit_code == status
+    assert cli("check", *KNOWN).exit_code == status
 
 
 def test_more_work_fails_on_a_back_end_that_nothing_prices(cli):
