@@ -25,6 +25,8 @@ CONFIG = """version = 1
 target = "Ethos-U85-256"
 scratch-budget = "512KiB"
 flash-budget = "2\N{NO-BREAK SPACE}MB"
+sqnr-margin = "2\N{NO-BREAK SPACE}dB"
+flash-margin = "5\N{NO-BREAK SPACE}%"
 ignore = ["float-io"]
 severity = { redundant-transpose = "error" }
 [per-file."old/*"]
@@ -42,6 +44,7 @@ def test_a_file_as_people_save_it(encoding, ending, tmp_path):
         512 * 1024,
         2_000_000,
     )
+    assert (settings.sqnr_margin, settings.flash_margin) == (2, 0.05)
     assert settings.runs("redundant-transpose")
     assert set(settings_for(tmp_path / "old/m.pt2", {}).ignore) == {
         "redundant-transpose",

@@ -83,14 +83,14 @@ def size(value: Any) -> int:
 
 
 def _share(value: Any) -> float:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) *%", str(value).strip())
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*%", str(value).strip())
     if not found:
         raise GraphlintError(f"expected a percentage such as '2%', not {value!r}")
     return float(found[1]) / 100
 
 
 def _decibels(value: Any) -> float:
-    found = re.fullmatch(r"(-?\d+(?:\.\d+)?) *(?:db)?", str(value).strip().lower())
+    found = re.fullmatch(r"(-?\d+(?:\.\d+)?)\s*(?:db)?", str(value).strip().lower())
     if not found:
         raise GraphlintError(f"expected decibels such as 20 or '20 dB', not {value!r}")
     return float(found[1])
@@ -103,7 +103,7 @@ def _lost_decibels(value: Any) -> float:
 
 
 def _drop(value: Any) -> float:
-    found = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?) *(%?)", str(value).strip().lower())
+    found = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?)\s*(%?)", str(value).strip().lower())
     if not found:
         raise GraphlintError(f"expected points such as '1%', or a number, not {value!r}")
     return float(found[1]) / (100 if found[2] else 1)
