@@ -106,7 +106,9 @@ class Baseline:
         report.findings[:] = new
 
     def _stale(self, entry: Entry, report: Report, settings: Settings) -> Counter[Key]:
-        """An entry is stale only if this run would have seen it."""
+        """An entry is stale only if it is this run's own, and this run would have seen it."""
+        if entry is not self.entries.get(self._name(report)):
+            return Counter()
         stale = entry.counts - _all_keys(report)
         return Counter(
             {k: n for k, n in stale.items() if _was_looked_for(k, entry, report, settings)}
@@ -141,10 +143,7 @@ class Baseline:
             entry.counts, entry.figures = Counter(read), None
 
     def prune(self, report: Report, settings: Settings) -> None:
-        own = self._stand_in(report, settings) or self._name(report)
-        source = MODELS, self._relative(report.path)
-        name = own if own in self.entries else source
-        if entry := self.entries.get(name):
+        if entry := self.entries.get(name := self._name(report)):
             self._changed.add(name)
             entry.counts -= self._stale(entry, report, settings)
 

@@ -116,7 +116,8 @@ def test_a_file_from_lower_has_its_cycles(cli):
 def test_an_unfixed_model_and_its_build_have_their_own_figures(cli):
     options = saved(convolution(pixels=32)), "--target", U85, *KNOWN
     cli("check", *options, "--update-baseline")
-    assert cli("lower", *options, "--unsafe-fixes").exit_code == 0
+    result = cli("lower", *options, "--unsafe-fixes")
+    assert result.exit_code == 0 and "stale" not in result.stdout
     assert cli("lower", *options, "--unsafe-fixes", "--update-baseline").exit_code == 0
     assert cli("check", *options, "--fail-on", "warning").exit_code == 0
     # Other weights give other scales.
