@@ -1,4 +1,4 @@
-"""Whether a build's bytes depend on its folder or on the cache, and how far new weights move its figures.
+"""Whether a build's bytes depend on its folder, the cache or the threads, and how far new weights move its figures.
 
 python benchmarks/reproducible.py [MODEL ...]
 """
@@ -31,12 +31,14 @@ _RETRAINING = 0.02
 _COMMAND = "lower model.pt2 --calibrate calls.npz --fix --min-sqnr -99 --output-format json"
 
 
-def built(model: Any, calls: Any, target: str, folder: Path, cache: Path) -> tuple[bytes, Any]:
+def built(
+    model: Any, calls: Any, target: str, folder: Path, cache: Path, threads: int = 2
+) -> tuple[bytes, Any]:
     folder.mkdir(parents=True)
     torch.export.save(torch.export.export(model.eval(), calls[0]), folder / "model.pt2")
     np.savez(folder / "calls.npz", *map(torch.cat, zip(*calls[:4])))
     command = [sys.executable, "-m", "graphlint", *_COMMAND.split(), "--target", target]
-    variables = os.environ | {"GRAPHLINT_CACHE_DIR": str(cache)}
+    variables = os.environ | {"GRAPHLINT_CACHE_DIR": str(cache), "OMP_NUM_THREADS": str(threads)}
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=True)
     return (folder / "model.pte").read_bytes(), json.loads(done.stdout)["files"][0]
 
@@ -52,7 +54,7 @@ def row(name: str, scratch: Path) -> str:
         weight.data *= 1 + _RETRAINING * torch.randn_like(weight)
     other, new = build(scratch / "retrained", scratch / "warm")
     model.load_state_dict(weights)
-    warm, _ = build(scratch / "another folder" / "second", scratch / "warm")
+    warm, _ = build(scratch / "another folder" / "second", scratch / "warm", threads=1)
     assert other != cold
     sizes = (("after", "cycles"), ("memory", "sram"), ("memory", "file"))
     cells = [

@@ -196,3 +196,19 @@ def test_diff_builds_one_methods_earlier_file_with_the_others(cli):
     configure('[[model]]\nmethods = { a = "m.pt2", b = "n.pt2" }\ncalibrate = ["a=calls.npy", "b=calls.npy"]')  # fmt: skip
     shown = cli("diff", "old.pt2", "n.pt2").stdout
     assert "cycles by layer" in shown and "output 0 of b was" in shown
+
+
+@pytest.mark.parametrize("tune", ["", 'tune = ["biases", "weights"]'])
+def test_the_number_of_threads_changes_no_byte(tune, cli):
+    layers = {"a": nn.Conv2d(512, 64, 1), "b": nn.Conv2d(64, 64, 1)}
+    saved(export(lambda m, x: m.b(m.a(x).relu()), (1, 512, 20, 20), **layers), "m.pt2")
+    np.save("calls.npy", torch.randn(4, 512, 20, 20)), configure(MODEL + tune)
+    built = set()
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            assert cli("lower").exit_code == 0 and torch.get_num_threads() == threads
+            built.add(Path("m.pte").read_bytes())
+    finally:
+        torch.set_num_threads(1)
+    assert len(built) == 1

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
+import torch
 from torch.export import ExportedProgram
 
 from ..analysis.state import mutated_buffers
@@ -36,11 +37,12 @@ def lower(
     session.partitioners = partial(backend.partitioners, settings)
     with contextlib.suppress(LintError), opened(session) as pipeline:
         if calibration is not None:
-            programs = quantized(
-                programs, calibration, lambda: backend.quantizer(settings),
-                partial(pipeline.prepare, Event.QUANTIZING, prepare_pt2e),
-                partial(pipeline.convert, convert_pt2e),
-            )  # fmt: skip
+            with _on_one_thread():
+                programs = quantized(
+                    programs, calibration, lambda: backend.quantizer(settings),
+                    partial(pipeline.prepare, Event.QUANTIZING, prepare_pt2e),
+                    partial(pipeline.convert, convert_pt2e),
+                )  # fmt: skip
             if program := _lowered_already(programs, pipeline):
                 return program
         return pipeline.ship(
@@ -50,6 +52,17 @@ def lower(
             compile_config=backend.edge_config() or edge_config(),
         )[1]
     return None
+
+
+@contextlib.contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """torch's sums round by the number of threads, so the scales would depend on the machine's cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _lowered_already(programs: Mapping[str, ExportedProgram], pipeline: Pipeline) -> bytes | None:
